@@ -1,0 +1,38 @@
+name: rhoflow
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - fenics-dolfinx=0.11
+  - mpich
+  - petsc=*=real*
+  - petsc4py
+  - mpi4py
+  - h5py=*=mpi_mpich*
+  - libblas=*=*openblas # the default, BLIS, is several times slower
+  - numpy
+  - scipy
+  - numba
+  - matplotlib-base
+  - meshio
+  - psutil
+  - threadpoolctl
+  # Gmsh's wheel links against these; conda-forge's own Gmsh would add 2 GB.
+  - libglu
+  - libgl
+  - xorg-libxcursor
+  - xorg-libxfixes
+  - xorg-libxft
+  - xorg-libxinerama
+  - xorg-libxrender
+  # Development.
+  - hatchling
+  - editables
+  - mypy
+  - pytest
+  - ruff
+  - pip
+  - pip:
+      - pot==0.9.7.post1 # sparse costs; newer than conda-forge's
+      - gmsh

@@ -1,0 +1,1 @@
+"""Problems as users state them. Nothing here needs MPI or a solver."""
