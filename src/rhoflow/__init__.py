@@ -1,0 +1,41 @@
+"""Wasserstein gradient flows by finite elements, beside the particle systems they describe.
+
+Public names load on first use, so that `rhoflow.linear` and `rhoflow --help` need no solver stack.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "InputError": "errors",
+    "SolverError": "errors",
+    "Ball": "model.ball",
+    "Box": "model.box",
+    "BumpNetwork": "model.network",
+    "Cloud": "model.measures",
+    "Density": "model.measures",
+    "Entropy": "model.energies",
+    "GradientFlow": "model.flow",
+    "Interaction": "model.energies",
+    "PorousMedium": "model.energies",
+    "Potential": "model.energies",
+    "BlowUp": "fem.failures",
+    "ToleranceNotMet": "fem.failures",
+    "solve": "fem.solve",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rhoflow' has no attribute {name!r}")
+    from rhoflow.errors import explaining_missing_packages
+
+    with explaining_missing_packages():
+        return getattr(import_module(f"rhoflow.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,112 @@
+"""Densities on meshes, and clouds of points."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rhoflow.errors import InputError
+from rhoflow.model.checks import Array, as_points, finite_array, number
+from rhoflow.model.domain import Domain
+from rhoflow.model.fields import as_field
+from rhoflow.model.limits import require_mesh_fits
+from rhoflow.model.meshes import CellMesh
+
+
+class Density:
+    """A non-negative function given by its `values` at the nodes of a `mesh`.
+
+    `Density(domain, "2 + x", h=0.02)` interpolates a formula, a callable or a table.
+    """
+
+    is_result = False  # whether a solver made it
+
+    def __init__(self, domain: Domain, density: Any, h: float | None = None) -> None:
+        if h is not None:
+            h = number("h", h, above=0)
+        elif not domain.has_own_mesh:
+            h = domain.extents.max() / {1: 2048, 2: 128}.get(domain.dim, 24)
+        require_mesh_fits(domain, h)
+        self.mesh = domain.mesh(h)
+        self.values = as_field(density, domain, "density", is_density=True)(self.mesh.points)
+        if not self.values.any():
+            raise InputError("density has zero mass: it vanishes at every node of the mesh")
+
+    @classmethod
+    def on_mesh(cls, mesh: CellMesh, values: Array) -> "Density":
+        """A solver's result."""
+        density = cls.__new__(cls)
+        density.mesh, density.values, density.is_result = mesh, values, True
+        return density
+
+    def __repr__(self) -> str:
+        return f"<Density: {self.dim}D, {len(self.values):,} nodes, mass {self.mass:.6g}>"
+
+    @property
+    def dim(self) -> int:
+        return self.mesh.dim
+
+    @property
+    def points(self) -> Array:
+        return self.mesh.points
+
+    @property
+    def mass(self) -> float:
+        return float(self.mesh.nodal_volumes @ self.values)
+
+    def __call__(self, points: Any) -> Array:
+        """The values at (n, d) points: 0 outside the mesh."""
+        return self._evaluate(as_points("points", points, self.dim), reach=1e-9)
+
+    def _evaluate(self, points: Array, reach: float) -> Array:
+        nodes, weights, outside = self.mesh.locate(points)
+        return np.where(outside <= reach, (self.values[nodes] * weights).sum(axis=1), 0)
+
+    def as_evaluator(self, domain: Domain, name: str) -> Callable[[Array], Array]:
+        """This density as data for another run, whose mesh may cut a curved wall elsewhere."""
+        if domain.dim != self.dim:
+            raise InputError(f"{name} is {self.dim}D, but the domain is {domain.dim}D")
+        return lambda points: self._evaluate(points, reach=0.25)
+
+    def pieces(self) -> tuple[Array, Array]:
+        """The density as linear pieces: (n, d + 1, d) vertices and (n, d + 1) values."""
+        return self.points[self.mesh.simplices], self.mesh.simplex_values(self.values)
+
+    def sample(self, generator: np.random.Generator, count: int) -> Array:
+        """Independent draws, exactly from `pieces`."""
+        mesh = self.mesh
+        simplices = mesh.simplices
+        volumes = np.repeat(mesh.volumes, len(simplices) // len(mesh.cells))
+        values = self.values[simplices] if simplices is mesh.cells else self.pieces()[1]
+        masses = (volumes[:, None] * values).ravel()
+        # A linear density is a mixture of its vertices' hats, and a hat is Dirichlet(2, 1, ..., 1).
+        drawn = generator.choice(len(masses), count, p=masses / masses.sum())
+        simplex, vertex = np.divmod(drawn, self.dim + 1)
+        shares = generator.standard_gamma(1.0 + np.eye(self.dim + 1)[vertex])
+        shares /= shares.sum(axis=1, keepdims=True)
+        return np.einsum("nk,nkd->nd", shares, self.points[simplices[simplex]])
+
+
+class Cloud:
+    """(N, d) points with weights, which are equal by default and are scaled to sum to 1."""
+
+    def __init__(self, points: Any, weights: Any = None) -> None:
+        self.points = as_points("the cloud", points)
+        if not self.points.size:
+            raise InputError("the cloud is empty")
+        count = len(self.points)
+        weights = np.ones(count) if weights is None else finite_array("weights", weights)
+        if weights.shape != (count,):
+            raise InputError(f"weights has shape {weights.shape}, but there are {count} points")
+        if weights.min() < 0:
+            raise InputError(f"weights has a negative weight, at index {weights.argmin()}")
+        if not weights.any():
+            raise InputError("weights are all zero")
+        self.weights = weights / weights.sum()
+
+    def __repr__(self) -> str:
+        return f"<Cloud: {len(self.points):,} points in {self.dim}D>"
+
+    @property
+    def dim(self) -> int:
+        return self.points.shape[1]

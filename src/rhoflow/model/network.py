@@ -1,0 +1,114 @@
+"""The two-layer network of bumps, and the gradient flow that training it tends to."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rhoflow.errors import InputError
+from rhoflow.model.box import Box
+from rhoflow.model.checks import Array, number
+from rhoflow.model.domain import Domain
+from rhoflow.model.energies import Entropy, Misfit
+from rhoflow.model.fields import Field, as_field
+from rhoflow.model.flow import GradientFlow, Start
+from rhoflow.model.kernels import DEFAULT_BUMP, Bump
+
+
+class BumpNetwork:
+    """f̂(x) = (1/N) Σ K^δ(x − w_i), fitted to `target` on a convex `domain` at temperature `tau`.
+
+    The target is divided by its integral, `target_scale`. `delta` = 0 is the porous-medium limit.
+    `kernel` is the bump's profile for 0 ≤ r ≤ 1. `projection=False` frees the neurons from Ω^δ, in
+    SGD and in the PDE alike. A network that only ever meets a data set needs no target.
+    """
+
+    def __init__(
+        self,
+        domain: Domain,
+        target: Any = None,
+        *,
+        delta: float,
+        tau: float = 0.0,
+        kernel: Any = DEFAULT_BUMP,
+        projection: bool = True,
+    ) -> None:
+        if not isinstance(domain, Domain):
+            raise InputError(f"the domain must be a Box, a Ball or a Mesh, not {domain!r}")
+        self.domain, self.projection = domain, bool(projection)
+        self.delta = number("delta", delta, at_least=0)
+        self.tau = number("tau", tau, at_least=0)
+        self._given = {"target": target, "kernel": kernel}
+        self.bump = Bump(kernel, domain.dim, self.delta) if self.delta else None
+        self.shrink_factor = self._shrink_factor()
+        self.target: Field | None = None
+        if target is not None:
+            raw = as_field(target, domain, "target")
+            total, size, square = domain.integrate(
+                lambda points: np.array([f := raw(points), np.abs(f), f**2])
+            )
+            if total <= 1e-9 * size:
+                raise InputError(f"target must have a positive integral, not {total:.3g}")
+            self.target = Field("target", lambda points: raw(points) / total)
+            self.target_scale, self.target_square = float(total), float(square / total**2)
+
+    def __repr__(self) -> str:
+        return (
+            f"BumpNetwork({self.domain!r}, target={self._given['target']!r}, delta={self.delta}, "
+            f"tau={self.tau}, projection={self.projection})"
+        )
+
+    def with_delta(self, delta: float) -> "BumpNetwork":
+        return BumpNetwork(
+            self.domain, delta=delta, tau=self.tau, projection=self.projection, **self._given
+        )
+
+    def _shrink_factor(self) -> float:
+        if not self.delta:
+            return 1.0
+        if not self.domain.is_convex:
+            raise InputError(
+                "delta > 0 needs a convex domain, since neurons are projected onto a scaled copy "
+                "of it; this mesh is not convex. Use delta = 0, or a convex mesh"
+            )
+        factor = self.domain.shrink_factor(self.delta)
+        if factor <= 1e-9:
+            raise InputError(
+                f"delta = {self.delta:g} is too large for the domain: it must be below "
+                f"{self.delta / (1 - factor):.6g}, the distance from the centroid to the wall"
+            )
+        return factor
+
+    @cached_property
+    def neuron_domain(self) -> Domain:
+        """Ω^δ, or Ω + B(0, δ) without projection."""
+        if not self.delta:
+            return self.domain
+        if self.projection:
+            return self.domain.scaled(self.shrink_factor)
+        if isinstance(self.domain, Box) and not self.tau:
+            return self.domain.padded(self.delta)  # without noise nothing reaches the corners
+        return self.domain.dilated(self.delta)
+
+    @cached_property
+    def flow(self) -> GradientFlow:
+        if self.target is None:
+            raise InputError("the PDE needs the network to have a target")
+        misfit = Misfit(self.domain, self.target, self.bump, self.target_square, self.projection)
+        return GradientFlow(self.neuron_domain, misfit + Entropy(self.tau))
+
+    def start(self, density: Any, mass: float | None = None) -> Start:
+        """The density, given on Ω, moved onto Ω^δ. A result of another run stays where it is."""
+        if mass not in (None, 1):
+            raise InputError("mass cannot be set for a network: its neurons' density has mass 1")
+        given = as_field(density, self.domain, "initial density", is_density=True)
+        if not self.delta or getattr(density, "is_result", False):
+            return Start(given, 1.0)
+        center = self.domain.centroid
+
+        def moved(points: Array) -> Array:
+            sources = center + (points - center) / self.shrink_factor
+            values = given(self.domain.nearest(sources))
+            return values if self.projection else values * self.domain.contains(sources)
+
+        return Start(Field(given.name, moved), 1.0)
