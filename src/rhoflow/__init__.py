@@ -19,6 +19,7 @@ _HOMES = {
     "Entropy": "model.energies",
     "GradientFlow": "model.flow",
     "Interaction": "model.energies",
+    "Mesh": "model.mesh_domain",
     "PorousMedium": "model.energies",
     "Potential": "model.energies",
     "BlowUp": "fem.failures",

@@ -1,32 +1,68 @@
 """Finding the simplex that holds a point."""
 
-import numpy as np
-from scipy.spatial import KDTree
+from functools import cached_property
 
+import numpy as np
+
+from rhoflow.model.box_tree import BoxTree
 from rhoflow.model.checks import Array, Indices
+from rhoflow.model.meshes import SimplexMesh
+
+_INSIDE = -1e-12  # the least barycentric coordinate of a point in a cell
+_CHUNK = 200_000
 
 
 class SimplexLocator:
     def __init__(self, points: Array, cells: Indices) -> None:
-        self.cells = cells
+        self.points, self.cells = points, cells
         vertices = points[cells]
-        self.origins = vertices[:, 0]
-        self.inverses = np.linalg.inv(vertices[:, 1:] - vertices[:, :1])
-        self.tree = KDTree(vertices.mean(axis=1))
+        self._origins = vertices[:, 0].copy()
+        self._inverses = np.linalg.inv(vertices[:, 1:] - vertices[:, :1])
+        self._tree = BoxTree(points, cells)
+
+    @cached_property
+    def _walls(self) -> tuple[BoxTree, Indices]:
+        facets, cells = SimplexMesh(self.points, self.cells).boundary
+        return BoxTree(self.points, facets), cells
+
+    def find(self, points: Array) -> tuple[Indices, Array]:
+        """The closest cell to each point, and the closest point of that cell."""
+        found, feet = np.empty(len(points), int), np.array(points, float)
+        for start in range(0, len(points), _CHUNK):
+            found[start : start + _CHUNK] = self._holders(points[start : start + _CHUNK])
+        if (is_outside := found < 0).any():
+            tree, cells = self._walls
+            facets, feet[is_outside] = tree.closest(points[is_outside])
+            found[is_outside] = cells[facets]
+        return found, feet
+
+    def _holders(self, points: Array) -> Indices:
+        """The cell that holds each point, or −1."""
+        found = np.full(len(points), -1)
+        reaches = np.zeros(len(points))  # negative once a point is found
+
+        def attempt(asked: Indices, cells: Indices) -> None:
+            holds = self.barycentric(points[asked], cells).min(axis=1) >= _INSIDE
+            found[asked[holds]], reaches[asked[holds]] = cells[holds], -1
+
+        for rank in (1, 2):  # on an even mesh, these guesses find most points
+            (pending,) = np.nonzero(found < 0)
+            attempt(pending, self._tree.guess(points[pending], rank))
+        if (found < 0).any():
+            for asked, cells in self._tree.candidates(points, reaches):
+                attempt(asked, cells)
+        return found
 
     def locate(self, points: Array) -> tuple[Indices, Array, Array]:
-        found, outside = np.zeros(len(points), int), np.full(len(points), np.inf)
-        for count in (2, 16, 256):
-            (pending,) = np.nonzero(outside > 1e-10)
-            for chunk in np.array_split(pending, 1 + len(pending) * count // 500_000):
-                ranks = np.arange(min(count, len(self.cells))) + 1
-                candidates = self.tree.query(points[chunk], ranks)[1]
-                misses = -self._barycentric(points[chunk, None], candidates).min(axis=-1)
-                found[chunk] = candidates[np.arange(len(chunk)), misses.argmin(axis=1)]
-                outside[chunk] = misses.min(axis=1).clip(0)
-        weights = self._barycentric(points, found).clip(0)
+        """As `CellMesh.locate`. A point outside takes the weights of the mesh's closest point."""
+        found, feet = self.find(points)
+        weights = self.barycentric(feet, found).clip(0)
+        outside = np.linalg.norm(points - feet, axis=1)
+        vertices = self.points[self.cells[found[outside > 0]]]
+        outside[outside > 0] /= np.ptp(vertices, axis=1).max(axis=1)
         return self.cells[found], weights / weights.sum(axis=1, keepdims=True), outside
 
-    def _barycentric(self, points: Array, cells: Indices) -> Array:
-        rest = np.einsum("...i,...ij->...j", points - self.origins[cells], self.inverses[cells])
-        return np.concatenate([1 - rest.sum(axis=-1, keepdims=True), rest], axis=-1)
+    def barycentric(self, points: Array, cells: Indices) -> Array:
+        offsets = points - self._origins.take(cells, axis=0)
+        rest = np.einsum("ni,nij->nj", offsets, self._inverses.take(cells, axis=0))
+        return np.column_stack([1 - rest.sum(axis=1), rest])

@@ -8,6 +8,16 @@ from rhoflow.model.checks import Array, Indices
 from rhoflow.model.meshes import kuhn_paths
 
 
+def row_keys(rows: Indices) -> Indices:
+    """An integer for each row of node numbers, in the rows' order and equal where they are."""
+    base, keys = int(rows.max()) + 1, np.zeros(len(rows), np.int64)
+    for column in rows.T:
+        if (int(keys.max()) + 1) * base >= 2**62:
+            keys = np.unique(keys, return_inverse=True)[1]
+        keys = keys * base + column
+    return keys
+
+
 def reference_subdivision(dim: int, parts: int) -> tuple[Indices, Indices]:
     """Freudenthal's subdivision: barycentric nodes that sum to `parts`, and parts^d cells."""
     cube = np.indices((parts + 1,) * dim).reshape(dim, -1).T
@@ -44,7 +54,7 @@ def subdivide(cells: Indices, parts: int) -> tuple[Indices, Indices, Array]:
             break
         face_nodes = cells[:, faces]
         distinct, face_numbers = np.unique(
-            np.sort(face_nodes, axis=-1).reshape(-1, size), axis=0, return_inverse=True
+            row_keys(np.sort(face_nodes, axis=-1).reshape(-1, size)), return_inverse=True
         )
         face_numbers = face_numbers.reshape(len(cells), len(faces))
         # A node is known by its face, and by its weights in the order of that face's node numbers.

@@ -1,0 +1,1 @@
+"""Mesh sources, each turned into node coordinates and blocks of cells."""

@@ -1,0 +1,36 @@
+"""Gmsh's .msh files."""
+
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from rhoflow.errors import InputError
+from rhoflow.model.cell_shapes import CellBlock
+from rhoflow.model.checks import Array
+from rhoflow.model.readers.cell_types import top_blocks
+
+
+def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
+    import meshio
+
+    content = path.read_bytes()
+    if b"$MeshFormat" not in content:
+        raise InputError("it is not a Gmsh mesh of format 2.2 or 4.1: it has no $MeshFormat")
+    # meshio trips over sections that do not matter here, such as groups that leave out some cells.
+    sections = [_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")]
+    with TemporaryDirectory() as folder:
+        bare = Path(folder, "bare.msh")
+        bare.write_bytes(b"".join(sections))
+        mesh = meshio.gmsh.read(bare)
+    return mesh.points, top_blocks((block.type, block.data) for block in mesh.cells)
+
+
+def _section(content: bytes, name: str) -> bytes:
+    start = re.search(rb"\$%b\s" % name.encode(), content)
+    if start is None:
+        raise InputError(f"it has no ${name} section; it may be truncated")
+    last_line = f"$End{name}".encode()
+    end = content.find(last_line, start.end())
+    if end < 0:
+        raise InputError(f"it is truncated: its ${name} section does not end")
+    return content[start.start() : end] + last_line + b"\n"
