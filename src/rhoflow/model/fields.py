@@ -1,6 +1,7 @@
 """Functions of position, from a number, a formula, a Python callable or a table."""
 
-import inspect
+import os
+import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
@@ -9,8 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rhoflow.errors import InputError
+from rhoflow.model.callables import from_callable
 from rhoflow.model.checks import Array
 from rhoflow.model.formulas import Formula
+from rhoflow.model.messages import format_point
+from rhoflow.model.readers.dolfinx_objects import is_dolfinx
+from rhoflow.model.tables import TABLE_SUFFIXES
 
 if TYPE_CHECKING:
     from rhoflow.model.domain import Domain
@@ -26,7 +31,10 @@ class Field:
 
     def __call__(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
-            values = np.asarray(self.evaluate(points), dtype=float)
+            values = np.asarray(self.evaluate(points))
+        if values.dtype.kind == "c":
+            raise InputError(f"{self.name} must be real, but returned complex numbers")
+        values = values.astype(float)  # a copy, since the formula "x" returns a view of the points
         if values.ndim == 0:
             values = np.full(len(points), values)
         if values.size != len(points):
@@ -45,9 +53,9 @@ class Field:
         return values
 
     def _refuse(self, points: Array, values: Array, index: np.intp, quality: str) -> None:
-        where = ", ".join(f"{coordinate:.6g}" for coordinate in points[index])
+        where = format_point(points[index])
         value = "NaN" if np.isnan(values[index]) else f"{values[index]:.6g}"
-        raise InputError(f"{self.name} must be {quality}, but is {value} at ({where})")
+        raise InputError(f"{self.name} must be {quality}, but is {value} at {where}")
 
 
 def coordinate_names(dim: int) -> dict[str, int]:
@@ -56,29 +64,46 @@ def coordinate_names(dim: int) -> dict[str, int]:
     return letters | {f"x{axis + 1}": axis for axis in range(dim)}
 
 
-def required_arguments(function: Callable[..., Any]) -> int:
-    if isinstance(function, np.ufunc):
-        return function.nin
-    parameters = inspect.signature(function).parameters.values()
-    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return sum(p.kind in positional and p.default is p.empty for p in parameters)
+def is_table_path(source: Any) -> bool:
+    """Whether `source` names a file of data, as opposed to being a formula."""
+    if isinstance(source, str):
+        return source.lower().endswith(TABLE_SUFFIXES)
+    return isinstance(source, os.PathLike)
 
 
 def as_field(source: Any, domain: "Domain", name: str, *, is_density: bool = False) -> Field:
-    """The one way from whatever a user gives as a function of position to a `Field`."""
-    return Field(name, _evaluator(source, domain, name), is_density)
+    """The one way from whatever a user gives as a function of position to a `Field`.
+
+    For a DOLFINx function, the call is collective.
+    """
+    return Field(name, _evaluator(source, domain, name, is_density), is_density)
 
 
-def _evaluator(source: Any, domain: "Domain", name: str) -> Callable[[Array], Any]:
+def _evaluator(
+    source: Any, domain: "Domain", name: str, is_density: bool
+) -> Callable[[Array], Any]:
     if hasattr(source, "as_evaluator"):  # a density
         return source.as_evaluator(domain, name)
-    if isinstance(source, Real):
+    if isinstance(source, Field):
+        return source
+    if isinstance(source, Real) or (isinstance(source, np.ndarray) and source.ndim == 0):
         return lambda points: source
+    if is_table_path(source) or isinstance(source, np.ndarray):
+        from rhoflow.model.table_fields import from_table
+
+        return from_table(source, domain, name, is_density)
+    if is_dolfinx(source, "fem", "Function"):
+        from rhoflow.model.table_fields import from_dolfinx_function
+
+        return from_dolfinx_function(source, domain, name, is_density)
     if isinstance(source, str):
         return _from_formula(Formula(source, name), domain.dim)
     if callable(source):
-        return _from_callable(source, domain.dim, name)
-    raise InputError(f"{name} must be a formula, a function or a table, not {source!r}")
+        return from_callable(source, domain.sample(np.random.default_rng(0), domain.dim + 3), name)
+    raise InputError(
+        f"{name} must be a formula, a function, a table's path or a NumPy array, "
+        f"not {reprlib.repr(source)}"
+    )
 
 
 def _from_formula(formula: Formula, dim: int) -> Callable[[Array], Array]:
@@ -92,26 +117,3 @@ def _from_formula(formula: Formula, dim: int) -> Callable[[Array], Array]:
         return formula(**variables)
 
     return evaluate
-
-
-def _from_callable(function: Callable[..., Any], dim: int, name: str) -> Callable[[Array], Any]:
-    """f(x, y) takes an array per axis. f(x) takes x[0], x[1] as in DOLFINx, or x[:, 0], x[:, 1]."""
-    count = required_arguments(function)
-    if count == 0 or count == dim > 1:
-        return lambda points: function(*points.T)
-    if count != 1:
-        raise InputError(f"{name} takes {count} arguments, but the domain has {dim} dimension(s)")
-    probe = np.linspace(0.1, 0.9, dim * (dim + 2)).reshape(dim + 2, dim)
-    with np.errstate(all="ignore"):
-        try:
-            result = np.asarray(function(probe.T))
-            if result.size == len(probe) or (result.ndim == 0 and function(probe.T / 2) == result):
-                return lambda points: function(points.T)
-        except (ValueError, TypeError):
-            pass
-        try:
-            if np.size(function(probe)) == len(probe):
-                return function
-        except (ValueError, TypeError, IndexError) as error:
-            raise InputError(f"{name} must accept NumPy arrays of points: {error}") from error
-    raise InputError(f"{name} must take NumPy arrays and return one value per point")

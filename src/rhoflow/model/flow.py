@@ -9,6 +9,7 @@ from rhoflow.model.domain import Domain
 from rhoflow.model.energies import Energy, Entropy, Interaction, Potential
 from rhoflow.model.fields import Field, as_field
 from rhoflow.model.kernels import interaction_kernel
+from rhoflow.model.mesh_domain import as_domain
 
 Term = TypeVar("Term", bound=Energy)
 
@@ -25,8 +26,7 @@ class GradientFlow:
     """∂ρ/∂t = ∇·(ρ∇ δF/δρ) in `domain`, with no flux through its walls."""
 
     def __init__(self, domain: Domain, energy: Energy) -> None:
-        if not isinstance(domain, Domain):
-            raise InputError(f"the domain must be a Box, a Ball or a Mesh, not {domain!r}")
+        domain = as_domain(domain)
         if not isinstance(energy, Energy):
             raise InputError(f"the energy must be a sum of terms such as Entropy, not {energy!r}")
         self.domain, self.energy = domain, energy

@@ -8,9 +8,10 @@ import numpy as np
 
 from rhoflow.errors import InputError
 from rhoflow.model.ball import sphere_area
+from rhoflow.model.callables import required_arguments
 from rhoflow.model.checks import Array
 from rhoflow.model.domain import Domain
-from rhoflow.model.fields import Field, coordinate_names, required_arguments
+from rhoflow.model.fields import Field, coordinate_names
 from rhoflow.model.formulas import Formula
 from rhoflow.model.quadrature import interval_rule
 

@@ -57,10 +57,15 @@ class SimplexLocator:
         """As `CellMesh.locate`. A point outside takes the weights of the mesh's closest point."""
         found, feet = self.find(points)
         weights = self.barycentric(feet, found).clip(0)
+        outside = self.widths_outside(points, found, feet)
+        return self.cells[found], weights / weights.sum(axis=1, keepdims=True), outside
+
+    def widths_outside(self, points: Array, found: Indices, feet: Array) -> Array:
+        """How far each point is from the cell that `find` gave, over that cell's width."""
         outside = np.linalg.norm(points - feet, axis=1)
         vertices = self.points[self.cells[found[outside > 0]]]
         outside[outside > 0] /= np.ptp(vertices, axis=1).max(axis=1)
-        return self.cells[found], weights / weights.sum(axis=1, keepdims=True), outside
+        return outside
 
     def barycentric(self, points: Array, cells: Indices) -> Array:
         offsets = points - self._origins.take(cells, axis=0)

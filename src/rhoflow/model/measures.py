@@ -10,6 +10,7 @@ from rhoflow.model.checks import Array, as_points, finite_array, number
 from rhoflow.model.domain import Domain
 from rhoflow.model.fields import as_field
 from rhoflow.model.limits import require_mesh_fits
+from rhoflow.model.mesh_domain import as_domain
 from rhoflow.model.meshes import CellMesh
 
 
@@ -22,6 +23,7 @@ class Density:
     is_result = False  # whether a solver made it
 
     def __init__(self, domain: Domain, density: Any, h: float | None = None) -> None:
+        domain = as_domain(domain)
         if h is not None:
             h = number("h", h, above=0)
         elif not domain.has_own_mesh:

@@ -6,6 +6,7 @@ from rhoflow.errors import InputError
 from rhoflow.model.cell_shapes import CellBlock
 from rhoflow.model.checks import Array, Indices
 from rhoflow.model.curved import signed_volumes
+from rhoflow.model.messages import format_point
 from rhoflow.model.subdivision import row_keys
 
 _NOT_FLAT = {
@@ -18,8 +19,8 @@ _NOT_FLAT = {
 
 def refuse_cells(is_bad: np.ndarray, points: Array, cells: Indices, fault: str) -> None:
     if is_bad.any():
-        where = ", ".join(f"{x:.6g}" for x in points[cells[is_bad.argmax()]].mean(axis=0))
-        raise InputError(f"{fault} near ({where}), {is_bad.sum():,} in all")
+        where = format_point(points[cells[is_bad.argmax()]].mean(axis=0))
+        raise InputError(f"{fault} near {where}, {is_bad.sum():,} in all")
 
 
 def flat_coordinates(points: Array, blocks: list[CellBlock]) -> Array:

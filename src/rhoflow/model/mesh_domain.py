@@ -3,8 +3,6 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +14,7 @@ from rhoflow.model.curved import CurvedMesh, lagrange_nodes, signed_volumes
 from rhoflow.model.domain import Domain
 from rhoflow.model.mesh_checks import check_cells, flat_coordinates, refuse_cells
 from rhoflow.model.meshes import SimplexMesh
+from rhoflow.model.messages import prefixing_input_errors
 from rhoflow.model.readers.dolfinx_objects import is_dolfinx
 from rhoflow.model.readers.sources import read_mesh
 from rhoflow.model.splitting import Splitting
@@ -42,7 +41,7 @@ class Mesh(Domain):
             raise InputError(f"refine must be at most {MAX_REFINE}, not {refine}")
         is_path = isinstance(source, str | os.PathLike)
         self.name = os.fspath(source) if is_path else f"<{type(source).__name__} object>"
-        with self._naming_the_source():
+        with prefixing_input_errors(f"mesh {self.name}"):
             points, blocks = read_mesh(source)
             self.nodes = flat_coordinates(points, blocks)
             self.splitting = Splitting(self.nodes, blocks)
@@ -53,13 +52,6 @@ class Mesh(Domain):
         self._geometry = geometry
         self.measure, self.centroid = float(geometry.volumes.sum()), geometry.centroid()
         self.bounds = geometry.bounds()
-
-    @contextmanager
-    def _naming_the_source(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"mesh {self.name}: {error}") from None
 
     def __repr__(self) -> str:
         return f"Mesh({self.name!r}, refine={self.refine})"
@@ -90,7 +82,7 @@ class Mesh(Domain):
             cells = mesh.cells.reshape(len(geometry.cells), -1, self.dim + 1)[geometry.bent]
             straight = geometry.straight_child_signs(parts)
             signs = np.sign(signed_volumes(mesh.points[cells.reshape(-1, self.dim + 1)]))
-            with self._naming_the_source():
+            with prefixing_input_errors(f"mesh {self.name}"):
                 fault = f"cutting each edge in {parts} tangles its strongly curved cells"
                 refuse_cells(signs != straight, mesh.points, cells.reshape(len(signs), -1), fault)
         return mesh

@@ -13,6 +13,7 @@ from rhoflow.model.energies import Entropy, Misfit
 from rhoflow.model.fields import Field, as_field
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.kernels import DEFAULT_BUMP, Bump
+from rhoflow.model.mesh_domain import as_domain
 
 
 class BumpNetwork:
@@ -33,8 +34,7 @@ class BumpNetwork:
         kernel: Any = DEFAULT_BUMP,
         projection: bool = True,
     ) -> None:
-        if not isinstance(domain, Domain):
-            raise InputError(f"the domain must be a Box, a Ball or a Mesh, not {domain!r}")
+        domain = as_domain(domain)
         self.domain, self.projection = domain, bool(projection)
         self.delta = number("delta", delta, at_least=0)
         self.tau = number("tau", tau, at_least=0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rhoflow.errors import InputError
 from rhoflow.model.cell_shapes import SHAPES, CellBlock
-from rhoflow.model.checks import Array
+from rhoflow.model.checks import Array, Indices
 
 _SHAPE_NAMES = {
     "interval": "line",
@@ -24,50 +24,59 @@ def is_dolfinx(value: Any, module: str, kind: str) -> bool:
 
 def read_dolfinx_mesh(mesh: Any) -> tuple[Array, list[CellBlock]]:
     """The whole mesh on every rank, with nodes and cells in the order they were given in."""
-    geometry, topology = mesh.geometry, mesh.topology
-    owned = topology.index_map(topology.dim).size_local
+    geometry, owned = mesh.geometry, _count_owned_cells(mesh)
+    if len(geometry.cmaps) > 1:
+        raise InputError("it has several cell types; give such a mesh as a .msh or XDMF file")
     numbers = np.asarray(geometry.input_global_indices, np.int64)
-    cells = _gather(
-        mesh, topology.original_cell_index[:owned], numbers[geometry.dofmaps[0][:owned]]
-    )
-    shape = SHAPES[_SHAPE_NAMES.get(topology.cell_name(), topology.cell_name())]
-    places = _node_places(mesh)
-    corners = np.abs(places - shape.corners[:, None]).sum(axis=2).argmin(axis=1)
-    order = np.r_[corners, len(corners) : len(places)]
-    points = _gather(mesh, numbers, geometry.x).astype(float)
-    return points, [CellBlock(shape, cells[:, order], places[order])]
+    cells = _gather_cells(mesh, numbers[geometry.dofmaps[0][:owned]])
+    places = _lagrange_places(mesh, geometry.cmaps[0].degree, geometry.cmaps[0].variant)
+    return _gather(mesh, numbers, geometry.x).astype(float), [_block(mesh, cells, places)]
 
 
-def read_dolfinx_function(function: Any, name: str) -> Array:
-    """The function's values at the nodes of its mesh, in the order of `read_dolfinx_mesh`."""
+def read_dolfinx_function(function: Any) -> tuple[Array, CellBlock]:
+    """Rows of coordinates and a value, and cells that share no rows, since functions may jump."""
+    import basix
+    import ufl
     from dolfinx.fem import Expression
 
     mesh = function.function_space.mesh
-    if function.ufl_shape:
-        raise InputError(f"{name} must be a scalar function, not one of shape {function.ufl_shape}")
+    if function.ufl_shape or function.x.array.dtype.kind != "f":
+        raise InputError("it must be a real scalar function")
     function.x.scatter_forward()
-    owned = mesh.topology.index_map(mesh.topology.dim).size_local
-    nodes = np.asarray(mesh.geometry.input_global_indices)[mesh.geometry.dofmaps[0][:owned]]
-    expression = Expression(function, _node_places(mesh), dtype=function.dtype)
-    values = expression.eval(mesh, np.arange(owned, dtype=np.int32))
-    nodes, values = (np.concatenate(mesh.comm.allgather(part.ravel())) for part in (nodes, values))
-    # The mean over a node's cells, for functions that jump between them.
-    return np.bincount(nodes, values) / np.bincount(nodes).clip(1)
+    degree = max(function.ufl_element().embedded_superdegree, mesh.geometry.cmaps[0].degree)
+    places = _lagrange_places(mesh, degree, basix.LagrangeVariant.equispaced)
+    row = ufl.as_vector([*ufl.SpatialCoordinate(mesh), function])
+    cells = np.arange(_count_owned_cells(mesh), dtype=np.int32)
+    rows = Expression(row, places, dtype=function.dtype).eval(mesh, cells)
+    rows = _gather_cells(mesh, rows).reshape(-1, len(row)).astype(float)
+    return rows, _block(mesh, np.arange(len(rows)).reshape(-1, len(places)), places)
 
 
-def _node_places(mesh: Any) -> Array:
+def _count_owned_cells(mesh: Any) -> int:
+    return mesh.topology.index_map(mesh.topology.dim).size_local
+
+
+def _lagrange_places(mesh: Any, degree: int, variant: Any) -> Array:
     import basix
 
-    if len(mesh.geometry.cmaps) > 1:
-        raise InputError("it has several cell types; give such a mesh as a .msh or XDMF file")
-    chart = mesh.geometry.cmaps[0]
-    return basix.create_element(
-        basix.ElementFamily.P, mesh.basix_cell(), chart.degree, basix.LagrangeVariant(chart.variant)
-    ).points
+    family, variant = basix.ElementFamily.P, basix.LagrangeVariant(variant)
+    return basix.create_element(family, mesh.basix_cell(), degree, variant).points
+
+
+def _block(mesh: Any, cells: Indices, places: Array) -> CellBlock:
+    name = mesh.topology.cell_name()
+    shape = SHAPES[_SHAPE_NAMES.get(name, name)]
+    corners = np.abs(places - shape.corners[:, None]).sum(axis=2).argmin(axis=1)
+    order = np.r_[corners, len(corners) : len(places)]
+    return CellBlock(shape, cells[:, order], places[order])
+
+
+def _gather_cells(mesh: Any, rows: np.ndarray) -> np.ndarray:
+    return _gather(mesh, mesh.topology.original_cell_index[: len(rows)], rows)
 
 
 def _gather(mesh: Any, numbers: Any, rows: np.ndarray) -> np.ndarray:
     numbers, rows = (np.concatenate(mesh.comm.allgather(part)) for part in (numbers, rows))
-    whole = np.zeros((numbers.max() + 1, rows.shape[1]), rows.dtype)
+    whole = np.zeros((numbers.max() + 1, *rows.shape[1:]), rows.dtype)
     whole[numbers] = rows
     return whole

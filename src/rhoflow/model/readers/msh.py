@@ -16,12 +16,21 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
     content = path.read_bytes()
     if b"$MeshFormat" not in content:
         raise InputError("it is not a Gmsh mesh of format 2.2 or 4.1: it has no $MeshFormat")
+    if b"$ParametricNodes" in content:
+        raise InputError("it has parametric nodes; save it with Mesh.SaveParametric = 0")
     # meshio trips over sections that do not matter here, such as groups that leave out some cells.
     sections = [_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")]
+    sections[0] = re.sub(rb"\n4 ", b"\n4.0 ", sections[0])  # which meshio would take for 4.1
     with TemporaryDirectory() as folder:
         bare = Path(folder, "bare.msh")
         bare.write_bytes(b"".join(sections))
-        mesh = meshio.gmsh.read(bare)
+        try:
+            mesh = meshio.gmsh.read(bare)
+        except KeyError as error:
+            raise InputError(
+                f"its cells of type {error.args[0]} are not supported; save it with a lower "
+                "Mesh.ElementOrder, or with Mesh.SecondOrderIncomplete = 0"
+            ) from None
     return mesh.points, top_blocks((block.type, block.data) for block in mesh.cells)
 
 
