@@ -25,6 +25,9 @@ _HOMES = {
     "BlowUp": "fem.failures",
     "ToleranceNotMet": "fem.failures",
     "solve": "fem.solve",
+    "Runs": "particles.runs",
+    "SGDRuns": "particles.runs",
+    "sgd": "particles.sgd",
 }
 __all__ = sorted(_HOMES)
 

@@ -1,0 +1,1 @@
+"""Particle systems: SGD ensembles, Langevin particles and the nonlinear dynamics."""

@@ -1,0 +1,83 @@
+"""Evaluating bumps: one block at a time, as weighted sums, and as a feature matrix."""
+
+import numpy as np
+
+from rhoflow.model.checks import Array
+from rhoflow.particles.activation import Activation
+from rhoflow.particles.cells import Cells, find, make_cells, sort
+from rhoflow.particles.lanes import (
+    WIDTH,
+    Lanes,
+    compiled,
+    floor,
+    gather,
+    if_below,
+    inlined,
+    least,
+    load,
+    most,
+    root,
+    spread,
+    store,
+    total,
+)
+
+
+@inlined
+def profile(activation: Activation, squares: Lanes) -> tuple[Lanes, Lanes]:
+    """κ(t) and κ′(t) / t at t = distance / δ. Both are exactly 0 beyond δ, and in padding."""
+    t = least(root(squares) * (1 / activation.delta), 1.0)
+    count = len(activation.pieces)
+    if count == 0:
+        return 1.0 + t * t * (t * (2.0 * t - 2.0) - 1.0), t * (8.0 * t - 6.0) - 2.0
+    piece = least(floor(t * count), count - 1)
+    s, first = t * count - piece, 4.0 * piece
+    a, b = gather(activation.pieces, first), gather(activation.pieces, first + 1.0)
+    c, d = gather(activation.pieces, first + 2.0), gather(activation.pieces, first + 3.0)
+    values = a + s * (b + s * (c + s * d))
+    slopes = (b + s * (2.0 * c + 3.0 * s * d)) * count / most(t, 1e-100)
+    return if_below(t, 1.0, values, 0.0), if_below(t, 1.0, slopes, 0.0)
+
+
+@compiled
+def _evaluate(
+    cells: Cells, activation: Activation, weights: Array, points: Array, sums: Array, terms: Array
+) -> None:
+    """Fill `sums`, and unless it is empty, `terms`: each point's terms, slot by slot."""
+    for point in range(len(points)):
+        running = spread(0.0)
+        for k in range(find(cells, points, point, activation.delta, 0.0)):
+            block = cells.found[k]
+            values = profile(activation, load(cells.squares, k))[0] * load(weights, block)
+            running += values
+            if len(terms):
+                store(terms, point * len(weights) + block, values)
+        sums[point] = total(running)
+
+
+class Bumps:
+    """The functions K^δ(· − w_i) of fixed (N, d) centres."""
+
+    def __init__(self, activation: Activation, centres: Array) -> None:
+        self._activation = activation
+        bounds = np.column_stack([centres.min(axis=0), centres.max(axis=0)])
+        self._cells = make_cells(bounds, len(centres), activation.delta)
+        sort(self._cells, np.array(centres, order="C"))
+
+    def _evaluate(self, points: Array, weights: Array | float, terms: Array) -> Array:
+        slotted = np.zeros_like(self._cells.squares)
+        slotted.flat[self._cells.slots] = self._activation.height * weights
+        sums = np.empty(len(points))
+        points = np.require(points, float, "CW")
+        _evaluate(self._cells, self._activation, slotted, points, sums, terms)
+        return sums
+
+    def combine(self, points: Array, weights: Array | float) -> Array:
+        """Σ weights_i K^δ(x − w_i) at each point."""
+        return self._evaluate(points, weights, np.empty((0, WIDTH)))
+
+    def features(self, points: Array) -> Array:
+        """The (n, N) matrix K^δ(x_j − w_i)."""
+        terms = np.zeros((len(points), self._cells.squares.size))
+        self._evaluate(points, 1.0, terms)
+        return terms.take(self._cells.slots, axis=1)

@@ -1,0 +1,167 @@
+"""Neurons sorted into strips, and along each strip, in blocks of eight.
+
+Up to two axes are cut into strips and a third into fine bins, so the neurons near a point lie in a
+few runs of blocks. Row `block * dim + axis` of `rows` holds one coordinate of a block's neurons.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rhoflow.model.checks import Array, Indices
+from rhoflow.particles.lanes import (
+    WIDTH,
+    Lanes,
+    any_below,
+    compiled,
+    empty_rows,
+    inlined,
+    load,
+    spread,
+    store,
+)
+
+_NEURONS_PER_CUBE = 16  # as wide as a strip; thinner strips waste more at their ends than they save
+
+
+class Cut(NamedTuple):
+    """One axis in equal parts. The first and the last also take whatever lies beyond them."""
+
+    axis: int
+    low: float
+    width: float
+    inverse_width: float
+    parts: int
+
+
+class Cells(NamedTuple):
+    dim: int
+    outer: Cut
+    inner: Cut
+    bins: Cut
+    rows: Array
+    slots: Indices  # each neuron's place: block * WIDTH + lane
+    starts: Indices  # each bin's first slot, and after a strip's bins, that strip's end
+    found: Indices  # the blocks that `find` returned
+    squares: Array  # and their neurons' squared distances
+
+
+def make_cells(bounds: Array, neurons: int, reach: float) -> Cells:
+    """Room for neurons that mostly lie within `bounds`, to be searched within about `reach`."""
+    extents = np.maximum(bounds[:, 1] - bounds[:, 0], reach)
+    along, *across = np.argsort(-extents, kind="stable")[:3]
+    used = extents[[along, *across]]
+    width = max((used.prod() * _NEURONS_PER_CUBE / neurons) ** (1 / len(used)), reach / 4)
+
+    def cut(axis: int, parts: int) -> Cut:
+        size = float(extents[axis] / parts)
+        return Cut(int(axis), float(bounds[axis, 0]), size, 1 / size, parts)
+
+    strips = [cut(axis, max(1, min(round(extents[axis] / width), neurons))) for axis in across]
+    inner, outer = [*strips, cut(along, 1), cut(along, 1)][:2]
+    strip_count = outer.parts * inner.parts
+    bins = cut(along, 1 + neurons // strip_count)
+    blocks = neurons // WIDTH + strip_count + 1
+    return Cells(
+        len(bounds),
+        outer,
+        inner,
+        bins,
+        rows=empty_rows(blocks * len(bounds)),
+        slots=np.empty(neurons, np.int64),
+        starts=np.zeros(strip_count * (bins.parts + 1), np.int64),
+        found=np.empty(blocks, np.int64),
+        squares=empty_rows(blocks),
+    )
+
+
+@inlined
+def _part(cut: Cut, coordinate: float) -> int:
+    position = (coordinate - cut.low) * cut.inverse_width
+    position = position if position > 0 else 0.0  # NaN too
+    return int(position if position < cut.parts - 1 else cut.parts - 1.0)
+
+
+@inlined
+def _gap(cut: Cut, part: int, coordinate: float) -> float:
+    """A lower bound on the distance along the axis to anything in the part."""
+    offset = min(max(coordinate - cut.low, 0.0), cut.parts * cut.width) - (part + 0.5) * cut.width
+    return max(abs(offset) - cut.width / 2, 0.0)
+
+
+@inlined
+def count_blocks(cells: Cells) -> int:
+    return (cells.starts[len(cells.starts) - 1] + WIDTH - 1) // WIDTH
+
+
+@compiled
+def sort(cells: Cells, positions: Array) -> None:
+    outer, inner, bins, starts, slots = (
+        cells.outer,
+        cells.inner,
+        cells.bins,
+        cells.starts,
+        cells.slots,
+    )
+    for key in range(len(starts)):
+        starts[key] = 0
+    for i in range(len(positions)):
+        strip = _part(outer, positions[i, outer.axis]) * inner.parts
+        strip += _part(inner, positions[i, inner.axis])
+        slots[i] = strip * (bins.parts + 1) + _part(bins, positions[i, bins.axis])
+        starts[slots[i]] += 1
+    end = 0
+    for strip in range(outer.parts * inner.parts):
+        for key in range(strip * (bins.parts + 1), (strip + 1) * (bins.parts + 1)):
+            end += starts[key]
+            starts[key] = end
+        for axis in range(cells.dim):
+            store(cells.rows, end // WIDTH * cells.dim + axis, spread(np.nan))
+        end += -end % WIDTH
+    for i in range(len(positions)):
+        starts[slots[i]] -= 1
+        slots[i] = slot = starts[slots[i]]
+        for axis in range(cells.dim):
+            cells.rows[slot // WIDTH * cells.dim + axis, slot % WIDTH] = positions[i, axis]
+
+
+@inlined
+def unsort(cells: Cells, positions: Array) -> None:
+    for i in range(len(positions)):
+        slot = cells.slots[i]
+        for axis in range(cells.dim):
+            positions[i, axis] = cells.rows[slot // WIDTH * cells.dim + axis, slot % WIDTH]
+
+
+@inlined
+def squared_distances(cells: Cells, block: int, points: Array, point: int) -> Lanes:
+    squares = spread(0.0)
+    for axis in range(cells.dim):
+        offsets = points[point, axis] - load(cells.rows, block * cells.dim + axis)
+        squares += offsets * offsets
+    return squares
+
+
+@inlined
+def find(cells: Cells, points: Array, point: int, radius: float, margin: float) -> int:
+    """List the blocks with a neuron within `radius` of the point, and return their number.
+
+    No neuron may have moved further than `margin` since the last sort.
+    """
+    outer, inner, bins = cells.outer, cells.inner, cells.bins
+    u, v, w = points[point, outer.axis], points[point, inner.axis], points[point, bins.axis]
+    reach, count = radius + margin, 0
+    for a in range(_part(outer, u - reach), _part(outer, u + reach) + 1):
+        room = reach * reach - _gap(outer, a, u) ** 2
+        for b in range(_part(inner, v - reach), _part(inner, v + reach) + 1):
+            chord = math.sqrt(max(room - _gap(inner, b, v) ** 2, 0.0))
+            key = (a * inner.parts + b) * (bins.parts + 1)
+            first = cells.starts[key + _part(bins, w - chord)]
+            end = cells.starts[key + _part(bins, w + chord) + 1]
+            for block in range(first // WIDTH, (end + WIDTH - 1) // WIDTH):
+                squares = squared_distances(cells, block, points, point)
+                cells.found[count] = block
+                store(cells.squares, count, squares)
+                count += any_below(squares, radius * radius)  # a branch would be mispredicted
+    return count

@@ -1,0 +1,142 @@
+"""One replica of a particle system: its random streams, its records and its checkpoints.
+
+Steps are taken in chunks of a fixed length, each with its own random stream. The positions at the
+start of a chunk are therefore the whole state, and saving them disturbs nothing.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+import numpy as np
+
+from rhoflow.errors import InputError, SolverError
+from rhoflow.journal import Journal
+from rhoflow.model.checks import Array, Indices
+from rhoflow.particles.schedule import Schedule
+
+
+class Dynamics(ABC):
+    task: str  # its name in progress reports
+    chunk_steps: int
+    settings: dict[str, float | str]  # beside the schedule's, what a resumed run must keep
+
+    @abstractmethod
+    def draw_start(self, generator: np.random.Generator) -> Array:
+        """The (N, d) positions at t = 0."""
+
+    @abstractmethod
+    def advance(
+        self, positions: Array, first: int, stops: Indices, generator: np.random.Generator
+    ) -> Iterator[Array]:
+        """From the start of a chunk at step `first`, the positions at each stop in that chunk.
+
+        What is yielded at a stop must not depend on the stops after it.
+        """
+
+    def score(self, positions: Array) -> float:
+        """A number to keep for each saved time."""
+        return 0.0
+
+
+class Replica:
+    """Fills in its `saved` positions, their `scores`, and its `paths`."""
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        schedule: Schedule,
+        index: int,
+        records: tuple[Array, Array, Array],
+        journal: Journal,
+    ) -> None:
+        self.dynamics, self.schedule, self.index = dynamics, schedule, index
+        self.saved, self.scores, self.paths = records
+        self.journal, self.key = journal, f"replica-{index}"
+        self.settings = schedule.settings() | dynamics.settings | {"task": dynamics.task}
+        self.chunk = 0  # the next to be run, from `self.positions`
+        self.recorded = -1  # the step up to which the records are filled in
+        if not self._resume():
+            self.positions = dynamics.draw_start(self._generator(0))
+            self._record(0, self.positions)
+            self._is_in_journal = False
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.recorded >= self.schedule.stops[-1])
+
+    def _generator(self, stream: int) -> np.random.Generator:
+        seeds = np.random.SeedSequence(self.schedule.seed, spawn_key=(self.index, stream))
+        return np.random.Generator(np.random.SFC64(seeds))
+
+    def run_chunk(self) -> None:
+        """A last, partial chunk leaves the state alone, so that an extended run takes it again."""
+        first, all_stops = self.chunk * self.dynamics.chunk_steps, self.schedule.stops
+        boundary = first + self.dynamics.chunk_steps
+        end = min(boundary, all_stops[-1])
+        stops = np.append(all_stops[slice(*all_stops.searchsorted([first + 1, end]))], end)
+        generator = self._generator(1 + self.chunk)
+        states = self.dynamics.advance(self.positions.copy(), first, stops, generator)
+        for stop, positions in zip(stops, states, strict=True):
+            if not np.isfinite(positions).all():
+                raise SolverError(
+                    f"the {self.schedule.noun} overflowed by t = {stop * self.schedule.step:g}; "
+                    "use a smaller step"
+                )
+            if stop > self.recorded:
+                self._record(int(stop), positions)
+        if end == boundary:
+            self.chunk, self.positions = self.chunk + 1, positions
+        self._is_in_journal = False
+
+    def _record(self, step: int, positions: Array) -> None:
+        saves = slice(*self.schedule.saved_steps.searchsorted([step, step + 1]))
+        if saves.start < saves.stop:
+            self.saved[saves], self.scores[saves] = positions, self.dynamics.score(positions)
+        marks = slice(*self.schedule.path_steps.searchsorted([step, step + 1]))
+        self.paths[marks] = positions[: self.schedule.paths]
+        self.recorded = step
+
+    def _count_records(self) -> tuple[int, int]:
+        saves = self.schedule.saved_steps.searchsorted(self.recorded, "right")
+        return int(saves), int(self.schedule.path_steps.searchsorted(self.recorded, "right"))
+
+    def save(self) -> None:
+        if self._is_in_journal:
+            return
+        saves, marks = self._count_records()
+        state = {
+            "chunk": self.chunk,
+            "recorded": self.recorded,
+            "positions": self.positions,
+            "saved_steps": self.schedule.saved_steps[:saves],
+            "path_steps": self.schedule.path_steps[:marks],
+            "saved": self.saved[:saves],
+            "scores": self.scores[:saves],
+            "paths": self.paths[:marks],
+        }
+        self.journal.save(self.key, state | self.settings)
+        self._is_in_journal = True
+
+    def _resume(self) -> bool:
+        state = self.journal.load(self.key)
+        if state is None:
+            return False
+        for name, value in self.settings.items():
+            if state.get(name) != value:
+                raise InputError(
+                    f"cannot resume with {name} = {value}: the saved run has {state.get(name)}"
+                )
+        self.chunk, self.recorded = int(state["chunk"]), int(state["recorded"])
+        saves, marks = self._count_records()
+        for name, count in ("saved_steps", saves), ("path_steps", marks):
+            stored = state[name][state[name] <= self.schedule.stops[-1]]
+            if not np.array_equal(stored, getattr(self.schedule, name)[:count]):
+                raise InputError(
+                    "cannot resume with other times in save up to t = "
+                    f"{self.recorded * self.schedule.step:g}; only later times may be added"
+                )
+        self.positions = np.array(state["positions"], float, order="C")
+        self.saved[:saves], self.scores[:saves] = state["saved"][:saves], state["scores"][:saves]
+        self.paths[:marks] = state["paths"][:marks]
+        self._is_in_journal = True
+        return True

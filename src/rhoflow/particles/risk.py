@@ -1,0 +1,70 @@
+"""The risk of a network with given neurons."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from rhoflow.model.checks import Array
+from rhoflow.model.network import BumpNetwork
+from rhoflow.particles.activation import Activation
+from rhoflow.particles.bumps import Bumps
+
+Risk = Callable[[Array], float]
+
+# By dimension: Gauss points across a bump's radius, wanted and least, and the most in all.
+_RULES = {1: (256, 32, 4e6), 2: (24, 8, 6e6), 3: (10, 4, 2e6), 4: (6, 3, 2e6)}
+_BUMP_POINTS = 2**18
+
+
+def mean_square_error(activation: Activation, points: Array, labels: Array, weights: Array) -> Risk:
+    def risk(neurons: Array) -> float:
+        outputs = Bumps(activation, neurons).combine(points, 1 / len(neurons))
+        return float((weights * (labels - outputs) ** 2).sum())
+
+    return risk
+
+
+def population_risk(network: BumpNetwork, activation: Activation, neurons: int) -> Risk:
+    """The mean of (f − f̂)² over the domain, by a Gauss rule wherever one can resolve the bumps."""
+    domain, target, bump = network.domain, network.target, network.bump
+    assert target is not None and bump is not None
+    wanted, least, most = _RULES.get(domain.dim, (1, math.inf, 1))
+    radii_across = domain.extents.max() / bump.width
+    resolution = min(
+        max(wanted * radii_across, most ** (1 / domain.dim) / 10), most ** (1 / domain.dim)
+    )
+    if resolution < least * radii_across:
+        return _risk_around_bumps(network, activation, neurons)
+    points, weights = domain.quadrature(math.ceil(resolution))
+    return mean_square_error(activation, points, target(points), weights / domain.measure)
+
+
+def _risk_around_bumps(network: BumpNetwork, activation: Activation, neurons: int) -> Risk:
+    """∫f² + ∫f̂ (f̂ − 2f), with the second integral taken over each bump on Sobol points."""
+    from scipy.special import ndtri
+    from scipy.stats import qmc
+
+    domain, target, bump = network.domain, network.target, network.bump
+    assert target is not None and bump is not None
+    each = 2 ** max(math.ceil(math.log2(_BUMP_POINTS / neurons)), 2)
+    sobol = qmc.Sobol(domain.dim + 1, seed=0, bits=52)
+    uniforms = sobol.random_base2(math.ceil(math.log2(each * neurons)))[: each * neurons]
+    edges = np.linspace(0, bump.delta, 8193)
+    middles = (edges[1:] + edges[:-1]) / 2
+    shells = bump(middles) * np.diff((edges / bump.delta) ** domain.dim)
+    radii = np.interp(
+        uniforms[:, 0], np.r_[0, np.abs(shells).cumsum()] / np.abs(shells).sum(), edges
+    )
+    weights = np.sign(bump(radii)) * np.abs(shells).sum() / shells.sum() / len(radii)
+    offsets = ndtri(uniforms[:, 1:])
+    offsets *= (radii / np.linalg.norm(offsets, axis=1))[:, None]
+
+    def risk(centres: Array) -> float:
+        points = centres.repeat(each, axis=0) + offsets
+        inside = domain.contains(points)
+        outputs = Bumps(activation, centres).combine(points[inside], 1 / neurons)
+        rest = (weights[inside] * (outputs - 2 * target(points[inside]))).sum()
+        return float((network.target_square + rest) / domain.measure)
+
+    return risk

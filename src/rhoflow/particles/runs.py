@@ -1,0 +1,77 @@
+"""Results of particle runs: plain arrays, so that storage can rebuild them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rhoflow.errors import InputError
+from rhoflow.model.checks import Array, as_points, time_index, whole_number
+from rhoflow.particles.activation import Activation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Runs:
+    """Independent replicas of a particle system. Every field is an array or a number."""
+
+    times: Array  # 0, then the saved times
+    positions: Array  # (times, replicas, N, d); a particle keeps its index
+    path_times: Array  # empty unless paths were asked for
+    path_positions: Array  # (path times, replicas, followed particles, d)
+
+    @property
+    def replicas(self) -> int:
+        return self.positions.shape[1]
+
+    def _replica_index(self, replica: int) -> int:
+        if whole_number("replica", replica) >= self.replicas:
+            raise InputError(f"replica must be below {self.replicas}, not {replica}")
+        return int(replica)
+
+    def particles(self, t: float | None = None, replica: int = 0) -> Array:
+        """The (N, d) positions at a saved time, by default the last."""
+        return self.positions[time_index(self.times, t), self._replica_index(replica)].copy()
+
+    def paths(self, replica: int = 0) -> Array:
+        """The followed particles at `path_times`: (path times, particles, d)."""
+        if not len(self.path_times):
+            raise InputError("no paths were recorded; run with paths=40, say, to follow 40")
+        return self.path_positions[:, self._replica_index(replica)].copy()
+
+    def _summary(self) -> str:
+        times, replicas, count, dim = self.positions.shape
+        return (
+            f"{replicas} replica{'s' * (replicas > 1)} of {count:,} particles in {dim}D, "
+            f"{times} times up to t = {self.times[-1]:g}"
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self._summary()}>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SGDRuns(Runs):
+    """Independently trained networks. The particles are their neurons."""
+
+    risk: Array  # (times, replicas), for the target or the labels scaled to mass 1
+    scale: float  # what the target or the labels were divided by
+    delta: float
+    bump_height: float
+    bump_pieces: Array
+
+    @property
+    def activation(self) -> Activation:
+        pieces = np.array(self.bump_pieces, float, order="C")
+        return Activation(float(self.delta), float(self.bump_height), pieces)
+
+    def predict(self, points: Any, t: float | None = None, replica: int = 0) -> Array:
+        """The network's output at (n, d) points, in the units of the target or the labels."""
+        from rhoflow.particles.bumps import Bumps
+
+        centres = self.particles(t, replica)
+        points = as_points("points", points, centres.shape[1])
+        return Bumps(self.activation, centres).combine(points, self.scale / len(centres))
+
+    def _summary(self) -> str:
+        first, last = self.risk.mean(axis=1)[[0, -1]]
+        return f"{super()._summary()}, mean risk {first:.4g} to {last:.4g}"

@@ -1,0 +1,73 @@
+"""What an ensemble is asked for, checked: its size, its steps, and where it is recorded."""
+
+from typing import Any
+
+import numpy as np
+
+from rhoflow.errors import InputError
+from rhoflow.model.checks import number, saved_times, whole_number
+from rhoflow.model.limits import require_memory
+
+MAX_STEPS = 10**11
+MAX_REPLICAS = 100_000
+_WORKING_COPIES = 16  # of one replica's positions
+
+
+class Schedule:
+    """A saved time t stands for the step nearest to t / step. `noun` names the count's keyword."""
+
+    def __init__(
+        self,
+        *,
+        noun: str,
+        count: Any,
+        dim: int,
+        save: Any,
+        step: Any,
+        replicas: Any,
+        seed: Any,
+        paths: Any,
+        path_points: Any,
+    ) -> None:
+        self.noun, self.count, self.dim = noun, whole_number(noun, count, at_least=1), dim
+        self.step = number("step", step, above=0)
+        self.replicas = whole_number("replicas", replicas, at_least=1)
+        self.seed = whole_number("seed", seed)
+        self.paths = self.count if paths is True else whole_number("paths", paths or 0)
+        self.path_points = whole_number("path_points", path_points, at_least=1)
+        self.times = saved_times(save)
+        self._refuse_excess()
+        self.saved_steps = np.floor(self.times / self.step + 0.5).astype(np.int64)
+        self.path_steps = np.empty(0, np.int64)
+        if self.paths:  # by saved interval, so that extending a run leaves its earlier part alone
+            parts = np.linspace(self.saved_steps[:-1], self.saved_steps[1:], self.path_points + 1)
+            self.path_steps = np.unique(parts.round().astype(np.int64))
+        self.stops = np.union1d(self.saved_steps, self.path_steps)
+
+    def _refuse_excess(self) -> None:
+        if self.times[-1] > MAX_STEPS * self.step:
+            raise InputError(
+                f"step = {self.step:g} would take more than {MAX_STEPS:.0e} steps to reach "
+                f"t = {self.times[-1]:g}; use a larger step"
+            )
+        if self.replicas > MAX_REPLICAS:
+            raise InputError(f"replicas must be at most {MAX_REPLICAS:,}, not {self.replicas:,}")
+        if self.paths > self.count:
+            raise InputError(f"paths = {self.paths} is more than the {self.count} {self.noun}")
+        recorded = len(self.times) * (self.count + float(self.paths) * self.path_points)
+        require_memory(
+            8 * self.dim * (recorded * self.replicas + _WORKING_COPIES * float(self.count)),
+            f"keeping {self.replicas:,} replica(s) of {self.count:.6g} {self.noun} at "
+            f"{len(self.times):,} times",
+            f"use fewer {self.noun}, replicas, paths or saved times",
+        )
+
+    def settings(self) -> dict[str, float | str]:
+        """What must stay the same when a run is resumed."""
+        return {
+            self.noun: self.count,
+            "step": self.step,
+            "seed": str(self.seed),  # it may not fit 64 bits
+            "paths": self.paths,
+            "path_points": self.path_points if self.paths else 0,
+        }
