@@ -25,6 +25,7 @@ _HOMES = {
     "BlowUp": "fem.failures",
     "ToleranceNotMet": "fem.failures",
     "solve": "fem.solve",
+    "w2": "transport.distance",
     "Runs": "particles.runs",
     "SGDRuns": "particles.runs",
     "sgd": "particles.sgd",

@@ -1,0 +1,1 @@
+"""The Wasserstein-2 distance with certified bounds, and transport plans."""

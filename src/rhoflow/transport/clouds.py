@@ -1,0 +1,129 @@
+"""Two clouds in any dimension: exact, and without a dense cost matrix.
+
+POT's network simplex solves on a few arcs for each point. Its potentials price all other arcs
+through a tree, and those that are too cheap join, until none is. The first arcs come from the
+same problem on clouds with a quarter of the points.
+"""
+
+import numpy as np
+from scipy.sparse import coo_array
+
+from rhoflow.errors import SolverError, explaining_missing_packages
+from rhoflow.model.checks import Array, Indices
+from rhoflow.transport.bounds import Bracket, Goal, Moves
+from rhoflow.transport.measures import Atoms, group_equal_rows, monotone_coupling, squared_norms
+from rhoflow.transport.tree import cheapest, spatial_order
+
+_GROUP = 4  # points that become one on the next coarser level
+_ALL_ARCS = 10_000  # problems with no more arcs are solved whole
+_PRICED = 6  # arcs offered to each point in a round
+_KEPT = 6  # arcs for each point that stay for the next round
+_COARSE_GOAL = Goal(tolerance=1e-2, floor=1e-9, known=0)
+_MAX_ROUNDS = 1000
+
+
+def solve_clouds(a: Atoms, b: Atoms, goal: Goal) -> Bracket:
+    (first, first_groups), (second, second_groups) = _distinct(a), _distinct(b)
+    plan, _, lower, upper = _solve(first, second, goal)
+
+    def moves() -> Moves:
+        i, j, masses = _ungroup(plan, a, first_groups, b, second_groups)
+        return Moves(a.points[i], b.points[j], masses, (i, j))
+
+    return Bracket(min(lower, upper), upper, upper, moves)
+
+
+def _distinct(atoms: Atoms) -> tuple[Atoms, Indices]:
+    """The distinct points in spatial order, and where each of the given points went."""
+    groups = group_equal_rows(atoms.points)
+    masses = np.bincount(groups, atoms.masses).astype(float)
+    points = np.empty((len(masses), atoms.points.shape[1]))
+    points[groups] = atoms.points
+    order = spatial_order(points)
+    return Atoms(points, masses).take(order), order.argsort()[groups]
+
+
+def _ungroup(
+    plan: coo_array, a: Atoms, groups_a: Indices, b: Atoms, groups_b: Indices
+) -> tuple[Indices, Indices, Array]:
+    """A plan between groups as one between their members."""
+    i, arcs, masses = _share_out(groups_a, a.masses, plan.row, plan.data)
+    j, arcs, masses = _share_out(groups_b, b.masses, plan.col[arcs], masses)
+    return i[arcs], j, masses
+
+
+def _share_out(
+    groups: Indices, masses: Array, ends: Indices, flows: Array
+) -> tuple[Indices, Indices, Array]:
+    """Share the flows that end at each group among its members: the member, flow and mass."""
+    members, arcs = groups.argsort(kind="stable"), ends.argsort(kind="stable")
+    i, j, shares = monotone_coupling(masses[members], flows[arcs])
+    real = groups[members[i]] == ends[arcs[j]]  # the rest is round-off
+    return members[i[real]], arcs[j[real]], shares[real]
+
+
+def _solve(a: Atoms, b: Atoms, goal: Goal) -> tuple[coo_array, Array, float, float]:
+    """The plan, b's potentials, and the bounds. Arc i → j is numbered i m + j."""
+    n, m = len(a.masses), len(b.masses)
+
+    def costs(i: Indices, j: Indices) -> Array:
+        return squared_norms(a.points.take(i, axis=0) - b.points.take(j, axis=0))
+
+    if n * m <= _ALL_ARCS:
+        arcs, potentials = np.arange(n * m), np.zeros(m)
+    else:
+        arcs, potentials = _from_coarse(a, b)
+    columns, values = cheapest(a.points, b.points, potentials, _PRICED)
+    duals, upper, useful = values[:, 0], np.inf, np.inf
+    for _ in range(_MAX_ROUNDS):
+        rows = cheapest(b.points, a.points, duals, _PRICED)[0]
+        offered = np.arange(n)[:, None] * m + columns, rows * m + np.arange(m)[:, None]
+        arcs = np.sort(np.concatenate([arcs, *offered], axis=None))
+        arcs = arcs[np.r_[True, arcs[1:] > arcs[:-1]]]
+        i, j = np.divmod(arcs, m)
+        # Reduced costs are POT's only warm start. Leaving out the large ones gains it digits.
+        reduced = costs(i, j) - potentials[j] - values[i, 0]
+        arcs, i, j, reduced = (array[reduced <= useful] for array in (arcs, i, j, reduced))
+        plan, u, v = _network_simplex(a.masses, b.masses, i, j, reduced.clip(0))
+        duals, potentials = values[:, 0] + u, potentials + v
+
+        columns, values = cheapest(a.points, b.points, potentials, _PRICED)
+        paid = costs(plan.row, plan.col)
+        slack = (paid - potentials[plan.col] - values[plan.row, 0]).clip(0)
+        previous, upper = upper, float(plan.data @ paid)
+        lower = upper - float(plan.data @ slack)
+        if goal.is_met(lower, upper):
+            return plan, potentials, lower, upper
+        useful = 2 * slack.sum()  # no cycle through a dearer arc can improve the plan
+        room = _KEPT * (n + m)
+        if len(arcs) > room and upper < previous * (1 - 1e-12):  # or else it might cycle
+            cheap = np.argpartition(reduced - u[i] - v[j], room)[:room]
+            arcs = np.r_[arcs[cheap], plan.row.astype(int) * m + plan.col]
+    raise SolverError("the transport between the clouds did not converge")
+
+
+def _from_coarse(a: Atoms, b: Atoms) -> tuple[Indices, Array]:
+    """Arcs that admit a plan, and a guess at b's potentials."""
+    n, m = len(a.masses), len(b.masses)
+    size_a, size_b = (_GROUP if _GROUP * own > other else 1 for own, other in ((n, m), (m, n)))
+    groups_a, groups_b = np.arange(n) // size_a, np.arange(m) // size_b
+    coarse_a, coarse_b = a.merged(groups_a), b.merged(groups_b)
+    plan, potentials, _, _ = _solve(coarse_a, coarse_b, _COARSE_GOAL)
+    i, j, _ = _ungroup(plan, a, groups_a, b, groups_b)
+    own = cheapest(coarse_a.points, coarse_b.points, potentials, 1)[1][:, 0]
+    return i * m + j, cheapest(b.points, coarse_a.points, own, 1)[1][:, 0]
+
+
+def _network_simplex(
+    a: Array, b: Array, i: Indices, j: Indices, costs: Array
+) -> tuple[coo_array, Array, Array]:
+    with explaining_missing_packages():
+        import ot
+
+    # POT's tolerances are absolute, and its default iteration limit only warns.
+    unit = costs.max() or 1.0
+    matrix = coo_array((costs / unit, (i, j)), shape=(len(a), len(b)))
+    plan, log = ot.emd(a, b, matrix, numItermax=2**62, log=True)
+    if log["warning"]:
+        raise SolverError(f"POT's network simplex failed: {log['warning']}")
+    return plan, unit * log["u"], unit * log["v"]

@@ -1,0 +1,141 @@
+"""`w2`, and the choice of a solver."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rhoflow.errors import InputError
+from rhoflow.model.checks import Array, number
+from rhoflow.model.measures import Cloud, Density
+from rhoflow.model.meshes import simplex_volumes
+from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal, Moves
+from rhoflow.transport.line import solve_on_line
+from rhoflow.transport.measures import Atoms, Pieces
+
+_EXACT = 1e-11
+_DENSITY_CLOUD = {2: 1e-5, 3: 1e-3}
+_SMALLEST_TOLERANCE = 1e-9
+
+
+class Distance(float):
+    """A number, with bounds `lower` and `upper` on the true distance."""
+
+    lower: float
+    upper: float
+
+    def __new__(cls, value: float, lower: float, upper: float) -> "Distance":
+        distance = super().__new__(cls, value)
+        distance.lower, distance.upper = lower, upper
+        return distance
+
+    def __getnewargs__(self) -> tuple[float, float, float]:  # type: ignore[override]
+        return float(self), self.lower, self.upper
+
+    def __repr__(self) -> str:
+        return f"<W2 {self:.10g}, between {self.lower:.10g} and {self.upper:.10g}>"
+
+    def __str__(self) -> str:
+        return str(float(self))
+
+
+def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
+    """The Wasserstein-2 distance between two measures, each scaled to mass 1.
+
+    Each is a `Density`, a `Cloud` or an (N, d) array of points. The result is a float whose
+    `lower` and `upper` bracket the true distance, to the relative width `tolerance`. By default
+    that is round-off in 1D and between clouds, and 1e-5 (2D) or 1e-3 (3D) between a density and a
+    cloud. Between two densities see docs/wasserstein.md.
+    """
+    return solve(Standardised.of(a), Standardised.of(b), tolerance)[0]
+
+
+@dataclass
+class Standardised:
+    """A measure of mean 0 and spread 1, and how to undo that.
+
+    Shifting or scaling either side leaves the optimal plan as it is. So the solvers see neither
+    units nor offsets, and the part of the distance that is due to them is exact.
+    """
+
+    measure: Atoms | Pieces
+    anchor: Array  # one of its points: kept apart from the mean, to lose no digits to an offset
+    mean: Array  # from the anchor
+    spread: float
+    weights: Array | None  # of a cloud, zeros included
+
+    @classmethod
+    def of(cls, given: Any) -> "Standardised":
+        measure: Atoms | Pieces
+        if isinstance(given, Density):
+            weights, (vertices, values) = None, given.pieces()
+            anchor, extent = given.points[0], float(np.ptp(given.points, axis=0).max())
+            measure = _pieces((vertices - anchor) / extent, values)
+        else:
+            cloud = given if isinstance(given, Cloud) else Cloud(given)
+            weights, points = cloud.weights, cloud.points[cloud.weights > 0]
+            anchor, extent = points[weights[weights > 0].argmax()], np.ptp(points, axis=0).max()
+            measure = Atoms((points - anchor) / (extent or 1), weights[weights > 0])
+        mean = measure.mean
+        measure = measure.moved(mean, 1)
+        spread = math.sqrt(measure.second_moment)
+        return cls(
+            measure.moved(0 * mean, spread or 1), anchor, mean * extent, spread * extent, weights
+        )
+
+    def restore(self, points: Array) -> Array:
+        return self.anchor + (self.mean + self.spread * points)
+
+
+def _pieces(vertices: Array, values: Array) -> Pieces:
+    if not np.isfinite(values).all() or values.min() < 0 or not values.any():
+        raise InputError("a density must be finite and non-negative, with some mass")
+    values, volumes = values / values.max(), simplex_volumes(vertices)
+    masses = volumes * np.einsum("nv->n", values) / values.shape[1]
+    seen = masses > 1e-24 * masses.sum()  # all the rest together is below round-off
+    return Pieces(np.dstack([vertices, values / masses.sum()])[seen], volumes[seen])
+
+
+def solve(a: Standardised, b: Standardised, tolerance: float | None) -> tuple[Distance, Bracket]:
+    if len(a.mean) != len(b.mean):
+        raise InputError(
+            f"the two measures have unequal dimensions, {len(a.mean)} and {len(b.mean)}; "
+            "points go in an array of shape (N, d)"
+        )
+    if tolerance is not None:
+        tolerance = number("tolerance", tolerance, at_least=_SMALLEST_TOLERANCE)
+    known = math.hypot(*(a.anchor - b.anchor) + (a.mean - b.mean), a.spread - b.spread)
+    unit = math.sqrt(a.spread) * math.sqrt(b.spread)
+    ratio = known / unit if known < 1e100 * unit else 1e100
+    bracket = _bracket(a.measure, b.measure, tolerance, ratio**2)
+    lower, value, upper = (
+        math.hypot(known, unit * math.sqrt(max(square, 0)))
+        for square in (bracket.lower, bracket.estimate, bracket.upper)
+    )
+    margin = 1e-14 * (upper + a.spread + b.spread)
+    distance = Distance(min(max(value, lower), upper), max(lower - margin, 0.0), upper + margin)
+    return distance, bracket
+
+
+def _bracket(
+    a: Atoms | Pieces, b: Atoms | Pieces, tolerance: float | None, known: float
+) -> Bracket:
+    # The solvers are imported here so that one dimension needs neither numba nor POT.
+    dim, floor = a.points.shape[1], 10 * ROUND_OFF
+    if dim == 1:
+        return solve_on_line(a, b)
+    if isinstance(b, Pieces):
+        if isinstance(a, Atoms):
+            back = _bracket(b, a, tolerance, known)
+            return Bracket(back.lower, back.estimate, back.upper, lambda: back.moves().reversed())
+        from rhoflow.transport.densities import solve_densities
+
+        return solve_densities(a, b, tolerance, known)
+    if isinstance(a, Atoms):
+        from rhoflow.transport.clouds import solve_clouds
+
+        return solve_clouds(a, b, Goal(tolerance or _EXACT, ROUND_OFF / 10, known))
+    from rhoflow.transport.semidiscrete import solve_density_cloud
+
+    return solve_density_cloud(a, b, Goal(tolerance or _DENSITY_CLOUD[dim], floor, known))

@@ -1,0 +1,136 @@
+"""A k-d tree over sites y with potentials ψ, to find where |x − y|² − ψ is least.
+
+Each node holds its sites' bounding box and an affine function that lies above their potentials.
+That prunes well however far the optimal map carries a point, which a tree of lifted sites does not.
+"""
+
+import numpy as np
+
+from rhoflow.model.checks import Array, Indices
+from rhoflow.transport.compiled import inlined, kernel
+
+LEAF = 8
+MAX_DEPTH = 64
+_LOW, _HIGH, _SLOPE, _OFFSET = range(4)
+
+
+def spatial_order(points: Array) -> Indices:
+    """An order in which each aligned run of 2, 4, 8… points is a node of a k-d tree."""
+    count = len(points)
+    size = 1 << (count - 1).bit_length()
+    padded = np.pad(points.T, ((0, 0), (0, size - count)), constant_values=np.nan)
+    order = np.arange(size)
+    while size > 2:
+        order = order.reshape(-1, size)
+        runs = np.take(padded, order, axis=1)
+        widths = np.fmax.reduce(runs, axis=2) - np.fmin.reduce(runs, axis=2)
+        keys = runs[widths.argmax(axis=0), np.arange(len(order))]
+        order = np.take_along_axis(order, keys.argsort(axis=1), axis=1)  # NaN sorts last
+        size //= 2
+    return order[order < count]
+
+
+def build_tree(sites: Array, potentials: Array) -> Array:
+    """The nodes over sites in `spatial_order`: node 1 is the root, and k has 2k and 2k + 1."""
+    leaves = 1 << ((len(sites) - 1) // LEAF).bit_length()
+    tree = np.zeros((2 * leaves, 4, sites.shape[1]))
+    _fit_nodes(sites, potentials, tree, np.empty(len(sites)))
+    return tree
+
+
+def cheapest(points: Array, sites: Array, potentials: Array, count: int) -> tuple[Indices, Array]:
+    """For each point, the `count` sites of least |x − y|² − ψ and those values, least first."""
+    shape = (len(points), min(count, len(sites)))
+    found, values = np.zeros(shape, int), np.full(shape, np.inf)
+    tree, stack = build_tree(sites, potentials), np.empty(MAX_DEPTH, int)
+    _search(points, sites, potentials, tree, found, values, stack, np.empty(MAX_DEPTH))
+    return found, values
+
+
+@kernel
+def _fit_nodes(sites: Array, potentials: Array, tree: Array, rest: Array) -> None:
+    count, dim = sites.shape
+    first, size = 1, len(tree) // 2 * LEAF
+    while first < len(tree):
+        for node in range(first, 2 * first):
+            start = (node - first) * size
+            stop = min(start + size, count)
+            tree[node, _OFFSET, 0] = -np.inf
+            if start >= stop:
+                continue
+            for i in range(start, stop):
+                rest[i] = potentials[i]
+            for k in range(dim):
+                low, high = np.inf, -np.inf
+                for i in range(start, stop):
+                    low, high = min(low, sites[i, k]), max(high, sites[i, k])
+                tree[node, _LOW, k], tree[node, _HIGH, k] = low, high
+                tree[node, _SLOPE, k] = tree[node // 2, _SLOPE, k]
+                for i in range(start, stop):
+                    rest[i] -= tree[node, _SLOPE, k] * (sites[i, k] - low)
+            for k in range(dim):  # one sweep of least squares, from the parent's slope
+                low, mean, level = tree[node, _LOW, k], 0.0, rest[start]
+                for i in range(start, stop):
+                    mean += sites[i, k] - low
+                mean /= stop - start
+                moment, variance = 0.0, 1e-24
+                for i in range(start, stop):
+                    moment += (sites[i, k] - low - mean) * (rest[i] - level)
+                    variance += (sites[i, k] - low - mean) ** 2
+                tree[node, _SLOPE, k] += moment / variance
+                for i in range(start, stop):
+                    rest[i] -= moment / variance * (sites[i, k] - low)
+            for i in range(start, stop):
+                tree[node, _OFFSET, 0] = max(tree[node, _OFFSET, 0], rest[i])
+        first, size = 2 * first, size // 2
+
+
+@inlined
+def least_in_node(tree: Array, node: int, points: Array, row: int, dim: int) -> float:
+    """A lower bound on |x − y|² − ψ over the node's sites: infinite if it has none."""
+    value = -tree[node, _OFFSET, 0]
+    for k in range(dim):
+        low, slope = tree[node, _LOW, k], tree[node, _SLOPE, k]
+        best = min(max(points[row, k] + 0.5 * slope, low), tree[node, _HIGH, k])
+        value += (points[row, k] - best) ** 2 - slope * (best - low)
+    return value
+
+
+@kernel
+def _search(
+    points: Array,
+    sites: Array,
+    potentials: Array,
+    tree: Array,
+    found: Indices,
+    values: Array,
+    stack: Indices,
+    bounds: Array,
+) -> None:
+    dim, leaves, last = sites.shape[1], len(tree) // 2, found.shape[1] - 1
+    for i in range(len(points)):
+        stack[0], bounds[0], top = 1, -np.inf, 1
+        while top:
+            top -= 1
+            node = stack[top]
+            if bounds[top] >= values[i, last]:
+                continue
+            if node < leaves:
+                left = least_in_node(tree, 2 * node, points, i, dim)
+                right = least_in_node(tree, 2 * node + 1, points, i, dim)
+                stack[top], bounds[top] = 2 * node + (left < right), max(left, right)
+                stack[top + 1], bounds[top + 1] = stack[top] ^ 1, min(left, right)
+                top += 2
+                continue
+            start = (node - leaves) * LEAF
+            for j in range(start, min(start + LEAF, len(sites))):
+                value = -potentials[j]
+                for k in range(dim):
+                    value += (points[i, k] - sites[j, k]) ** 2
+                if value < values[i, last]:
+                    place = last
+                    while place and values[i, place - 1] > value:
+                        values[i, place] = values[i, place - 1]
+                        found[i, place] = found[i, place - 1]
+                        place -= 1
+                    values[i, place], found[i, place] = value, j
