@@ -31,10 +31,18 @@ class BoxTree:
 
     @cached_property
     def _leaves(self) -> Indices:
-        """The simplices in the k-d tree's order, some twice to make a power of two."""
+        """The simplices, some twice to make a power of two, halved again and again by position."""
         count = len(self.simplices)
-        size = 1 << (count - 1).bit_length()
-        return self._centers.indices[np.arange(size) * count // size]
+        depth = (count - 1).bit_length()
+        leaves = self._centers.indices[np.arange(2**depth) * count >> depth]
+        coordinates = self._centers.data.T.copy()
+        for level in range(depth):
+            groups = leaves.reshape(2**level, -1)
+            centers = coordinates.take(groups, axis=1)
+            widest = centers[np.ptp(centers, axis=2).argmax(axis=0), np.arange(len(groups))]
+            order = widest.argpartition(groups.shape[1] // 2, axis=1)
+            leaves = np.take_along_axis(groups, order, axis=1).ravel()
+        return leaves
 
     def guess(self, points: Array, rank: int = 1) -> Indices:
         """For each point, the simplex with about the `rank`-th nearest centre."""

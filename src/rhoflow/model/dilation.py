@@ -1,5 +1,7 @@
 """Ω + B(0, δ): where neurons live when SGD does not project."""
 
+from functools import cached_property
+
 import numpy as np
 
 from rhoflow.model.ball import Ball
@@ -17,7 +19,7 @@ class Dilation(Domain):
         self.centroid = core.centroid  # the centre of its rays and scalings
         self._ball = Ball(np.zeros(core.dim), 1)
 
-    @property
+    @cached_property
     def measure(self) -> float:  # type: ignore[override]
         return float(self.quadrature({1: 8, 2: 256, 3: 48}.get(self.dim, 8))[1].sum())
 

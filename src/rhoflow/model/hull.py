@@ -24,7 +24,7 @@ class Hull:
         planes = planes[np.unique(planes.round(10), axis=0, return_index=True)[1]]
         self.normals, self._heights = np.ascontiguousarray(planes[:, :-1]), -planes[:, -1]
         self.offsets = self._radius * self._heights + self.normals @ self._center
-        # |(x, 0) − (n, √(2b))|² is 2(b − n·x) but for a term in x: the nearest site's wall is nearest.
+        # |(x, 0) − (n, √(2b))|² = 2(b − n·x) + |x|² + 1, so the nearest site has the nearest wall.
         lifts = np.sqrt(2 * (self._heights - self._heights.min()))
         self._sites = KDTree(np.column_stack([self.normals, lifts]))
 

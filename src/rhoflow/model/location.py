@@ -8,7 +8,6 @@ from rhoflow.model.box_tree import BoxTree
 from rhoflow.model.checks import Array, Indices
 from rhoflow.model.meshes import SimplexMesh
 
-_INSIDE = -1e-12  # the least barycentric coordinate of a point in a cell
 _CHUNK = 200_000
 
 
@@ -17,7 +16,11 @@ class SimplexLocator:
         self.points, self.cells = points, cells
         vertices = points[cells]
         self._origins = vertices[:, 0].copy()
-        self._inverses = np.linalg.inv(vertices[:, 1:] - vertices[:, :1])
+        sides = vertices[:, 1:] - vertices[:, :1]
+        self._inverses = np.linalg.inv(sides)
+        # Round-off grows with a cell's aspect ratio, and must open no cracks between cells.
+        aspects = (np.abs(sides) @ np.abs(self._inverses)).max(axis=(1, 2))
+        self._tolerances = 1e-12 + 1e-14 * aspects
         self._tree = BoxTree(points, cells)
 
     @cached_property
@@ -42,7 +45,7 @@ class SimplexLocator:
         reaches = np.zeros(len(points))  # negative once a point is found
 
         def attempt(asked: Indices, cells: Indices) -> None:
-            holds = self.barycentric(points[asked], cells).min(axis=1) >= _INSIDE
+            holds = self.barycentric(points[asked], cells).min(axis=1) >= -self._tolerances[cells]
             found[asked[holds]], reaches[asked[holds]] = cells[holds], -1
 
         for rank in (1, 2):  # on an even mesh, these guesses find most points

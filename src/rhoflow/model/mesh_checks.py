@@ -58,5 +58,5 @@ def check_cells(points: Array, cells: Indices) -> int:
     ordered = np.sort(keys)
     if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         overlaps = np.isin(keys, repeated).reshape(dim + 1, -1).any(axis=0)
-        refuse_cells(overlaps, points, cells, "it has tangled cells, which overlap,")
+        refuse_cells(overlaps, points, cells, "it has tangled, overlapping or badly warped cells")
     return 1 + int(np.count_nonzero(np.diff(ordered // 2)))

@@ -197,7 +197,8 @@ def _require_cover(domain: Domain, probes: Array, feet: Array, spacing: float, d
     gaps = np.linalg.norm(probes - feet, axis=1)
     if gaps.max() > max(2 * spacing, 0.05 * domain.extents.max()):
         raise InputError(
-            f"its points, from {format_point(data.min(axis=0))} to {format_point(data.max(axis=0))}, do not "
-            f"cover the domain: {format_point(probes[gaps.argmax()])} is {gaps.max():.3g} away from "
-            "them. Check the units and the order of the columns"
+            f"its points, from {format_point(data.min(axis=0))} to "
+            f"{format_point(data.max(axis=0))}, do not cover the domain: "
+            f"{format_point(probes[gaps.argmax()])} is {gaps.max():.3g} away from them. "
+            "Check the units and the order of the columns"
         )

@@ -16,6 +16,7 @@ TABLE_SUFFIXES = (".csv", ".dat", ".npy", ".tsv", ".txt")
 
 _NUMBER = re.compile(r"[+-]?((\d+(\.\d*|,\d+)?|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_MISSING = re.compile(r"#(N/A|DIV/0!|NAME\?|NUM!|REF!|VALUE!)|NA(?<!\wNA)\b|N/A")
 _BLANK = ' \t,;"\x1a\xa0'
 _SAMPLE = 200  # the lines that settle the layout
 
@@ -77,17 +78,15 @@ def _is_data(line: str, delimiter: str | None) -> bool:
 def _choose_delimiter(sample: list[str]) -> str | None:
     """The one that makes the most lines rows of numbers. None stands for spaces and tabs."""
     sample = [line for line in sample if not line.lstrip().startswith("#")]
-    options = [mark for mark in ";," if any(mark in line for line in sample)]
-    for mark in options:  # a semicolon in a title alone separates nothing
-        if not any(mark in line and _is_data(line, mark) for line in sample):
-            options = [other for other in options if other != mark]
+    # A semicolon in a title separates nothing.
+    options = [mark for mark in ";," if any(mark in row and _is_data(row, mark) for row in sample)]
     return max([*options, None], key=lambda mark: sum(_is_data(line, mark) for line in sample))
 
 
 def _parse(text: str) -> Table:
     if "\0" in text:
         raise InputError("it is not UTF-8 text; save it as CSV UTF-8, or as .npy")
-    every_line = text.replace("−", "-").split("\n")
+    every_line = _MISSING.sub("nan", text.replace("−", "-")).split("\n")
     numbers = [k for k, line in enumerate(every_line, 1) if line.strip(_BLANK)]
     lines = [every_line[k - 1] for k in numbers]
     first = next((k for k, line in enumerate(lines) if not line.lstrip().startswith("#")), 0)
@@ -103,7 +102,8 @@ def _parse(text: str) -> Table:
     if delimiter == "," and _is_one_column(header, lines[start : start + _SAMPLE]):
         delimiter = None
     names = _names(header, delimiter, len(_cells(lines[start].partition("#")[0], delimiter)))
-    if names and names[0] and not header.lstrip().startswith("#") and _NUMBER.fullmatch(names[0]):
+    is_comment = header.lstrip().startswith("#")
+    if names and names[0] and not is_comment and any(map(_NUMBER.fullmatch, names)):
         start, names = start - 1, None  # a faulty first row, which must not pass for a header
     values, kept = _read_rows(lines[start:], numbers[start:], delimiter, names)
     if names is None:

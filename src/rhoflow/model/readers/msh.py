@@ -1,8 +1,12 @@
 """Gmsh's .msh files."""
 
+import io
 import re
+from contextlib import redirect_stderr
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from rhoflow.errors import InputError
 from rhoflow.model.cell_shapes import CellBlock
@@ -21,7 +25,8 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
     # meshio trips over sections that do not matter here, such as groups that leave out some cells.
     sections = [_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")]
     sections[0] = re.sub(rb"\n4 ", b"\n4.0 ", sections[0])  # which meshio would take for 4.1
-    with TemporaryDirectory() as folder:
+    warnings = io.StringIO()
+    with TemporaryDirectory() as folder, redirect_stderr(warnings), np.errstate(all="ignore"):
         bare = Path(folder, "bare.msh")
         bare.write_bytes(b"".join(sections))
         try:
@@ -31,6 +36,8 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
                 f"its cells of type {error.args[0]} are not supported; save it with a lower "
                 "Mesh.ElementOrder, or with Mesh.SecondOrderIncomplete = 0"
             ) from None
+    if "not closed" in warnings.getvalue():
+        raise InputError("it is damaged: a section is shorter than it says")
     return mesh.points, top_blocks((block.type, block.data) for block in mesh.cells)
 
 
