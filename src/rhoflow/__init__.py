@@ -24,11 +24,15 @@ _HOMES = {
     "Potential": "model.energies",
     "BlowUp": "fem.failures",
     "ToleranceNotMet": "fem.failures",
+    "free_energy": "fem.solve",
     "solve": "fem.solve",
     "w2": "transport.distance",
     "Runs": "particles.runs",
     "SGDRuns": "particles.runs",
     "sgd": "particles.sgd",
+    "langevin": "particles.langevin",
+    "nonlinear_dynamics": "particles.nonlinear",
+    "ridge": "particles.ridge",
 }
 __all__ = sorted(_HOMES)
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from mpi4py import MPI
 
 from rhoflow.model.checks import Array
@@ -35,6 +34,9 @@ class Journal:
     def report(self, task: str, fraction: float) -> None:
         """Progress, from 0 to 1, of this rank's part of the named task. Cheap."""
 
+    def publish(self, solution: Any) -> None:
+        """Collective: the best PDE result so far, offered at each checkpoint."""
+
     def save(self, key: str, state: State) -> None:
         """Replace an entry, all at once. Only the calling rank takes part."""
         self._entries[key] = state
@@ -49,10 +51,6 @@ class Journal:
     def load_nodal(self, key: str, comm: MPI.Intracomm) -> Array:
         """Collective: this rank's `block_bounds` share of an array."""
         return self._entries[key]
-
-    def gather_nodal(self, key: str, comm: MPI.Intracomm) -> Array:
-        """Collective: the whole array, on every rank."""
-        return np.concatenate(comm.allgather(self.load_nodal(key, comm)))
 
     def discard(self, key: str) -> None:
         """Drop an entry if it exists. Every rank may call this."""

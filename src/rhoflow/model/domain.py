@@ -26,6 +26,11 @@ class Domain(ABC):
     def extents(self) -> Array:
         return self.bounds[:, 1] - self.bounds[:, 0]
 
+    @property
+    def default_cell_size(self) -> float:
+        """For holding a given function on a generated mesh."""
+        return float(self.extents.max()) / {1: 2048, 2: 128}.get(self.dim, 24)
+
     @abstractmethod
     def mesh(self, h: float | None = None, subdivisions: int = 1) -> CellMesh:
         """The mesh of cell size `h` (or the coarsest), with each edge cut in `subdivisions`."""

@@ -27,7 +27,7 @@ class Density:
         if h is not None:
             h = number("h", h, above=0)
         elif not domain.has_own_mesh:
-            h = domain.extents.max() / {1: 2048, 2: 128}.get(domain.dim, 24)
+            h = domain.default_cell_size
         require_mesh_fits(domain, h)
         self.mesh = domain.mesh(h)
         self.values = as_field(density, domain, "density", is_density=True)(self.mesh.points)

@@ -1,0 +1,113 @@
+"""Second-order Runge–Kutta–Chebyshev steps: explicit, and stable up to 0.65 stages² / stiffness."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from rhoflow.fem.compiling import compiled
+from rhoflow.fem.edge_flux import net_inflows
+from rhoflow.fem.fluxes import Fluxes
+from rhoflow.model.checks import Array, Indices
+
+_DAMPING = 2 / 13
+
+
+def count_stages(step: float, stiffness: float) -> int:
+    return max(2, 1 + int(math.sqrt(1 + 1.54 * step * stiffness)))
+
+
+@lru_cache(maxsize=256)
+def _coefficients(stages: int) -> list[tuple[float, ...]]:
+    """For each stage j: D_j = μ D_(j−1) + ν D_(j−2) + Δt (a F_(j−1) + b F_0), where D = Y − Y_0;
+    and the weight of F_(j−1) in the whole step. From Sommeijer, Shampine and Verwer (1997).
+    """
+    w0 = 1 + _DAMPING / stages**2
+    values, slopes, bends = [1, w0], [0.0, 1.0], [0.0, 0.0]
+    for _ in range(stages - 1):
+        bends.append(4 * slopes[-1] + 2 * w0 * bends[-1] - bends[-2])
+        slopes.append(2 * values[-1] + 2 * w0 * slopes[-1] - slopes[-2])
+        values.append(2 * w0 * values[-1] - values[-2])
+    w1 = slopes[-1] / bends[-1]
+    b = [bends[max(j, 2)] / slopes[max(j, 2)] ** 2 for j in range(stages + 1)]
+    rows = [(0.0, 0.0, b[1] * w1, 0.0)]
+    for j in range(2, stages + 1):
+        newest = 2 * b[j] * w1 / b[j - 1]
+        first = -(1 - b[j - 1] * values[j - 1]) * newest
+        rows.append((2 * b[j] * w0 / b[j - 1], -b[j] / b[j - 2], newest, first))
+    influence = [0.0] * (stages - 1) + [1.0]  # of each D_j on the last
+    for j in range(stages - 1, 0, -1):
+        influence[j - 1] += rows[j][0] * influence[j]
+        if j > 1:
+            influence[j - 2] += rows[j][1] * influence[j]
+    weights = [row[2] * share for row, share in zip(rows, influence, strict=True)]
+    weights[0] = 1 - math.fsum(weights[1:])
+    return [(*row, weight) for row, weight in zip(rows, weights, strict=True)]
+
+
+class ChebyshevStepper:
+    order = 2
+
+    def __init__(self, fluxes: Fluxes) -> None:
+        self._fluxes = fluxes
+        self._work = np.empty((5, fluxes.space.size))
+        self._inverse_volumes = 1 / fluxes.space.volumes
+        self._flux = np.empty(len(fluxes.space.tails))
+
+    def transfers(self, density: Array, flux: Array, step: float, stiffness: float) -> Array:
+        """The mass that crosses each edge in one step from `density`, whose flux is `flux`."""
+        fluxes, space = self._fluxes, self._fluxes.space
+        self._work[:] = 0
+        newer, older, first_rate, rate, stage = self._work
+        transfers = np.zeros(len(flux))
+        *inner, last = _coefficients(count_stages(step, stiffness))
+        for index, row in enumerate(inner):
+            _advance(
+                space.tails, space.heads, self._inverse_volumes, density, flux, step, row,
+                first_rate, rate if index else first_rate, newer, older, stage, transfers,
+            )  # fmt: skip
+            newer, older = older, newer
+            space.update_ghosts(stage)
+            flux = fluxes(stage, fluxes.energy.potential(stage), self._flux)
+        transfers += step * last[-1] * flux
+        return transfers
+
+    def defect(self, transfers: Array, first: Array, last: Array, step: float) -> Array:
+        """The local error of `transfers`, from the fluxes at the step's two ends."""
+        return _trapezoid_defect(transfers, first, last, step)
+
+
+@compiled
+def _trapezoid_defect(transfers: Array, first: Array, last: Array, step: float) -> Array:
+    defect = np.empty(len(transfers))
+    for edge in range(len(transfers)):
+        defect[edge] = 0.5 * (transfers[edge] - 0.5 * step * (first[edge] + last[edge]))
+    return defect
+
+
+@compiled
+def _advance(
+    tails: Indices,
+    heads: Indices,
+    inverse_volumes: Array,
+    density: Array,
+    flux: Array,
+    step: float,
+    row: tuple[float, ...],
+    first_inflows: Array,
+    inflows: Array,
+    newer: Array,
+    older: Array,
+    stage: Array,
+    transfers: Array,
+) -> None:
+    """One stage. The new increment overwrites `older`."""
+    mu, nu, newest, first, weight = row
+    for edge in range(len(flux)):
+        transfers[edge] += step * weight * flux[edge]
+    net_inflows(tails, heads, flux, inflows)
+    for node in range(len(density)):
+        rate = (newest * inflows[node] + first * first_inflows[node]) * inverse_volumes[node]
+        older[node] = mu * newer[node] + nu * older[node] + step * rate
+    for node in range(len(density)):
+        stage[node] = density[node] + older[node]

@@ -1,0 +1,148 @@
+"""Interactions that are convolutions: spread the masses, filter on the grid, and gather."""
+
+from abc import ABC, abstractmethod
+from functools import reduce
+
+import numpy as np
+
+from rhoflow.fem.slab_fft import SlabFFT
+from rhoflow.fem.space import Space
+from rhoflow.fem.spline_grid import SplineGrid, Window
+from rhoflow.model.ball import sphere_area
+from rhoflow.model.checks import Array
+from rhoflow.model.kernels import RadialKernel
+from rhoflow.model.quadrature import interval_rule, lattice
+
+
+class Coupling(ABC):
+    """A symmetric linear map from the owned nodes' masses to a potential at all nodes."""
+
+    @abstractmethod
+    def __call__(self, masses: Array) -> Array: ...
+
+    @abstractmethod
+    def stiffness(self, mass: float) -> float:
+        """The fastest rate that it gives the flow near the masses last seen. Collective."""
+
+
+class Convolution(Coupling):
+    def __init__(self, space: Space, grid: SplineGrid) -> None:
+        self.space, self.grid, self.window = space, grid, Window(grid, space.points)
+        self.symbol: Array  # what multiplies the spectrum of the spread masses
+        self.rate_per_density = self.rate_per_mass = np.inf
+        self._slab = np.zeros(0)
+
+    def __call__(self, masses: Array) -> Array:
+        self._slab = self.window.spread(masses)
+        return self.window.gather(self.filter(self._slab))
+
+    def filter(self, slab: Array) -> Array:
+        return self.convolve(slab, self.symbol)
+
+    def convolve(self, slab: Array, symbol: Array) -> Array:
+        spectrum = self.grid.fft.forward(slab)
+        spectrum *= symbol
+        return self.grid.fft.backward(spectrum)
+
+    def wavenumbers(self) -> Array:
+        squares = map(np.square, map(np.divide, self.grid.angles(), self.grid.spacing))
+        return np.sqrt(reduce(np.add, squares))
+
+    def spline_symbol(self) -> Array:
+        return reduce(
+            np.multiply, [np.sinc(angle / (2 * np.pi)) ** 4 for angle in self.grid.angles()]
+        )
+
+    def bound_rates(self, transform: Array) -> None:
+        """From the kernel's Fourier transform on the local spectrum."""
+        rates = np.abs(transform) * self.wavenumbers() ** 2
+        self.rate_per_density = self.space.max(rates.max(initial=0))
+
+    def stiffness(self, mass: float) -> float:
+        density = self.space.max(self._slab.max(initial=0)) / self.grid.cell_volume
+        return min(density * self.rate_per_density, mass * self.rate_per_mass)
+
+
+class RadialConvolution(Convolution):
+    """Any integrable W(r), by the trapezoidal rule with a corrected weight at r = 0."""
+
+    def __init__(self, space: Space, kernel: RadialKernel) -> None:
+        domain = space.plan.domain
+        spacing = _mesh_spacing(space)
+        spacing *= _coarsening(kernel, spacing.max())
+        # Four more points keep the sharpening stencil clear of the periodic wrap.
+        padding = domain.extents + 4 * spacing
+        super().__init__(space, SplineGrid(space.comm, domain.bounds, spacing, 0, padding))
+        transform = self._transform(kernel)
+        # The start of the series for 1 / spline symbol², which unlike it amplifies no noise.
+        squares = [np.sin(angle / 2) ** 2 for angle in self.grid.angles()]
+        sharpening = [1 + 4 / 3 * square + 62 / 45 * square**2 for square in squares]
+        self.symbol = transform * reduce(np.multiply, sharpening)
+        self.bound_rates(self.symbol * self.spline_symbol() ** 2 * self.grid.cell_volume)
+        radii = np.arange(0.5, kernel.reach / spacing.min() + 2) * spacing.min()
+        slopes = np.diff(kernel(radii), prepend=kernel(radii[0] / 2)) / spacing.min()
+        self.rate_per_mass = 4 * np.abs(np.diff(slopes, prepend=0)).max() / spacing.min()
+
+    def _transform(self, kernel: RadialKernel) -> Array:
+        grid, period = self.grid, self.grid.fft.period
+        fft = SlabFFT(self.space.comm, period, period)
+        axes = zip(grid.slab_axes(fft), period[-grid.dim :], grid.spacing, strict=True)
+        squares = [(np.minimum(at, count - at) * step) ** 2 for at, count, step in axes]
+        radii = np.sqrt(reduce(np.add.outer, squares)).reshape(-1, *period[1:])
+        samples = np.empty_like(radii)
+        for row, distances in enumerate(radii):
+            samples[row] = _extended(kernel, distances)
+        samples[radii == 0] = _central_value(kernel, grid.spacing)
+        return fft.forward(samples).real
+
+
+def _mesh_spacing(space: Space) -> Array:
+    domain = space.plan.domain
+    if space.grid:
+        return domain.extents / (np.array(space.grid.shape) - 1)
+    volume = max(space.sum(space.cell_volumes.sum()), domain.extents.prod() / 4)
+    cells = space.sum(len(space.cells)) / (1, 2, 6)[space.dim - 1]
+    return np.full(space.dim, (volume / cells) ** (1 / space.dim))
+
+
+def _coarsening(kernel: RadialKernel, h: float) -> int:
+    """How many cells a grid spacing may span, with an error far below the mesh's own."""
+    for factor in (16, 8, 4, 3, 2):
+        step = factor * h
+        values = kernel(np.abs(np.arange(-8, 2 * kernel.reach / step + 1)) * step / 2)
+        error = np.abs(np.diff(values, 4)).max(initial=0)  # about the spline's error, times 25
+        if step < kernel.reach / 24 and error < (h / kernel.reach) ** 2 * np.ptp(values):
+            fine = kernel(np.arange(2 * kernel.reach / h) * h / 2)  # nothing hides between samples
+            if np.abs(np.diff(fine, 4)).max() <= error + 1e-14 * np.abs(fine).max():
+                return factor
+    return 1
+
+
+def _extended(kernel: RadialKernel, distances: Array) -> Array:
+    """The kernel, continued as a parabola past the largest distance in the domain."""
+    step = 1e-3 * kernel.reach
+    near, middle, far = kernel(kernel.reach - step * np.arange(3.0))
+    beyond = np.maximum(distances - kernel.reach, 0) / step
+    bend = near - 2 * middle + far
+    return kernel(np.minimum(distances, kernel.reach)) + beyond * (
+        near - middle + bend * (1 + beyond) / 2
+    )
+
+
+def _central_value(kernel: RadialKernel, spacing: Array) -> float:
+    """The value at r = 0 with which the grid integrates W times a narrow Gaussian exactly."""
+    dim, width = len(spacing), 2.5 * spacing.max()
+
+    def damped(radii: Array) -> Array:
+        return _extended(kernel, radii) * np.exp(-((radii / width) ** 2))
+
+    def shell(low: float, high: float, count: int) -> float:
+        radii, weights = interval_rule(low, high, count)
+        return sphere_area(dim) * float(weights @ (damped(radii) * radii ** (dim - 1)))
+
+    shells = [shell(width / 2 ** (k + 1), width / 2**k, 16) for k in range(24)]
+    ratio = shells[-1] / shells[-2] if shells[-2] else 0  # the rest is a geometric series
+    integral = shell(width, 6 * width, 256) + sum(shells) + shells[-1] * ratio / (1 - ratio)
+    axes = [step * np.arange(-(6 * width // step), 6 * width // step + 1) for step in spacing]
+    radii = np.linalg.norm(lattice(axes), axis=1)
+    return float(integral / spacing.prod() - damped(radii[radii > 0]).sum())

@@ -1,0 +1,185 @@
+"""The flux along one edge, and the loops that take it over all edges.
+
+Ψ is the chemical potential μ without the entropy's part, and `drop` is Ψ at the tail less Ψ at the
+head. Every flux has the sign of the drop in μ, and vanishes with it.
+"""
+
+import math
+
+import numpy as np
+
+from rhoflow.fem.compiling import compiled
+from rhoflow.model.checks import Array, Indices
+
+_BLOCK = 256
+_TAYLOR = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
+
+
+@compiled
+def bernoulli(x: float) -> float:
+    """x / (eˣ − 1) for x ≥ 0, in arithmetic that the compiler can vectorise."""
+    x = min(max(x, 1e-30), 128.0)
+    small, series = x / 512, 0.0
+    for coefficient in _TAYLOR:
+        series = (series + coefficient) * small
+    for _ in range(9):
+        series *= series + 2
+    return x / series
+
+
+@compiled
+def central_mobility(up: float, down: float) -> float:
+    """The mean density, capped so that an empty node sends nothing."""
+    up = max(up, 0.0)
+    return min(0.5 * (up + max(down, 0.0)), 2 * up)
+
+
+@compiled
+def upwind_mobility(up: float, down: float, rise: float) -> float:
+    """Koren's limited value at the midpoint. `rise` is the upwind gradient times the edge."""
+    ahead = down - up
+    behind = 2 * rise - ahead
+    smooth = (2 * ahead + behind) * (1 / 6)
+    change = max(min(ahead, behind, smooth), 0.0) + min(max(ahead, behind, smooth), 0.0)
+    return max(min(up + change, 2 * up), 0.0)
+
+
+@compiled
+def viscous_flux(up: float, down: float, drop: float, mobility: float, tau: float) -> float:
+    """Scharfetter–Gummel's flux down a drop ≥ 0, less its numerical diffusion away from balance."""
+    diffusion = tau * bernoulli(drop * (1 / tau))
+    fitted = up * drop + diffusion * (up - down)
+    unbalanced = min(max(fitted, 0.0) / max(up * drop, 1e-300), 1.0)
+    return fitted + (mobility - max(up, 0.0)) * (drop + 2 * (diffusion - tau)) * unbalanced
+
+
+@compiled
+def central_flux(tail: float, head: float, drop: float, tau: float) -> float:
+    """The flux from tail to head on an edge of unit weight."""
+    up, down = (tail, head) if drop > 0 else (head, tail)
+    mobility = central_mobility(up, down)
+    if tau == 0:
+        return mobility * drop
+    flux = viscous_flux(up, down, abs(drop), mobility, tau)
+    return flux if drop > 0 else -flux
+
+
+@compiled
+def capped_flux(tail: float, head: float, drop: float, tau: float) -> float:
+    """For negative weights, which move mass uphill: the emptier node limits the mobility."""
+    low = min(tail, head)
+    if low < 1e-290:
+        return 0.0
+    flux = central_flux(tail, head, drop, tau)
+    if max(tail, head) < 3 * low:
+        return flux
+    cap = 2 * low * abs(drop + tau * math.log(tail / head))
+    return min(max(flux, -cap), cap)
+
+
+@compiled
+def edge_fluxes(
+    tails: Indices,
+    heads: Indices,
+    weights: Array,
+    density: Array,
+    potential: Array,
+    tau: float,
+    gradients: Array,
+    vectors: Array,
+    fluxes: Array,
+) -> None:
+    """The mobility is central if there are no `gradients` of the density, else upwind-biased."""
+    # Gathering a block first leaves loops of plain arithmetic, which vectorise.
+    ups, downs, drops = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
+    mobilities = np.empty(_BLOCK)
+    for start in range(0, len(tails), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        tail, head, weight, flux = tails[block], heads[block], weights[block], fluxes[block]
+        count = len(tail)
+        for k in range(count):
+            drops[k] = potential[tail[k]] - potential[head[k]]
+            ups[k], downs[k] = density[tail[k]], density[head[k]]
+        for k in range(count):
+            a, b = ups[k], downs[k]
+            ups[k], downs[k] = (a if drops[k] > 0 else b), (b if drops[k] > 0 else a)
+            mobilities[k] = central_mobility(ups[k], downs[k])
+        if len(gradients):
+            vector = vectors[block]
+            for k in range(count):
+                node, rise = (tail[k] if drops[k] > 0 else head[k]), 0.0
+                for axis in range(vectors.shape[1]):
+                    rise += gradients[node, axis] * vector[k, axis]
+                mobilities[k] = rise
+            for k in range(count):
+                rise = mobilities[k] if drops[k] > 0 else -mobilities[k]
+                mobilities[k] = upwind_mobility(ups[k], downs[k], rise)
+        if tau == 0:
+            for k in range(count):
+                flux[k] = weight[k] * mobilities[k] * drops[k]
+        else:
+            for k in range(count):
+                size = weight[k] * viscous_flux(ups[k], downs[k], abs(drops[k]), mobilities[k], tau)
+                flux[k] = size if drops[k] > 0 else -size
+
+
+@compiled
+def cap_negative_edges(
+    edges: Indices,
+    tails: Indices,
+    heads: Indices,
+    weights: Array,
+    density: Array,
+    potential: Array,
+    tau: float,
+    fluxes: Array,
+) -> None:
+    for edge in edges:
+        tail, head = tails[edge], heads[edge]
+        drop = potential[tail] - potential[head]
+        fluxes[edge] = weights[edge] * capped_flux(density[tail], density[head], drop, tau)
+
+
+@compiled
+def dissipation(
+    tails: Indices, heads: Indices, shares: Array, chemical: Array, fluxes: Array
+) -> Array:
+    """The rates at which downhill fluxes lower the free energy, and uphill ones raise it."""
+    downhill = uphill = 0.0
+    for edge in range(len(tails)):
+        rate = shares[edge] * fluxes[edge] * (chemical[tails[edge]] - chemical[heads[edge]])
+        downhill += max(rate, 0.0)
+        uphill -= min(rate, 0.0)
+    return np.array([downhill, uphill])
+
+
+@compiled
+def net_inflows(tails: Indices, heads: Indices, fluxes: Array, inflows: Array) -> None:
+    inflows[:] = 0
+    for edge in range(len(tails)):
+        flux = fluxes[edge]
+        inflows[tails[edge]] -= flux
+        inflows[heads[edge]] += flux
+
+
+@compiled
+def fastest_rate(
+    tails: Indices,
+    heads: Indices,
+    weights: Array,
+    diffusivities: Array,
+    potential: Array,
+    volumes: Array,
+) -> float:
+    """Gershgorin's bound on the local part of the Jacobian, over the nodes with `volumes`."""
+    sums = np.zeros(len(potential))
+    for edge in range(len(tails)):
+        tail, head = tails[edge], heads[edge]
+        drop, weight = potential[tail] - potential[head], abs(weights[edge])
+        diffusivity = max(diffusivities[tail], diffusivities[head])
+        sums[tail] += weight * (diffusivity + max(drop, 0.0))
+        sums[head] += weight * (diffusivity + max(-drop, 0.0))
+    rate = 0.0
+    for node in range(len(volumes)):
+        rate = max(rate, 2 * sums[node] / volumes[node])
+    return rate

@@ -1,0 +1,67 @@
+"""The semi-discrete flow: from a density to the flux on every edge."""
+
+import numpy as np
+
+from rhoflow.fem import edge_flux
+from rhoflow.fem.energy import DiscreteEnergy
+from rhoflow.fem.gradients import NodalGradient
+from rhoflow.fem.sliding import Sliding
+from rhoflow.fem.space import Space
+from rhoflow.model.checks import Array
+
+
+class Fluxes:
+    """Collective. Densities come with their ghosts up to date."""
+
+    def __init__(self, space: Space, energy: DiscreteEnergy) -> None:
+        self.space, self.energy, self.tau = space, energy, energy.tau
+        self.evaluations = 0
+        # Pressure damps the wiggles of a central mobility; without it, lean upwind.
+        self._gradient = None if energy.pressures else NodalGradient(space)
+        self._no_gradients = np.empty((0, space.dim))
+        self._sliding = space.walls and Sliding(space, space.walls, self.tau)
+        lengths = np.linalg.norm(space.edge_vectors, axis=1)
+        sections = space.weights * lengths**2 / space.volumes[space.tails]
+        self._uphill = self._negative = np.flatnonzero(sections < -1e-9)
+        if self._sliding:
+            self._uphill = np.union1d(self._negative, self._sliding.uphill_edges)
+        self._has_uphill = bool(space.sum(len(self._uphill)))
+        self.edge_lengths = lengths * space.edge_shares
+
+    def __call__(self, density: Array, potential: Array, out: Array) -> Array:
+        space = self.space
+        self.evaluations += 1
+        gradients = self._no_gradients
+        if self._gradient:
+            gradients = self._gradient(density)
+            space.update_ghosts(gradients)
+        arguments = (space.tails, space.heads, space.weights, density, potential, self.tau)
+        edge_flux.edge_fluxes(*arguments, gradients, space.edge_vectors, out)
+        if self._has_uphill:
+            edge_flux.cap_negative_edges(self._negative, *arguments, out)
+        if self._sliding:
+            self._sliding.apply(density, potential, out)
+        if self._has_uphill:
+            self._keep_dissipative(density, potential, out)
+        return out
+
+    def _keep_dissipative(self, density: Array, potential: Array, fluxes: Array) -> None:
+        """Negative weights may give back some of the energy that the others dissipate, not all."""
+        space = self.space
+        chemical = potential + self.tau * np.log(density.clip(1e-300)) if self.tau else potential
+        downhill, uphill = space.sum(
+            edge_flux.dissipation(space.tails, space.heads, space.edge_shares, chemical, fluxes)
+        )
+        if uphill > 0.99 * downhill:
+            edges = self._uphill
+            drops = chemical[space.tails[edges]] - chemical[space.heads[edges]]
+            fluxes[edges[fluxes[edges] * drops < 0]] *= 0.99 * downhill / uphill
+
+    def stiffness(self, density: Array, potential: Array) -> float:
+        """A bound on the Jacobian's spectral radius."""
+        space = self.space
+        local = edge_flux.fastest_rate(
+            space.tails, space.heads, space.weights, self.energy.diffusivities(density),
+            potential, space.volumes[: space.owned],
+        )  # fmt: skip
+        return space.max(local) + self.energy.interaction_stiffness(density)

@@ -1,0 +1,50 @@
+"""The result of solving a gradient flow."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from rhoflow.model.checks import Array, time_index
+from rhoflow.model.measures import Density
+from rhoflow.model.meshes import CellMesh
+
+
+@dataclass(repr=False, eq=False)
+class Solution(ABC):
+    """`diagnostics` maps each column of diagnostics.csv to its values at t = 0 and the saved times.
+
+    `meshes` has a record for each mesh that was solved on, the last being that of the densities:
+    its size, its counts of steps, the worst of the checks on any step, and its own diagnostics.
+    """
+
+    problem: Any
+    diagnostics: dict[str, Array]
+    meshes: list[dict[str, Any]]
+    extrapolated: dict[str, list[bool]]  # which values of each column are
+    reached: float | None  # the tolerance that the error estimates meet, if there are any
+    notes: list[str]  # what the user should know, in sentences
+
+    @property
+    def times(self) -> Array:
+        return self.diagnostics["t"]
+
+    @property
+    @abstractmethod
+    def mesh(self) -> CellMesh: ...
+
+    @abstractmethod
+    def _values(self, index: int) -> Array: ...
+
+    def density(self, t: float | None = None) -> Density:
+        """The whole density at a saved time, the last by default. Collective after a solve."""
+        return Density.on_mesh(self.mesh, self._values(time_index(self.times, t)))
+
+    def __repr__(self) -> str:
+        last = self.meshes[-1]
+        error = "not estimated" if self.reached is None else f"below {self.reached:.1e}"
+        name = "risk" if "risk" in self.diagnostics else "free_energy"
+        first, final = self.diagnostics[name][[0, -1]]
+        return (
+            f"<Solution to t = {self.times[-1]:g} on {last['nodes']:,} nodes: "
+            f"{name} {first:.6g} → {final:.6g}, relative error {error}>"
+        )
