@@ -111,8 +111,9 @@ def test_random_formulas_match_numpy():
 @pytest.mark.filterwarnings("error")
 def test_random_text_gives_real_values_or_one_line():
     generator, accepted = np.random.default_rng(0), 0
-    words = "x y 1 9 .5 1e308 + - * ** / // % ^ ( ) ( ) [ ] , . < == & | ~ @ : = ' \" # \\ ² π é \0"
-    words = [*words.split(), *["sin(", "max(", "where(", "if", "else", "not", "in", "lambda", "None", "...", "np.", "�"]]
+    text = "x y 1 9 .5 1e308 + - * ** / // % ^ ( ) ( ) [ ] , . < == & | ~ @ : = ' \" # \\ ² π é "
+    text += "sin( max( where( if else not in lambda None ... np. \0 \ud800"
+    words = text.split()
     for _ in range(6000):
         picks = generator.integers(len(words), size=generator.integers(1, 8))
         text = " "[: generator.integers(2)].join(words[k] for k in picks)

@@ -100,6 +100,15 @@ def test_hexahedra_with_shuffled_nodes_split_face_to_face(path):
     assert mesh.volumes.sum() == pytest.approx(64, rel=1e-13)
 
 
+def test_hexahedra_more_warped_than_they_are_thick(path):
+    grid = GridMesh([np.arange(5.0), np.arange(5.0), 1e-3 * np.arange(4)])
+    points = grid.points + np.outer(0.1 * grid.points[:, 0] * grid.points[:, 1], [0, 0, 1])
+    order = np.random.default_rng(0).permutation(len(points))
+    cells = order.argsort()[grid.cells[:, [0, 1, 3, 2, 4, 5, 7, 6]]]
+    domain = rf.Mesh(make.write_cells(path, points[order], hexahedron=cells), refine=1)
+    assert domain.mesh().volumes.sum() == pytest.approx(16 * 3e-3, rel=1e-10)
+
+
 @pytest.mark.parametrize("first", range(4))
 def test_a_dart_is_cut_at_its_reflex_corner(path, first):
     dart = [(0, 0), (2, 1), (0, 2), (1, 1)]

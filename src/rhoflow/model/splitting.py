@@ -17,8 +17,9 @@ class Splitting:
         self.order = max(block.order for block in blocks)
         self._parts: list[tuple[CellBlock, Indices, Indices]] = []
         simplices = []
+        ranks = _pulling_ranks(points, blocks)
         for block in map(_without_repeats, blocks):
-            local = _split(points, block.shape, block.corners)
+            local = _split(points, ranks, block.shape, block.corners)
             parents = np.arange(len(local)).repeat(local.shape[1])
             local = local.reshape(len(parents), -1)
             order = shortest_diagonal_order(points, block.nodes[parents[:, None], local])
@@ -60,7 +61,30 @@ def _without_repeats(block: CellBlock) -> CellBlock:
     return dataclasses.replace(block, nodes=block.nodes[np.sort(firsts)])
 
 
-def _split(points: Array, shape: Shape, corners: Indices) -> Indices:
+def _pulling_ranks(points: Array, blocks: list[CellBlock]) -> Indices:
+    """The node numbers, but with nodes that are stacked across thin cells kept together.
+
+    A thin cell's two wide faces are then cut along parallel diagonals. Crossed ones would pass
+    through each other where the cell is more warped than it is thick, as on a curved wall.
+    """
+    solids = [block for block in blocks if block.shape.dim == 3 and block.shape.faces]
+    if not solids:
+        return np.arange(len(points))
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    short_edges = []
+    for block in solids:
+        rims = (zip(face, np.roll(face, 1), strict=True) for face in block.shape.faces)
+        edges = block.nodes[:, np.unique([sorted(edge) for rim in rims for edge in rim], axis=0)]
+        lengths = np.linalg.norm(points[edges[..., 0]] - points[edges[..., 1]], axis=2)
+        short_edges.append(edges[lengths < 0.3 * np.median(lengths, axis=1, keepdims=True)])
+    starts, ends = np.concatenate(short_edges).T
+    graph = coo_array((np.ones(len(starts)), (starts, ends)), (len(points),) * 2)
+    return connected_components(graph, directed=False)[1].argsort(kind="stable").argsort()
+
+
+def _split(points: Array, ranks: Indices, shape: Shape, corners: Indices) -> Indices:
     """Each cell's simplices, as (cells, simplices, d + 1) numbers of its own corners."""
     if not shape.faces:
         return np.broadcast_to(np.arange(shape.dim + 1), (len(corners), 1, shape.dim + 1))
@@ -68,10 +92,11 @@ def _split(points: Array, shape: Shape, corners: Indices) -> Indices:
         halves = np.array([[[0, 1, 2], [0, 2, 3]], [[1, 2, 3], [1, 3, 0]]])
         return halves[_better_diagonal(points[corners])]
     # Pulling: cones from the lowest node over the far faces, each cut from its own lowest node.
-    apexes = corners.argmin(axis=1)
+    ranks = ranks[corners]
+    apexes = ranks.argmin(axis=1)
     cones, is_solid = [], []
     for face in map(np.array, shape.faces):
-        first = corners[:, face].argmin(axis=1)
+        first = ranks[:, face].argmin(axis=1)
         for step in range(1, len(face) - 1):
             triangle = face[(first[:, None] + [0, step, step + 1]) % len(face)]
             cones.append(np.column_stack([apexes, triangle]).astype(np.int8))

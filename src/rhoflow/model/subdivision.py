@@ -34,8 +34,14 @@ def shortest_diagonal_order(points: Array, cells: Indices) -> Indices:
     if cells.shape[1] < 4:
         return np.broadcast_to(np.arange(cells.shape[1]), cells.shape)
     orders = np.array([[0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2]])
-    diagonals = [np.array([1, -1, 1, -1]) @ points[cells[:, order]] for order in orders]
-    lengths = np.linalg.norm(diagonals, axis=-1)
+    vertices = points[cells.T]
+    # Each order joins the middles of two opposite edges, from 0 to 2 and from 1 to 3.
+    edges, lengths = np.empty((3, 2, len(cells))), np.empty((3, len(cells)))
+    for k, (a, b, c, d) in enumerate(orders):
+        edges[k] = np.linalg.norm(vertices[[a, b]] - vertices[[c, d]], axis=-1)
+        lengths[k] = np.linalg.norm(vertices[a] + vertices[c] - vertices[b] - vertices[d], axis=-1)
+    # Starting from a very short edge would cut a thin layer into slivers.
+    lengths[edges.min(axis=1) < 0.1 * edges.max(axis=(0, 1))] *= 1e3
     return orders[(lengths <= lengths.min(axis=0) * (1 + 1e-9)).argmax(axis=0)]
 
 

@@ -95,7 +95,7 @@ def _parse(text: str) -> Table:
     is_data = [_is_data(line, delimiter) for line in sample]
     if not any(is_data):
         example = f"; its last line is {lines[-1][:60]!r}" if lines else ""
-        raise InputError(f"it has no row that holds only numbers{example}")
+        raise InputError(f"it has no row of numbers alone (remove columns of text){example}")
     start = first + is_data.index(True)
     start += _is_numbered_header(lines[start : start + _SAMPLE], delimiter)
     header = lines[start - 1] if start else ""

@@ -49,6 +49,8 @@ def _places(name: str, shape: Shape) -> Array:
 
 
 def _gmsh_places(name: str, shape: Shape) -> Array:
+    if shape.name == "wedge" and name != "wedge18":  # Gmsh aborts the process on these
+        raise InputError("prisms of order above 2 are not supported")
     import gmsh
     from meshio.gmsh import meshio_to_gmsh_type
 

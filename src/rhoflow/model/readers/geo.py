@@ -22,6 +22,8 @@ _UNSAFE = re.compile(
     r'|Include|Merge(?! "part\d+\.[a-z]+";)|MergeWithBoundingBox'
     r"|Save|Print|Printf|CreateDir|DeleteFile|RenameFile|[A-Z][A-Za-z]*FileName)(?![A-Za-z0-9_])"
 )
+# Several threads would give each rank another mesh.
+_THREADS = re.compile(r"General\s*\.\s*NumThreads|Mesh\s*\.\s*MaxNumThreads\dD")
 _STRING = r""""[^"]*"|'[^']*'"""
 _COMMENT_OR_STRING = re.compile(rf"//[^\n]*|/\*.*?(?:\*/|\Z)|(?P<string>{_STRING})", re.DOTALL)
 _STATEMENT_OR_STRING = re.compile(
@@ -32,7 +34,7 @@ _STATEMENT_OR_STRING = re.compile(
 def read_geo(path: Path) -> tuple[Array, list[CellBlock]]:
     with TemporaryDirectory() as name:
         folder = Path(name)
-        script = _Copier(folder).copy(path)
+        script = _THREADS.sub("ignoredThreads", _Copier(folder).copy(path))
         # Strings are searched too, so the check holds wherever Gmsh takes them to end.
         if unsafe := _UNSAFE.search(script):
             raise InputError(

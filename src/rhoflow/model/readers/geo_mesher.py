@@ -2,19 +2,13 @@
 
 import gmsh
 
-# One thread gives every rank the same mesh.
-_OPTIONS = {
-    "General.NumThreads": 1,
-    **{f"Mesh.MaxNumThreads{dim}D": 1 for dim in (1, 2, 3)},
-    "Mesh.Binary": 1,
-    "Mesh.MshFileVersion": 4.1,
-    "Mesh.SaveParametric": 0,
-}
+_OPTIONS = {"Mesh.Binary": 1, "Mesh.MshFileVersion": 4.1, "Mesh.SaveParametric": 0}
 
 
 def main() -> None:
     gmsh.initialize(readConfigFiles=False)
     gmsh.option.setNumber("General.Terminal", 0)
+    gmsh.option.setNumber("General.NumThreads", 1)
     gmsh.merge("script.geo")
     for name, value in _OPTIONS.items():
         gmsh.option.setNumber(name, value)
