@@ -60,9 +60,9 @@ class Ball(Domain):
                 heights, weights = roots_gegenbauer(resolution, (sphere - 1) / 2)
             rings = np.kron(np.sqrt(1 - heights**2)[:, None], directions)
             directions = np.column_stack([rings, heights.repeat(len(directions))])
-            shares = np.kron(weights, shares)
+            shares = np.outer(weights, shares).ravel()
         radii, weights = interval_rule(0, self.radius, max(resolution // 2, 4))
-        weights = np.kron(weights * radii ** (self.dim - 1), shares)
+        weights = np.outer(weights * radii ** (self.dim - 1), shares).ravel()
         points = self.centroid + np.kron(radii[:, None], directions)
         return points, weights * (self.measure / weights.sum())
 

@@ -16,7 +16,6 @@ from rhoflow.model.mesh_checks import check_cells, flat_coordinates, refuse_cell
 from rhoflow.model.meshes import SimplexMesh
 from rhoflow.model.messages import prefixing_input_errors
 from rhoflow.model.readers.dolfinx_objects import is_dolfinx
-from rhoflow.model.readers.sources import read_mesh
 from rhoflow.model.splitting import Splitting
 
 if TYPE_CHECKING:
@@ -36,6 +35,8 @@ class Mesh(Domain):
     has_own_mesh = True
 
     def __init__(self, source: Any, refine: int = 0) -> None:
+        from rhoflow.model.readers.sources import read_mesh  # boxes and balls start faster
+
         self.refine = whole_number("refine", refine)
         if self.refine > MAX_REFINE:
             raise InputError(f"refine must be at most {MAX_REFINE}, not {refine}")
