@@ -70,6 +70,15 @@ class Density:
             raise InputError(f"{name} is {self.dim}D, but the domain is {domain.dim}D")
         return lambda points: self._evaluate(points, reach=0.25)
 
+    def plot(self, ax: Any = None, *, plane: Any = "z", **style: Any) -> Any:
+        """Draw on Matplotlib axes, new ones by default, and return them.
+
+        In 3D, `plane` is an axis to slice across, or a pair such as ("z", 0.5).
+        """
+        from rhoflow.model.views import plot_density
+
+        return plot_density(self, ax, plane, style)
+
     def pieces(self) -> tuple[Array, Array]:
         """The density as linear pieces: (n, d + 1, d) vertices and (n, d + 1) values."""
         return self.points[self.mesh.simplices], self.mesh.simplex_values(self.values)

@@ -39,6 +39,23 @@ class Solution(ABC):
         """The whole density at a saved time, the last by default. Collective after a solve."""
         return Density.on_mesh(self.mesh, self._values(time_index(self.times, t)))
 
+    def plot(
+        self,
+        ax: Any = None,
+        show: str = "density",
+        *,
+        t: float | None = None,
+        plane: Any = "z",
+        **style: Any,
+    ) -> Any:
+        """Draw the "density", "fit" or "target" at `t`, or a diagnostic against time.
+
+        The rest is as in `Density.plot`. Collective after a solve.
+        """
+        from rhoflow.model.views import plot_solution
+
+        return plot_solution(self, ax, show, t, plane, style)
+
     def __repr__(self) -> str:
         last = self.meshes[-1]
         error = "not estimated" if self.reached is None else f"below {self.reached:.1e}"

@@ -38,6 +38,31 @@ class Runs:
             raise InputError("no paths were recorded; run with paths=40, say, to follow 40")
         return self.path_positions[:, self._replica_index(replica)].copy()
 
+    def plot(
+        self,
+        ax: Any = None,
+        show: str = "particles",
+        *,
+        t: float | None = None,
+        replica: int = 0,
+        **style: Any,
+    ) -> Any:
+        """Draw a replica's "particles" at `t`, its "paths", or SGD's "risk", and return the axes."""
+        from rhoflow.plotting import points, series
+        from rhoflow.plotting.style import axes_or_new
+
+        if show == "particles":
+            particles = self.particles(t, replica)
+            points.draw_particles(ax := axes_or_new(ax), particles, **style)
+        elif show == "paths":
+            paths = self.paths(replica)
+            points.draw_paths(ax := axes_or_new(ax), self.path_times, paths, **style)
+        elif show == "risk" and isinstance(self, SGDRuns):
+            series.draw_ensemble(ax := axes_or_new(ax), show, self.times, self.risk, **style)
+        else:
+            raise InputError(f"show must be particles, paths or, for SGD, risk; not {show!r}")
+        return ax
+
     def _summary(self) -> str:
         times, replicas, count, dim = self.positions.shape
         return (

@@ -1,0 +1,127 @@
+"""What `plot` draws of densities and solutions. Importing this loads Matplotlib."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from rhoflow.errors import InputError
+from rhoflow.model.checks import Array, time_index
+from rhoflow.model.measures import Density
+from rhoflow.model.meshes import CellMesh, GridMesh
+from rhoflow.model.network import BumpNetwork
+from rhoflow.model.pixels import Pixels, pixel_axes
+from rhoflow.model.quadrature import lattice
+from rhoflow.plotting.fields import Picture, draw_picture
+from rhoflow.plotting.series import draw_estimate
+from rhoflow.plotting.style import add_legend, axes_or_new
+
+if TYPE_CHECKING:
+    from rhoflow.model.solution import Solution
+
+_FIT_GRID = {1: 4096, 2: 384, 3: 96}
+
+
+def plot_density(density: Density, ax: Axes | None, plane: Any, style: dict[str, Any]) -> Axes:
+    picture = density_picture(density, plane)
+    draw_picture(ax := axes_or_new(ax), picture, "density", "Density", **style)
+    return ax
+
+
+def plot_solution(
+    solution: "Solution", ax: Axes | None, show: str, t: Any, plane: Any, style: dict[str, Any]
+) -> Axes:
+    columns, problem = solution.diagnostics, solution.problem
+    series = [name for name in columns if name != "t" and not name.endswith("_error")]
+    fields = ["density", "fit", "target"] if isinstance(problem, BumpNetwork) else ["density"]
+    if show not in fields + series:
+        raise InputError(f"show must be one of {', '.join(fields + series)}, not {show!r}")
+    if show in series:
+        errors = columns.get(f"{show}_error")
+        draw_estimate(ax := axes_or_new(ax), show, solution.times, columns[show], errors, **style)
+        return ax
+    density = solution.density(t)
+    when = f"t = {solution.times[time_index(solution.times, t)]:g}"
+    if show == "density":
+        picture, name, label = density_picture(density, plane), "density", when
+    elif show == "fit":
+        picture, name, label = fit_picture(problem, density, plane), "fit", f"fit, {when}"
+    else:
+        picture, name, label = target_picture(problem, density, plane), "target", "target"
+    title = "Target" if show == "target" else f"{show.capitalize()} at {when}"
+    draw_picture(ax := axes_or_new(ax), picture, name, title, **{"label": label} | style)
+    if len(ax.lines) > 1:
+        add_legend(ax)
+    return ax
+
+
+def slice_plane(density: Density, plane: Any) -> Any:
+    """An axis's name alone stands for a plane across it near the centre of mass."""
+    if density.dim < 3 or plane not in tuple("xyz"):
+        return plane
+    along, masses = density.points[:, "xyz".index(plane)], density.mesh.nodal_volumes
+    masses = masses * density.values
+    centre = masses @ along / masses.sum()
+    if np.abs(along - centre).min() > density.mesh.cell_size:  # between two parts of the mesh
+        centre = along[density.values.argmax()]
+    centre = round(centre, 2 - int(np.ceil(np.log10(np.ptp(along))))) + 0.0
+    return plane, float(np.clip(centre, along.min(), along.max()))
+
+
+@lru_cache(maxsize=3)  # a report's three planes
+def _pixels(mesh: CellMesh, plane: Any) -> Pixels:
+    bounds = np.column_stack([mesh.points.min(axis=0), mesh.points.max(axis=0)])
+    return Pixels(mesh, pixel_axes(bounds, plane))
+
+
+def density_picture(density: Density, plane: Any = "z") -> Picture:
+    plane = slice_plane(density, tuple(plane) if isinstance(plane, list) else plane)
+    pixels = _pixels(density.mesh, plane)
+    return Picture(pixels.axes, pixels.sample(density.values), density.mesh.cell_size)
+
+
+def target_picture(network: BumpNetwork, density: Density, plane: Any = "z") -> Picture:
+    assert network.target is not None
+    if not network.domain.is_convex:
+        values = network.target(density.points)
+        return density_picture(Density.on_mesh(density.mesh, values), slice_plane(density, plane))
+    return _on_domain(network, network.target, slice_plane(density, plane))
+
+
+def fit_picture(network: BumpNetwork, density: Density, plane: Any = "z") -> Picture:
+    """K^δ ∗ ρ."""
+    if not network.delta:
+        return density_picture(density, plane)
+    masses = density.mesh.nodal_volumes * density.values
+    return bumps_picture(network, density.points, masses, slice_plane(density, plane))
+
+
+def bumps_picture(network: BumpNetwork, centres: Array, masses: Array, plane: Any) -> Picture:
+    """Σ m_i K^δ(x − w_i), by convolution on a grid, so that its cost does not depend on δ."""
+    bump, dim = network.bump, network.domain.dim
+    assert bump is not None
+    axes = [
+        np.linspace(low - bump.delta, high + bump.delta, _FIT_GRID[dim])
+        for low, high in network.domain.bounds
+    ]  # with that margin, no bump wraps round into the domain
+    grid = GridMesh(axes)
+    nodes, weights, outside = grid.locate(centres)
+    weights *= (masses * (outside == 0))[:, None]
+    gathered = np.bincount(nodes.ravel(), weights.ravel(), grid.node_count).reshape(grid.shape)
+    spacings = [axis[1] - axis[0] for axis in axes]
+    steps = np.fft.fftfreq(_FIT_GRID[dim], 1 / _FIT_GRID[dim])
+    kernel = bump(np.linalg.norm(lattice([steps * h for h in spacings]), axis=1))
+    kernel = kernel.reshape(grid.shape) / (kernel.sum() * np.prod(spacings))
+    product = np.fft.rfftn(gathered) * np.fft.rfftn(kernel)
+    values = np.fft.irfftn(product, grid.shape, range(dim)).ravel()
+    return _on_domain(network, lambda points: grid.interpolate(values, points), plane)
+
+
+def _on_domain(network: BumpNetwork, function: Any, plane: Any) -> Picture:
+    domain = network.domain
+    axes = pixel_axes(domain.bounds, plane)
+    points = lattice(axes)
+    inside, values = domain.contains(points), np.full(len(points), np.nan)
+    values[inside] = function(points[inside])
+    return Picture(axes, values.reshape([len(axis) for axis in axes]))

@@ -1,0 +1,1 @@
+"""Pictures of a whole run: the report page, separate figures and the animation."""

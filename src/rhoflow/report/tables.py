@@ -1,0 +1,84 @@
+"""The report's tables, as rows of plain text under a row of headings."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rhoflow.model.solution import Solution
+from rhoflow.report.panels import spread_indices
+
+Rows = list[list[str]]
+
+MOST_TIMES = 25
+_ROUND_OFF = 1e-12
+
+
+def _with_error(value: float, error: float) -> str:
+    return f"{value:.6g} ± {error:.1e}" if np.isfinite(error) else f"{value:.6g}"
+
+
+def diagnostics(pde: Solution) -> Rows:
+    columns = pde.diagnostics
+    names = [name for name in ("risk", "free_energy", "variance") if name in columns]
+    names += [name for name in ("mean_x", "mean_y", "mean_z") if name in columns]
+    rows = [["t", *(name.replace("_", " ") for name in names)]]
+    for index in spread_indices(len(pde.times), MOST_TIMES):
+        cells = [_with_error(columns[n][index], columns[f"{n}_error"][index]) for n in names]
+        rows.append([f"{pde.times[index]:g}", *cells])
+    return rows
+
+
+def ensemble(results: Any) -> Rows:
+    runs = results.sgd
+    columns = {"risk": runs.risk} | ({} if results.w2 is None else {"W₂": results.w2})
+    rows = [["t", *(f"{name}, {part}" for name in columns for part in ("mean", "range"))]]
+    for index in spread_indices(len(runs.times), MOST_TIMES):
+        rows.append([f"{runs.times[index]:g}"])
+        for values in (column[index : index + 1] for column in columns.values()):
+            if values.size and np.isfinite(values).all():
+                rows[-1] += [f"{values.mean():.4g}", f"{values.min():.4g} to {values.max():.4g}"]
+            else:
+                rows[-1] += ["", ""]
+    return rows
+
+
+def checks(pde: Solution) -> Rows:
+    """The worst of every step on every mesh."""
+    drift, rise = (max(mesh[key] for mesh in pde.meshes) for key in ("mass_drift", "energy_rise"))
+    lowest = min(*(mesh["lowest_density"] for mesh in pde.meshes), *pde.diagnostics["min_density"])
+    most_rise = _ROUND_OFF * max(1, np.abs(pde.diagnostics["free_energy"]).max())
+    found = [
+        ("Relative change of mass", drift, f"≤ {_ROUND_OFF:g}", drift <= _ROUND_OFF),
+        ("Least density", lowest, "≥ 0", lowest >= 0),
+        ("Rise of the free energy in a step", rise, f"≤ {most_rise:.1g}", rise <= most_rise),
+    ]
+    return [["check", "worst", "required", "result"]] + [
+        [name, f"{worst:.2g}", required, "passed" if is_met else "FAILED"]
+        for name, worst, required, is_met in found
+    ]
+
+
+def meshes(pde: Solution) -> Rows:
+    return [["nodes", "widest cell", "time steps"]] + [
+        [f"{mesh['nodes']:,}", f"{mesh['cell_size']:.3g}", f"{mesh['steps']:,}"]
+        for mesh in pde.meshes
+    ]
+
+
+def settings(values: dict[str, Any], heading: str) -> Rows:
+    return [[heading, "value"], *_flattened(values, "")]
+
+
+def _flattened(values: dict[str, Any], prefix: str) -> Iterator[list[str]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, list) and len(value) > MOST_TIMES:
+            yield [prefix + key, f"{value[0]}, {value[1]}, …, {value[-1]} ({len(value):,} values)"]
+        elif value is not None:
+            yield [
+                prefix + key,
+                value if isinstance(value, str) else json.dumps(value, default=str),
+            ]
