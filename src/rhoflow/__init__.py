@@ -26,6 +26,7 @@ _HOMES = {
     "ToleranceNotMet": "fem.failures",
     "free_energy": "fem.solve",
     "solve": "fem.solve",
+    "transport_plan": "transport.plans",
     "w2": "transport.distance",
     "Runs": "particles.runs",
     "SGDRuns": "particles.runs",

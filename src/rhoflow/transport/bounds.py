@@ -18,9 +18,6 @@ class Moves:
     masses: Array
     pairs: tuple[Indices, Indices] | None = None  # between two clouds, the points' indices
 
-    def reversed(self) -> "Moves":
-        return Moves(self.targets, self.sources, self.masses)
-
 
 @dataclass
 class Bracket:
@@ -28,6 +25,13 @@ class Bracket:
     estimate: float
     upper: float
     moves: Callable[[], Moves]  # worked out only if a plan is wanted
+
+    def reversed(self) -> "Bracket":
+        def moves() -> Moves:
+            forward = self.moves()
+            return Moves(forward.targets, forward.sources, forward.masses)
+
+        return Bracket(self.lower, self.estimate, self.upper, moves)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ _MAX_ROUNDS = 1000
 
 def solve_clouds(a: Atoms, b: Atoms, goal: Goal) -> Bracket:
     (first, first_groups), (second, second_groups) = _distinct(a), _distinct(b)
-    plan, _, lower, upper = _solve(first, second, goal)
+    plan, _, lower, upper = solve_ordered(first, second, goal)
 
     def moves() -> Moves:
         i, j, masses = _ungroup(plan, a, first_groups, b, second_groups)
@@ -62,9 +62,9 @@ def _share_out(
     return members[i[real]], arcs[j[real]], shares[real]
 
 
-def _solve(a: Atoms, b: Atoms, goal: Goal) -> tuple[coo_array, Array, float, float]:
-    """The plan, b's potentials, and the bounds. Arc i → j is numbered i m + j."""
-    n, m = len(a.masses), len(b.masses)
+def solve_ordered(a: Atoms, b: Atoms, goal: Goal) -> tuple[coo_array, Array, float, float]:
+    """For clouds in spatial order: the plan, b's potentials, and the bounds."""
+    n, m = len(a.masses), len(b.masses)  # arc i → j is numbered i m + j
 
     def costs(i: Indices, j: Indices) -> Array:
         return squared_norms(a.points.take(i, axis=0) - b.points.take(j, axis=0))
@@ -108,7 +108,7 @@ def _from_coarse(a: Atoms, b: Atoms) -> tuple[Indices, Array]:
     size_a, size_b = (_GROUP if _GROUP * own > other else 1 for own, other in ((n, m), (m, n)))
     groups_a, groups_b = np.arange(n) // size_a, np.arange(m) // size_b
     coarse_a, coarse_b = a.merged(groups_a), b.merged(groups_b)
-    plan, potentials, _, _ = _solve(coarse_a, coarse_b, _COARSE_GOAL)
+    plan, potentials, _, _ = solve_ordered(coarse_a, coarse_b, _COARSE_GOAL)
     i, j, _ = _ungroup(plan, a, groups_a, b, groups_b)
     own = cheapest(coarse_a.points, coarse_b.points, potentials, 1)[1][:, 0]
     return i * m + j, cheapest(b.points, coarse_a.points, own, 1)[1][:, 0]

@@ -10,7 +10,7 @@ from rhoflow.errors import InputError
 from rhoflow.model.checks import Array, number
 from rhoflow.model.measures import Cloud, Density
 from rhoflow.model.meshes import simplex_volumes
-from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal, Moves
+from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal
 from rhoflow.transport.line import solve_on_line
 from rhoflow.transport.measures import Atoms, Pieces
 
@@ -97,7 +97,9 @@ def _pieces(vertices: Array, values: Array) -> Pieces:
     return Pieces(np.dstack([vertices, values / masses.sum()])[seen], volumes[seen])
 
 
-def solve(a: Standardised, b: Standardised, tolerance: float | None) -> tuple[Distance, Bracket]:
+def solve(
+    a: Standardised, b: Standardised, tolerance: float | None, for_plan: bool = False
+) -> tuple[Distance, Bracket]:
     if len(a.mean) != len(b.mean):
         raise InputError(
             f"the two measures have unequal dimensions, {len(a.mean)} and {len(b.mean)}; "
@@ -108,7 +110,8 @@ def solve(a: Standardised, b: Standardised, tolerance: float | None) -> tuple[Di
     known = math.hypot(*(a.anchor - b.anchor) + (a.mean - b.mean), a.spread - b.spread)
     unit = math.sqrt(a.spread) * math.sqrt(b.spread)
     ratio = known / unit if known < 1e100 * unit else 1e100
-    bracket = _bracket(a.measure, b.measure, tolerance, ratio**2)
+    # A large known part makes the distance easy to narrow, but says nothing of the plan.
+    bracket = _bracket(a.measure, b.measure, tolerance, 0 if for_plan else ratio**2, for_plan)
     lower, value, upper = (
         math.hypot(known, unit * math.sqrt(max(square, 0)))
         for square in (bracket.lower, bracket.estimate, bracket.upper)
@@ -119,23 +122,22 @@ def solve(a: Standardised, b: Standardised, tolerance: float | None) -> tuple[Di
 
 
 def _bracket(
-    a: Atoms | Pieces, b: Atoms | Pieces, tolerance: float | None, known: float
+    a: Atoms | Pieces, b: Atoms | Pieces, tolerance: float | None, known: float, for_plan: bool
 ) -> Bracket:
     # The solvers are imported here so that one dimension needs neither numba nor POT.
-    dim, floor = a.points.shape[1], 10 * ROUND_OFF
-    if dim == 1:
+    if a.dim == 1:
         return solve_on_line(a, b)
     if isinstance(b, Pieces):
         if isinstance(a, Atoms):
-            back = _bracket(b, a, tolerance, known)
-            return Bracket(back.lower, back.estimate, back.upper, lambda: back.moves().reversed())
+            return _bracket(b, a, tolerance, known, for_plan).reversed()
         from rhoflow.transport.densities import solve_densities
 
-        return solve_densities(a, b, tolerance, known)
+        return solve_densities(a, b, tolerance, known, for_plan)
     if isinstance(a, Atoms):
         from rhoflow.transport.clouds import solve_clouds
 
-        return solve_clouds(a, b, Goal(tolerance or _EXACT, ROUND_OFF / 10, known))
+        return solve_clouds(a, b, Goal(_EXACT, ROUND_OFF / 10, known))
     from rhoflow.transport.semidiscrete import solve_density_cloud
 
-    return solve_density_cloud(a, b, Goal(tolerance or _DENSITY_CLOUD[dim], floor, known))
+    goal = Goal(tolerance or _DENSITY_CLOUD[a.dim], 10 * ROUND_OFF, known)
+    return solve_density_cloud(a, b, goal)

@@ -10,11 +10,9 @@ import numpy as np
 
 from rhoflow.model.checks import Array, Indices
 from rhoflow.transport.compiled import inlined, kernel
-from rhoflow.transport.measures import Atoms
+from rhoflow.transport.measures import Atoms, squared_norms
 from rhoflow.transport.polytopes import FACE, Axes, clip, integrate, set_box, set_simplex
 from rhoflow.transport.tree import LEAF, MAX_DEPTH, build_tree, least_in_node
-
-_OUT_OF_ROOM, _EMPTY_CELL = -1, -2
 
 
 @dataclass
@@ -35,6 +33,11 @@ class Integrals:
         """From each site to its cell's barycentre."""
         return self.moments[:, 2:] / self.masses.clip(1e-300)[:, None]
 
+    @property
+    def variances(self) -> Array:
+        """∫ρ times the squared distance from the barycentre, for each cell."""
+        return (self.costs - self.masses * squared_norms(self.offsets)).clip(0)
+
 
 @dataclass
 class Cells:
@@ -43,16 +46,24 @@ class Cells:
     starts: Indices  # site i's neighbours are neighbours[starts[i]:starts[i + 1]]
     neighbours: Indices
     uniform: Integrals  # of density 1 on the box
+    vertices: Array  # of all cells, each listed once but for ties
+    lowest: Array  # the least |x − y|² − ψ at each vertex
+
+    @property
+    def is_empty(self) -> np.ndarray:
+        return self.uniform.masses == 0
 
     def integrate(self, pieces: Array) -> Integrals:
         return self._sweep(pieces, room=0)[0]
 
-    def fragments(self, pieces: Array) -> tuple[Indices, Atoms]:
-        """For each intersection of a piece with a cell, the cell, and its mass as one atom."""
+    def fragments(self, pieces: Array, masses: Array) -> tuple[Indices, Atoms]:
+        """Each intersection of a piece with a cell: the cell, and its share of the cell's mass."""
         count = self._sweep(pieces, room=0)[1]
         owners, moments = self._sweep(pieces, room=count)[2:]
-        owners, moments = owners[moments[:, 0] > 0], moments[moments[:, 0] > 0]
-        return owners, Atoms(self.sites[owners] + moments[:, 2:] / moments[:, :1], moments[:, 0])
+        (real,) = np.nonzero((moments[:, 0] > 1e-30) & (masses[owners] > 0))
+        owners, parts = owners[real], Integrals(moments[real], np.empty(0))
+        shares = parts.masses / np.bincount(owners, parts.masses)[owners]
+        return owners, Atoms(self.sites[owners] + parts.offsets, shares * masses[owners])
 
     def _sweep(self, pieces: Array, room: int) -> tuple[Integrals, int, Indices, Array]:
         count, dim = self.sites.shape
@@ -66,23 +77,23 @@ class Cells:
         return integrals, found, owners, fragments
 
 
-def find_cells(sites: Array, potentials: Array, box: Array, hint: Cells | None) -> Cells | None:
-    """The cells within a (2, d) box, or None if one is empty. `hint` has similar neighbours."""
+def find_cells(sites: Array, potentials: Array, box: Array, hint: Cells | None = None) -> Cells:
+    """The cells within a (2, d) box. It saves time if `hint` has similar neighbours."""
     count, dim = sites.shape
     tree, starts = build_tree(sites, potentials), np.zeros(count + 1, int)
     hints = (hint.starts, hint.neighbours) if hint else (starts.copy(), starts[:0])
-    room, used = 7 * (dim - 1) ** 2 * count, _OUT_OF_ROOM
-    while used == _OUT_OF_ROOM:
+    room, found = 7 * (dim - 1) ** 2 * count, -1
+    while found < 0:
         neighbours, moments, faces = np.empty(room, int), np.zeros((count, 2 + dim)), np.zeros(room)
-        used = _build_cells(
+        vertices, lowest = np.empty((room, dim)), np.empty(room)
+        found = _build_cells(
             sites, potentials, tree, box, *hints, starts, neighbours, moments, faces,
-            *_workspace(count, dim), np.empty(count, int), np.empty(MAX_DEPTH, int),
-            tuple(range(dim)),
+            vertices, lowest, *_workspace(count, dim), np.empty(count, int),
+            np.empty(MAX_DEPTH, int), tuple(range(dim)),
         )  # fmt: skip
         room *= 2
-    if used == _EMPTY_CELL:
-        return None
-    return Cells(sites, potentials, starts, neighbours[:used], Integrals(moments, faces[:used]))
+    neighbours, uniform = neighbours[: starts[-1]], Integrals(moments, faces[: starts[-1]])
+    return Cells(sites, potentials, starts, neighbours, uniform, vertices[:found], lowest[:found])
 
 
 def _workspace(count: int, dim: int) -> tuple[Array, Indices, Indices]:
@@ -129,7 +140,7 @@ def _may_cut(
     axes: Axes,
 ) -> bool:
     for v in range(count):
-        own = 1e-13 - potentials[i]  # with a margin for round-off
+        own = 1e-13 + 1e-14 * abs(potentials[i]) - potentials[i]  # with a margin for round-off
         for k in range(len(axes)):
             own += corners[v, k] ** 2
             corners[count, k] = corners[v, k] + sites[i, k]
@@ -150,6 +161,8 @@ def _build_cells(
     neighbours: Indices,
     moments: Array,
     faces: Array,
+    vertices: Array,
+    lowest: Array,
     corners: Array,
     graph: Indices,
     tried: Indices,
@@ -157,7 +170,8 @@ def _build_cells(
     stack: Indices,
     axes: Axes,
 ) -> int:
-    leaves, used = len(tree) // 2, 0
+    """Returns the number of vertices, or −1 if the arrays are too short."""
+    leaves, used, found = len(tree) // 2, 0, 0
     for i in range(len(sites)):
         count = set_box(corners, graph, box, axes)
         _move_origin(corners, count, sites, i, axes)
@@ -177,9 +191,7 @@ def _build_cells(
                 if tried[j] != i and _cuts(corners, count, sites, potentials, i, j, axes):
                     count = clip(corners, graph, count, j, axes)
                 tried[j], slots[j] = i, -1
-            if count == 0:
-                return _EMPTY_CELL
-            if top == 0:
+            if top == 0 or count == 0:
                 break
             top -= 1
             node, first, last, hinted = stack[top], 0, 0, False
@@ -194,18 +206,23 @@ def _build_cells(
                 stack[top], stack[top + 1] = 2 * node + (left < right), 2 * node + (left >= right)
                 top += 2
         for v in range(count):
+            if max(used + len(axes), found) >= len(neighbours):
+                return -1
+            lowest[found], is_first = -potentials[i], True
             for k in range(len(axes)):
+                vertices[found, k] = corners[v, k] + sites[i, k]
+                lowest[found] += corners[v, k] ** 2
                 j = graph[v, FACE, k]
                 if j >= 0:
+                    is_first &= i < j
                     if slots[j] < 0:
-                        if used == len(neighbours):
-                            return _OUT_OF_ROOM
                         slots[j], neighbours[used] = used, j
                         used += 1
                     graph[v, FACE, k] = slots[j]
+            found += is_first
         starts[i + 1] = used
         integrate(corners, graph, count, moments[i], faces, axes)
-    return used
+    return found
 
 
 @kernel
@@ -226,6 +243,8 @@ def _integrate_pieces(
     axes: Axes,
 ) -> int:
     dim, home, found = len(axes), np.int64(0), 0
+    while home < len(sites) - 1 and starts[home + 1] == 0:
+        home += 1
     for piece in range(len(pieces)):
         for _ in range(len(sites)):  # walk to the cell that holds the centroid
             for k in range(dim):
@@ -235,8 +254,10 @@ def _integrate_pieces(
                 corners[0, k] = total * (1 / (dim + 1)) - sites[home, k]
             before = home
             for entry in range(starts[home], starts[home + 1]):
-                if _cuts(corners, np.int64(1), sites, potentials, home, neighbours[entry], axes):
-                    home = neighbours[entry]
+                j = neighbours[entry]
+                beaten = _cuts(corners, np.int64(1), sites, potentials, home, j, axes)
+                if beaten and starts[j] < starts[j + 1]:
+                    home = j
                     break
             if home == before:
                 break
@@ -244,6 +265,8 @@ def _integrate_pieces(
         while waiting:  # then spread across the faces that cut the piece
             waiting -= 1
             i = queue[waiting]
+            if starts[i] == starts[i + 1] and i != home:  # an empty cell, met by round-off
+                continue
             count = set_simplex(corners, graph, pieces, piece, axes)
             _move_origin(corners, count, sites, i, axes)
             for entry in range(starts[i], starts[i + 1]):

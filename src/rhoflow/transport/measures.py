@@ -23,6 +23,10 @@ class Atoms:
     masses: Array
 
     @property
+    def dim(self) -> int:
+        return self.points.shape[1]
+
+    @property
     def mean(self) -> Array:
         return self.masses @ self.points
 
@@ -50,6 +54,10 @@ class Pieces:
     volumes: Array
 
     @property
+    def dim(self) -> int:
+        return self.table.shape[1] - 1
+
+    @property
     def vertices(self) -> Array:
         return self.table[:, :, :-1]
 
@@ -57,48 +65,78 @@ class Pieces:
     def values(self) -> Array:
         return self.table[:, :, -1]
 
-    @property
-    def points(self) -> Array:
-        return self.vertices.reshape(-1, self.vertices.shape[2])
-
     @cached_property
-    def vertex_atoms(self) -> Atoms:
-        """The mass of each piece shared among its vertices, which keeps its barycentre."""
-        corners = self.values.shape[1]
-        shares = self.values + (self.values @ np.ones(corners))[:, None]
-        masses = shares * (self.volumes / (corners * (corners + 1)))[:, None]
-        return Atoms(self.points, masses.ravel())
+    def _averages(self) -> Array:
+        return sum(self.table[:, v] for v in range(self.dim + 1)) / np.float64(self.dim + 1)
 
     @property
-    def mean(self) -> Array:
-        return self.vertex_atoms.mean
+    def centres(self) -> Array:
+        return self._averages[:, :-1]
+
+    @property
+    def levels(self) -> Array:
+        """The mean density on each piece."""
+        return self._averages[:, -1]
 
     @cached_property
     def box(self) -> Array:
         """The lowest and the highest corner."""
-        return np.array([[axis.min(), axis.max()] for axis in self.points.T]).T.copy()
+        axes = self.vertices.transpose(2, 0, 1)
+        return np.array([[axis.min() for axis in axes], [axis.max() for axis in axes]])
 
-    @cached_property
+    @property
+    def reach(self) -> float:
+        """A bound on the distance from the origin."""
+        return float(np.linalg.norm(np.abs(self.box).max(axis=0)))
+
+    def barycentres(self) -> Atoms:
+        weighted = np.einsum("nv,nvk->nk", self.values, self.vertices)
+        points = (self.dim + 1) * self.centres + weighted / (self.dim + 1) / self.levels.clip(
+            1e-300
+        )[:, None]
+        return Atoms(points / (self.dim + 2), self.volumes * self.levels)
+
+    @property
+    def mean(self) -> Array:
+        return self.barycentres().mean
+
+    @property
     def second_moment(self) -> float:
-        n, values, vertices = self.values.shape[1], self.values, self.vertices
-        total, centre = values @ np.ones(n), np.einsum("nvk->nk", vertices)
+        n, values, vertices = self.dim + 1, self.values, self.vertices
+        total, centre = n * self.levels, n * self.centres
         moments = np.einsum("nv,nv->n", total[:, None] + 2 * values, squared_norms(vertices))
         moments += total * squared_norms(centre)
         moments += 2 * np.einsum("nv,nvk,nk->n", values, vertices, centre)
         return float(self.volumes @ moments) / (n * (n + 1) * (n + 2))
 
     def moved(self, origin: Array, unit: float) -> "Pieces":
-        dim = len(origin)
-        table = (self.table - [*origin, 0]) / ([unit] * dim + [unit**-dim])
-        return Pieces(table, self.volumes / unit**dim)
+        table = self.table.copy()
+        for k, coordinate in enumerate(origin):
+            table[:, :, k] -= coordinate
+        table /= unit
+        table[:, :, -1] *= unit ** (self.dim + 1)
+        return Pieces(table, self.volumes / unit**self.dim)
+
+    def take(self, indices: Indices) -> "Pieces":
+        return Pieces(self.table.take(indices, axis=0), self.volumes[indices])
 
     def refined(self, count: int) -> "Pieces":
         """The same density in about `count` pieces, if that is more."""
-        corners = self.values.shape[1]
-        parts = max(1, round((count / len(self.table)) ** (1 / (corners - 1))))
-        weights, cells = reference_subdivision(corners - 1, parts)
-        table = (weights[cells] / parts @ self.table[:, None]).reshape(-1, corners, corners)
+        parts = max(1, round((count / len(self.table)) ** (1 / self.dim)))
+        weights, cells = reference_subdivision(self.dim, parts)
+        table = (weights[cells] / parts @ self.table[:, None]).reshape(-1, *self.table.shape[1:])
         return Pieces(table, self.volumes.repeat(len(cells)) / len(cells))
+
+    def scatter(self, count: int, power: float = 1) -> Atoms:
+        """An even sample of the density to this power, without randomness."""
+        ends, ranks = (self.volumes * self.levels**power).cumsum(), np.arange(count) + 0.5
+        pieces = np.searchsorted(ends, ranks / count * ends[-1])
+        cuts = np.sort(ranks[:, None] * np.sqrt([2, 3, 5][: self.dim]) % 1, axis=1)
+        shares = np.diff(cuts, prepend=0, append=1)
+        rows = np.einsum("nv,nvk->nk", shares, self.table.take(pieces, axis=0))
+        weights = rows[:, -1] ** power  # within a piece the points are uniform
+        weights *= np.bincount(pieces)[pieces] / np.bincount(pieces, weights)[pieces]
+        return Atoms(rows[:, :-1].copy(), weights / count)
 
 
 def monotone_coupling(first: Array, second: Array) -> tuple[Indices, Indices, Array]:

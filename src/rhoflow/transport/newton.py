@@ -1,7 +1,12 @@
-"""Damped Newton steps on the potentials, until each Laguerre cell holds its site's mass."""
+"""Damped Newton steps on the potentials, until each Laguerre cell holds its site's mass.
 
-import os
-from collections.abc import Iterator
+A little uniform density, which vanishes with the error, keeps cells in a vacuum coupled to the
+rest. It only steers the search: the integrals handed back are those of the true density.
+"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,102 +14,117 @@ from rhoflow.model.checks import Array
 from rhoflow.transport.laguerre import Cells, Integrals, find_cells
 from rhoflow.transport.laplacian import solve_laplacian
 from rhoflow.transport.measures import Atoms, Pieces, squared_norms
+from rhoflow.transport.starts import discrete_start, marginal_start
+from rhoflow.transport.tree import cheapest
 
-V = os.environ.get("W2V")
-STATS = [0, 0, 0]
+_ROUND_OFF_ERROR = 1e-7  # a search that stalls below this total error in mass has met round-off
 
 
-def marginal_start(density, atoms, box):
-    nodes = density.vertex_atoms
-    potentials = squared_norms(atoms.points)
-    for k in range(box.shape[1]):
-        places, groups = np.unique(atoms.points[:, k], return_inverse=True)
-        masses = np.bincount(groups, atoms.masses)
-        x = (
-            0.5 * density.vertices[:, :, k] + 0.5 * density.vertices[:, :, k].mean(axis=1)[:, None]
-        ).ravel()
-        order = x.argsort()
-        images = np.interp(
-            masses.cumsum() - masses / 2,
-            np.r_[0, nodes.masses[order].cumsum() - nodes.masses[order] / 2, 1],
-            np.r_[box[0, k], x[order], box[1, k]],
+@dataclass
+class _State:
+    cells: Cells
+    held: Integrals
+    wanted: Array
+    floor: float  # the uniform density's share of the mass
+
+    @cached_property
+    def blend(self) -> Integrals:
+        uniform = self.cells.uniform
+        level = self.floor / uniform.masses.sum()
+        return Integrals(
+            (1 - self.floor) * self.held.moments + level * uniform.moments,
+            (1 - self.floor) * self.held.faces + level * uniform.faces,
         )
-        spread = box[0, k] + (box[1, k] - box[0, k]) * (np.arange(len(places)) + 0.5) / len(places)
-        images += 0.02 * (spread - images)
-        potentials -= np.r_[0, (np.diff(places) * (images[1:] + images[:-1])).cumsum()][groups]
-    return potentials
 
+    @cached_property
+    def residual(self) -> Array:
+        return self.wanted - self.blend.masses
 
-def box_start(density, atoms, box):
-    y = atoms.points
-    low, high = y.min(axis=0), y.max(axis=0)
-    slope = (box[1] - box[0]) / (high - low + 1e-9)
-    return squared_norms(y) - (slope * (y - (low + high) / 2) ** 2 + 2 * box.mean(axis=0) * y).sum(
-        axis=1
-    )
+    @cached_property
+    def error(self) -> float:
+        return float(np.abs(self.residual).sum())
+
+    @property
+    def dual(self) -> float:
+        return float(self.blend.costs.sum() + self.cells.potentials @ self.residual)
+
+    def with_lower_floor(self) -> "_State":
+        is_needed = (self.held.masses < 0.1 * self.wanted).any()
+        floor = 0.1 * self.error if is_needed else 1e-3 * self.error**2
+        return _State(self.cells, self.held, self.wanted, min(self.floor, max(floor, 1e-15)))
+
+    def newton_direction(self) -> Array:
+        cells, count = self.cells, len(self.wanted)
+        i, j = np.repeat(np.arange(count), np.diff(cells.starts)), cells.neighbours
+        (once,) = np.nonzero(i < j)
+        i, j = i[once], j[once]
+        gaps = np.sqrt(squared_norms(cells.sites.take(i, axis=0) - cells.sites.take(j, axis=0)))
+        load = np.where(cells.is_empty, 0, self.residual)
+        load -= self.blend.masses * load.sum()
+        accuracy = float(np.clip(0.1 * self.error, 1e-4, 1e-2))
+        weights = self.blend.faces[once] / (2 * gaps)
+        direction = solve_laplacian(count, (i, j), weights, load, accuracy)
+        return direction - self.wanted @ direction
 
 
 def iterates(density: Pieces, atoms: Atoms) -> Iterator[tuple[Cells, Integrals]]:
-    box = np.array([density.points.min(axis=0), density.points.max(axis=0)])
-    volume = (box[1] - box[0]).prod()
-    sites, wanted = atoms.points, atoms.masses
-    best = np.inf
-    for start in (box_start, marginal_start):
-        c = find_cells(sites, start(density, atoms, box), box, None)
-        if c is None:
-            continue
-        I = c.integrate(density.table)
-        e = np.abs(I.masses - wanted).sum()
-        if V:
-            print(start.__name__, e, (I.masses / wanted).min())
-        if e < best:
-            best, cells, held = e, c, I
-    floor, step = 0.1, 1.0
-    for it in range(1000):
-        yield cells, held
+    """Ever better cells, for atoms in spatial order. It ends only if it can do no better."""
+    cheap = marginal_start(density, atoms)
+    error = yield from _search(density, atoms, cheap, floor=0.1, patience=6)
+    # Thin layers and isolated peaks can stall the search. It then starts again from much nearer.
+    for points_per_site, mixed, patience in ((4, 1e-6, 100), (16, 1e-4, 5000)):
+        if error < _ROUND_OFF_ERROR:
+            return
+        start = discrete_start(density, atoms, points_per_site)
+        start += mixed * (cheap - start)  # which opens the cells that are only a point
+        floor = 0.1 / len(atoms.masses)
+        error = yield from _search(density, atoms, start, floor, patience)
 
-        def blend(c, I):
-            return (1 - floor) * I.masses + floor / volume * c.uniform.masses
 
-        error = np.abs(blend(cells, held) - wanted).sum()
-        floor = min(
-            floor,
-            max(0.1 * error, 1e-14)
-            if (held.masses < 0.1 * wanted).any()
-            else max(1e-3 * error * error, 1e-14),
-        )
-        masses = blend(cells, held)
-        residual = wanted - masses
-        error = np.abs(residual).sum()
-        i, j = np.repeat(np.arange(len(sites)), np.diff(cells.starts)), cells.neighbours
-        once = i < j
-        i, j = i[once], j[once]
-        faces = ((1 - floor) * held.faces + floor / volume * cells.uniform.faces)[once]
-        weights = faces / (2 * np.sqrt(squared_norms(sites[i] - sites[j])))
-        direction = solve_laplacian(
-            len(sites),
-            (i, j),
-            weights,
-            residual - wanted * residual.sum(),
-            min(1e-2, max(error * 0.1, 1e-6)),
-        )
-        direction -= wanted @ direction
-        step = min(1, 2 * step) if step < 0.1 else min(1, 4 * step)
-        STATS[0] += 1
-        while True:
-            trial = find_cells(sites, cells.potentials + step * direction, box, cells)
-            STATS[1] += 1
-            if trial:
-                I = trial.integrate(density.table)
-                STATS[2] += 1
-                m = blend(trial, I)
-                if (m > 0.1 * np.minimum(masses, wanted)).all() and np.abs(m - wanted).sum() < (
-                    1 - step / 4
-                ) * error:
-                    break
+def _search(
+    density: Pieces, atoms: Atoms, potentials: Array, floor: float, patience: int
+) -> Generator[tuple[Cells, Integrals], None, float]:
+    """Step until the damping, counted in halvings, has used up `patience`. Returns the error."""
+    cells = find_cells(atoms.points, potentials, density.box)
+    state, step = _State(cells, cells.integrate(density.table), atoms.masses, floor), 1.0
+    yield state.cells, state.held
+    allowance = float(patience)
+    while allowance > 0:
+        state = state.with_lower_floor()
+        direction, step = state.newton_direction(), min(1, 2 * step)
+        while not (advanced := _try_step(density, state, direction, step)):
             step /= 2
-            if step < 1e-14:
-                return
-        cells, held = trial, I
-        if V:
-            print(it, f"{error:.2e} step {step:.2g} floor {floor:.1e} min {(m / wanted).min():.2g}")
+            if step < 2 ** -min(allowance, 40) or state.error < _ROUND_OFF_ERROR * step:
+                return state.error
+        state, step = advanced
+        yield state.cells, state.held
+        allowance -= max(-np.log2(step) - 1, 0) + 0.15
+    return state.error
+
+
+def _try_step(
+    density: Pieces, state: _State, direction: Array, step: float
+) -> tuple[_State, float] | None:
+    """The state after a step of this length, or half of a full one, if it is an improvement."""
+    before, box = state.cells, density.box
+    cells = find_cells(before.sites, before.potentials + min(1, 2 * step) * direction, box, before)
+    hidden = cells.is_empty
+    if step < 1 or hidden.any():
+        # Raise the potentials of the cells that a step twice as long would close, until they are
+        # about to open; then go half-way. Each cell keeps at least a half-size copy of itself, so
+        # a few small cells do not hold back all the others.
+        target, step = cells.potentials.copy(), min(step, 0.5)
+        if hidden.any():
+            raised = cheapest(cells.sites[hidden], cells.vertices, cells.lowest, 1)[1]
+            target[hidden] = raised[:, 0]
+        cells = find_cells(before.sites, (before.potentials + target) / 2, box, before)
+    trial = _State(cells, cells.integrate(density.table), state.wanted, state.floor)
+    least = 0.1 * np.minimum(state.blend.masses, state.wanted) - 1e-6 * state.error / len(hidden)
+    if (trial.blend.masses < least).any():
+        return None
+    promised = step * (direction @ state.residual)
+    if promised > 1e-12:
+        improved = trial.dual - state.dual > 0.1 * promised
+    else:  # too little for the dual value to show
+        improved = trial.error < (1 - step / 4) * state.error
+    return (trial, step) if improved else None

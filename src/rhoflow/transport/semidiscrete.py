@@ -4,6 +4,8 @@ Any potentials give both bounds. The lower is their dual value. The upper is the
 each Laguerre cell to its site, except that cells with too much mass supply sites with too little.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
@@ -27,18 +29,28 @@ _PLAN_PIECES = 200_000
 
 
 def solve_density_cloud(density: Pieces, cloud: Atoms, goal: Goal) -> Bracket:
-    atoms, shift, slack = _simplified(cloud, density, goal)
-    for cells, held in iterates(density, atoms):
-        dual = float(held.costs.sum() + cells.potentials @ (atoms.masses - held.masses))
-        lower = max(np.sqrt(max(dual - slack, 0)) - shift, 0) ** 2
-        upper = (np.sqrt(plan_cost(held, atoms, atoms.points) + slack) + shift) ** 2
-        if goal.is_met(lower, upper):
-            # The dual's error is of second order in the potentials', so it is the better value.
-            return Bracket(lower, dual, upper, lambda: _moves(density, atoms, cells))  # noqa: B023
+    # How much detail can be spared depends on the distance. A first guess at it nearly always does.
+    dual = 1e-2 / len(cloud.masses)
+    for _ in range(2):
+        atoms, shift, spared = _simplified(cloud, density, goal.tolerance, max(dual, ROUND_OFF))
+        for cells, held in iterates(density, atoms):
+            dual, cost = dual_value(cells, held, atoms), plan_cost(held, atoms, atoms.points)
+            slack = spared + abs(held.masses.sum() - 1) * density.reach**2 + ROUND_OFF
+            lower = max(np.sqrt(max(dual - slack, 0)) - shift, 0) ** 2
+            upper = (np.sqrt(cost + slack) + shift) ** 2
+            if goal.is_met(lower, upper):
+                # The dual's error is of second order in the masses', so it is the better value.
+                return Bracket(lower, dual, upper, partial(_moves, density, atoms, cells))
+            if cost - dual < 0.01 * goal.allowed_gap(dual):
+                break
     raise SolverError(
         f"W2 could be narrowed only to a relative width of {goal.width(lower, upper):.2g}; "
         "use a larger tolerance"
     )
+
+
+def dual_value(cells: Cells, held: Integrals, atoms: Atoms) -> float:
+    return float(held.costs.sum() + cells.potentials @ (atoms.masses - held.masses))
 
 
 def plan_cost(held: Integrals, atoms: Atoms, targets: Array) -> float:
@@ -46,11 +58,9 @@ def plan_cost(held: Integrals, atoms: Atoms, targets: Array) -> float:
     excess = held.masses - atoms.masses
     # The sites are in spatial order, so matching in that order keeps most repairs local.
     i, j, moved = monotone_coupling(excess.clip(0), (-excess).clip(0))
-    offsets = held.offsets
-    centres = atoms.points + offsets
-    within = held.costs.sum() - held.masses @ squared_norms(offsets)
+    centres = atoms.points + held.offsets
     staying = np.minimum(held.masses, atoms.masses) @ squared_norms(centres - targets)
-    return float(within + staying + moved @ squared_norms(centres[i] - targets[j]))
+    return float(held.variances.sum() + staying + moved @ squared_norms(centres[i] - targets[j]))
 
 
 def group_close_points(points: Array, radius: float) -> Indices:
@@ -63,27 +73,28 @@ def group_close_points(points: Array, radius: float) -> Indices:
     return connected_components(links, directed=False)[1][groups]
 
 
-def _simplified(cloud: Atoms, density: Pieces, goal: Goal) -> tuple[Atoms, float, float]:
+def _simplified(
+    cloud: Atoms, density: Pieces, tolerance: float, square: float
+) -> tuple[Atoms, float, float]:
     """The cloud without the features that round-off would hide from Newton's method.
 
     Also how much that can change the distance (by merging near-duplicates) and its square (by
     giving the mass of almost weightless points to the others).
     """
-    reach = np.sqrt(squared_norms(np.abs(density.box).max(axis=0)))
-    risks = cloud.masses * (reach + np.sqrt(squared_norms(cloud.points))) ** 2
+    gap = 2 * min(tolerance, 1e-5) * square
+    risks = cloud.masses * (density.reach + np.sqrt(squared_norms(cloud.points))) ** 2
+    risks += cloud.masses * risks.sum()
     order = risks.argsort()
-    light = np.searchsorted(risks[order].cumsum(), 1e-6 * min(goal.tolerance, 1e-2))
-    dropped, heavy = order[:light], cloud.take(order[light:])
-    slack = ROUND_OFF + risks[dropped].sum() + cloud.masses[dropped].sum() * risks.sum()
+    light = np.searchsorted(risks[order].cumsum(), gap / 10)
+    heavy = cloud.take(order[light:])
     heavy = Atoms(heavy.points, heavy.masses / heavy.masses.sum())
 
-    groups = group_close_points(heavy.points, 1e-3 * min(goal.tolerance, 1e-3))
+    groups = group_close_points(heavy.points, gap / np.sqrt(square) / 20)
     atoms = heavy.merged(groups)
     shift = np.sqrt(heavy.masses @ squared_norms(heavy.points - atoms.points[groups]))
-    return atoms.take(spatial_order(atoms.points)), shift, slack
+    return atoms.take(spatial_order(atoms.points)), shift, risks[order[:light]].sum()
 
 
 def _moves(density: Pieces, atoms: Atoms, cells: Cells) -> Moves:
-    owners, parts = cells.fragments(density.refined(_PLAN_PIECES).table)
-    masses = parts.masses * atoms.masses[owners] / np.bincount(owners, parts.masses)[owners]
-    return Moves(parts.points, atoms.points[owners], masses)
+    owners, parts = cells.fragments(density.refined(_PLAN_PIECES).table, atoms.masses)
+    return Moves(parts.points, atoms.points[owners], parts.masses)
