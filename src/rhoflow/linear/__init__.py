@@ -1,0 +1,52 @@
+"""Reparametrised gradient flows of linear models, and their implicit bias.
+
+After Chou, Maly and Stöger, "How to induce regularization in linear models" (arXiv:2308.04921).
+This package needs only NumPy and SciPy.
+"""
+
+from rhoflow.linear.bias import limit
+from rhoflow.linear.custom import Custom, FromRegulariser
+from rhoflow.linear.dynamics import flow, gradient_descent
+from rhoflow.linear.hadamard import Hadamard, SignedHadamard
+from rhoflow.linear.links import Link
+from rhoflow.linear.losses import Loss, PowerLoss, SquaredLoss
+from rhoflow.linear.per_coordinate import PerCoordinate
+from rhoflow.linear.reparametrisations import Identity, Power, Reparametrisation, Sinh, Tanh
+from rhoflow.linear.theorems import (
+    g_sinh,
+    g_tanh,
+    linear_rate_bound,
+    lp_bound,
+    lp_largest_start,
+    lp_minimiser,
+    sublinear_rate_bound,
+)
+from rhoflow.linear.trajectory import Trajectory
+
+__all__ = [
+    "Custom",
+    "FromRegulariser",
+    "Hadamard",
+    "Identity",
+    "Link",
+    "Loss",
+    "PerCoordinate",
+    "Power",
+    "PowerLoss",
+    "Reparametrisation",
+    "SignedHadamard",
+    "Sinh",
+    "SquaredLoss",
+    "Tanh",
+    "Trajectory",
+    "flow",
+    "g_sinh",
+    "g_tanh",
+    "gradient_descent",
+    "limit",
+    "linear_rate_bound",
+    "lp_bound",
+    "lp_largest_start",
+    "lp_minimiser",
+    "sublinear_rate_bound",
+]

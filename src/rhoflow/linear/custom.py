@@ -1,0 +1,138 @@
+"""Reparametrisations from a user's function, or from the regulariser that they should induce."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rhoflow.errors import InputError
+from rhoflow.linear.arrays import Array, Function
+from rhoflow.linear.autodiff import differentiate
+from rhoflow.linear.reparametrisations import Reparametrisation
+from rhoflow.linear.tabulation import Antiderivative, Grid, Inverse
+
+
+def _floats(values: ArrayLike) -> Array:
+    return np.asarray(values, dtype=float)
+
+
+def _label(function: Function) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+class Custom(Reparametrisation):
+    """w̃ = function(w), for a strictly monotone NumPy function on the open interval `domain`.
+
+    h and H come from quadrature, and vanish at w = 0 if that is in the domain. The derivative is
+    found automatically unless it is given. `singular` lists the points other than 0 where it
+    vanishes.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        derivative: Function | None = None,
+        *,
+        domain: ArrayLike = (-np.inf, np.inf),
+        singular: ArrayLike = (),
+    ) -> None:
+        slope = derivative or differentiate(function)
+        self._function, self._slope = function, slope
+        grid = Grid("the reparametrisation", function, slope, domain, singular)
+        with np.errstate(all="ignore"):
+            # As functions of w: h is ∫dw/ρ′, and the convex conjugate of H is ∫ρ dh.
+            self._dual = Antiderivative(lambda w: 1 / slope(w), grid)
+            self._conjugate = Antiderivative(lambda w: function(w) / slope(w), grid)
+            self._from_weights = Inverse(function, slope, self._dual.points)
+            self._from_dual = Inverse(self._dual, lambda w: 1 / slope(w), self._dual.points)
+
+    def __repr__(self) -> str:
+        return f"Custom({_label(self._function)})"
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self._from_weights.bounds
+
+    def __call__(self, parameters: Array) -> Array:
+        return self._function(_floats(parameters))
+
+    def derivative(self, parameters: Array) -> Array:
+        return self._slope(_floats(parameters))
+
+    def inverse(self, weights: Array) -> Array:
+        return self._from_weights(_floats(weights))
+
+    def h(self, weights: Array) -> Array:
+        return self._dual(self.inverse(weights))
+
+    def h_inverse(self, dual: Array) -> Array:
+        return self._function(self._from_dual(_floats(dual)))
+
+    def H(self, weights: Array) -> Array:
+        parameters = self.inverse(weights)
+        return weights * self._dual(parameters) - self._conjugate(parameters)
+
+
+class FromRegulariser(Reparametrisation):
+    """The reparametrisation whose potential is Σ regulariser(w̃ᵢ): ρ⁻¹ = ∫√(regulariser″).
+
+    A flow that starts at the regulariser's minimum ends at the solution on which it is least.
+    The regulariser must be strictly convex on the open interval `domain`. Its derivatives are
+    found automatically unless they are given. `singular` lists the points other than 0 where the
+    second one is zero or infinite.
+    """
+
+    def __init__(
+        self,
+        regulariser: Function,
+        derivative: Function | None = None,
+        second_derivative: Function | None = None,
+        *,
+        domain: ArrayLike = (-np.inf, np.inf),
+        singular: ArrayLike = (),
+    ) -> None:
+        slope = derivative or differentiate(regulariser)
+        curvature = second_derivative or differentiate(slope)
+        self._regulariser, self._slope, self._curvature = regulariser, slope, curvature
+        grid = Grid(
+            "the slope of a strictly convex regulariser", slope, curvature, domain, singular
+        )
+        if grid.direction < 0:
+            raise InputError("the regulariser must be strictly convex, but it is concave")
+        with np.errstate(all="ignore"):
+            self._parameters = Antiderivative(self._stretch, grid)
+            self._from_parameters = Inverse(
+                self._parameters, self._stretch, self._parameters.points
+            )
+            self._from_dual = Inverse(slope, curvature, self._parameters.points)
+
+    def __repr__(self) -> str:
+        return f"FromRegulariser({_label(self._regulariser)})"
+
+    def _stretch(self, weights: Array) -> Array:
+        return np.sqrt(self._curvature(weights))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self._parameters.points[0], self._parameters.points[-1]
+
+    def __call__(self, parameters: Array) -> Array:
+        return self._from_parameters(_floats(parameters))
+
+    def derivative(self, parameters: Array) -> Array:
+        return np.sqrt(self.mobility(self(parameters)))
+
+    def inverse(self, weights: Array) -> Array:
+        return self._parameters(_floats(weights))
+
+    def mobility(self, weights: Array) -> Array:
+        with np.errstate(all="ignore"):
+            # An infinite curvature, as |z|^p has at 0, may evaluate to NaN.
+            return np.nan_to_num(1 / self._curvature(_floats(weights)), nan=0.0, posinf=np.inf)
+
+    def h(self, weights: Array) -> Array:
+        return self._slope(_floats(weights))
+
+    def h_inverse(self, dual: Array) -> Array:
+        return self._from_dual(_floats(dual))
+
+    def H(self, weights: Array) -> Array:
+        return self._regulariser(_floats(weights))

@@ -1,0 +1,92 @@
+"""The flow as an equation for h(w̃), whose velocity is −Aᵀg for the force g on the outputs A w̃.
+
+Unlike the equation for w, it has no rest point where ρ′ vanishes. The state is the change in h(w̃)
+since a base point: for a wide A the M numbers λ in Aᵀλ, and for a tall A the change itself.
+"""
+
+import numpy as np
+
+from rhoflow.linear.arrays import EPSILON, Array, dense, gram, largest
+from rhoflow.linear.problem import Problem
+from rhoflow.linear.row_space import singular_system
+
+_OUT_OF_RANGE = 1e100
+
+
+class DualSystem:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._map, self._A = problem, problem.reparametrisation, problem.A
+        self._range: Array | None = None
+        self.base = self._map.h(problem.start)
+        self.weights = problem.start
+        """The weights at the latest evaluation."""
+        self.leverage = np.ones_like(problem.start) if problem.is_tall else problem.row_norms
+        """The effect of each entry of the state on h(w̃)."""
+
+    def dual(self, states: Array) -> Array:
+        return self.base + (states if self._problem.is_tall else states @ self._A)
+
+    def rebase(self, state: Array) -> None:
+        self._outputs(state)
+        self.base = self.dual(state)
+
+    def stop_drift(self) -> None:
+        """Drop the force outside the range of A: it moves no weight, but makes λ grow for ever."""
+        if self._range is None and not self._problem.is_tall:
+            self._range = singular_system(self._A)[1]
+
+    def velocity(self, state: Array) -> Array:
+        velocity = -self._pull_back(self._problem.force(self._outputs(state)))
+        # Beyond the range of h, a huge velocity makes LSODA shorten its step; NaN would not.
+        inside = velocity @ velocity < _OUT_OF_RANGE**2
+        return velocity if inside else np.full_like(state, _OUT_OF_RANGE)
+
+    def jacobian(self, state: Array) -> Array:
+        problem, A = self._problem, self._A
+        stiffness = self._stiffness(self._outputs(state))
+        mobility = self._map.mobility(self.weights)
+        if problem.is_tall and problem.is_separable:
+            jacobian = gram(A.T, np.maximum(stiffness, 0)) * mobility
+        else:
+            response = dense(A * mobility) if problem.is_tall else gram(A, mobility)
+            forces = stiffness[:, None] * response if problem.is_separable else stiffness @ response
+            jacobian = self._pull_back(forces)
+        return -jacobian if np.isfinite(jacobian.sum()) else np.zeros_like(jacobian)
+
+    def fastest_rate(self, iterations: int) -> float:
+        """The Jacobian's largest eigenvalue at the latest evaluation, by power iteration."""
+        A, mobility = self._A, self._map.mobility(self.weights)
+        stiffness = self._stiffness(A @ self.weights)
+        stiffness = stiffness if self._problem.is_separable else np.diagonal(stiffness)
+        probe = np.cos(np.arange(A.shape[0]))
+        for _ in range(iterations):
+            probe = stiffness * (A @ (mobility * (A.T @ (probe / np.linalg.norm(probe)))))
+        return np.nan_to_num(np.linalg.norm(probe))
+
+    def rounding(self, weights: Array, mobility: Array) -> float:
+        """How far the weights move when h(w̃) is rounded."""
+        return EPSILON * np.fmax.reduce(mobility * np.abs(self._map.h(weights)), initial=0.0)
+
+    def is_at_rest(self, state: Array) -> bool:
+        """Whether the residual, or the part of the force that moves weights, is rounding error."""
+        problem, outputs = self._problem, self._outputs(state)
+        force = problem.force(outputs)
+        rounding = self.rounding(self.weights, self._map.mobility(self.weights))
+        noise = 4 * problem.row_norms * (EPSILON * largest(self.weights) + rounding)
+        fitted = (np.abs(outputs - problem.target) <= noise).all()
+        pull = largest(self._A.T @ force)
+        return bool(fitted or pull < 10 * EPSILON * largest(force * problem.row_norms))
+
+    def _outputs(self, state: Array) -> Array:
+        self.weights = self._map.h_inverse(self.dual(state))
+        return self._A @ self.weights
+
+    def _pull_back(self, force: Array) -> Array:
+        if self._problem.is_tall:
+            return self._A.T @ force
+        return force if self._range is None else self._range @ (self._range.T @ force)
+
+    def _stiffness(self, outputs: Array) -> Array:
+        problem = self._problem
+        floor = 1e-9 * problem.output_scale(largest(self.weights))
+        return problem.stiffness(outputs, 1e-4 * np.abs(outputs - problem.target) + floor)

@@ -1,0 +1,104 @@
+"""Gradient flow and gradient descent on the parameters of a reparametrised linear model."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rhoflow.errors import InputError, SolverError
+from rhoflow.linear.arrays import Array, Matrix, finite_array, number_above
+from rhoflow.linear.links import Link
+from rhoflow.linear.losses import Loss
+from rhoflow.linear.problem import Problem
+from rhoflow.linear.reparametrisations import Reparametrisation
+from rhoflow.linear.sharp_flow import SharpFlow, force_exponents
+from rhoflow.linear.smooth_flow import SmoothFlow
+from rhoflow.linear.trajectory import Trajectory
+
+_MOST_DESCENT_STEPS = 10**8
+
+
+def flow(
+    A: Matrix,
+    y: ArrayLike,
+    reparametrisation: Reparametrisation,
+    start: ArrayLike,
+    save: ArrayLike,
+    *,
+    link: Link | str = "identity",
+    loss: Loss | None = None,
+    tolerance: float = 1e-7,
+) -> Trajectory:
+    """Follow w′ = −∇L(link(A ρ(w)), y), and give w̃ = ρ(w) at t = 0 and at the times in `save`.
+
+    `start` is w̃ at t = 0: one number, or one per column of A. The loss is ‖z − y‖² unless given.
+    `tolerance` governs each step's error, relative to the largest weight. Weights pass through
+    the points where ρ′ vanishes instead of resting there.
+    """
+    problem = Problem(A, y, reparametrisation, start, link, loss)
+    times = _saved_times(save)
+    if not 1e-13 <= number_above("tolerance", tolerance, 0) <= 1e-2:
+        raise InputError(f"tolerance must be between 1e-13 and 0.01, got {tolerance}")
+    exponents = force_exponents(problem)
+    if problem.is_separable and exponents.min() < 0.995:
+        return _trajectory(problem, times, *SharpFlow(problem, exponents, tolerance).run(times))
+    return _trajectory(problem, times, SmoothFlow(problem, tolerance).run(times))
+
+
+def gradient_descent(
+    A: Matrix,
+    y: ArrayLike,
+    reparametrisation: Reparametrisation,
+    start: ArrayLike,
+    save: ArrayLike,
+    *,
+    step: float,
+    link: Link | str = "identity",
+    loss: Loss | None = None,
+) -> Trajectory:
+    """Repeat w ← w − step·∇L(link(A ρ(w)), y). The arguments are those of `flow`.
+
+    Iterate k is at t = k·step. Each saved time is rounded to the nearest iterate.
+    """
+    problem = Problem(A, y, reparametrisation, start, link, loss)
+    step = number_above("step", step, 0)
+    counts = np.rint(_saved_times(save) / step)
+    if counts[-1] > _MOST_DESCENT_STEPS:
+        raise InputError(
+            f"that would take {counts[-1]:.3g} steps, and the limit is {_MOST_DESCENT_STEPS:,}: "
+            "take a larger step, or use flow"
+        )
+    parameters, weights = reparametrisation.inverse(problem.start), problem.start
+    transposed, rows = problem.A.T, []
+    with np.errstate(all="ignore"):
+        for begin, end in zip([0, *counts], counts, strict=False):
+            for count in range(int(begin), int(end)):
+                gradient = transposed @ problem.force(problem.A @ weights)
+                parameters = parameters - step * reparametrisation.derivative(parameters) * gradient
+                weights = reparametrisation(parameters)
+                if not np.isfinite(weights @ weights):
+                    raise SolverError(
+                        f"gradient descent diverged at step {count + 1}: take a smaller step"
+                    )
+            rows.append(weights)
+    return _trajectory(problem, counts * step, np.array(rows))
+
+
+def _saved_times(save: ArrayLike) -> Array:
+    """The positive ones, since t = 0 is always saved."""
+    times = np.atleast_1d(finite_array("save", save))
+    if times.ndim > 1 or not times.any() or times[0] < 0 or (np.diff(times) <= 0).any():
+        raise InputError("save must be a list of increasing times, none negative, ending after 0")
+    return times[times > 0]
+
+
+def _trajectory(
+    problem: Problem, times: Array, rows: Array, stopped_at: float | None = None
+) -> Trajectory:
+    times, weights = np.concatenate([[0.0], times]), np.vstack([problem.start, rows])
+    loss = np.array([problem.loss_at(outputs) for outputs in weights @ problem.A.T])
+    finite = np.isfinite(loss) & np.isfinite(weights).all(axis=1)
+    if not finite.all():
+        raise SolverError(
+            f"the weights or the loss are not finite at t = {times[finite.argmin()]:g}: "
+            "scale A and y to be of order one, or try a tighter tolerance"
+        )
+    return Trajectory(problem.reparametrisation, times, weights, loss, stopped_at)

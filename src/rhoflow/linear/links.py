@@ -1,0 +1,63 @@
+"""Links: the injective functions that turn the model's outputs A w̃ into predictions."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, logit
+
+from rhoflow.errors import InputError
+from rhoflow.linear.arrays import Array, Function
+from rhoflow.linear.autodiff import differentiate
+from rhoflow.linear.tabulation import Grid, Inverse
+
+
+@dataclass(frozen=True)
+class Link:
+    """A strictly monotone NumPy function on the real line.
+
+    Its derivative and inverse are found automatically unless they are given. If both are given,
+    it may differ from row to row.
+    """
+
+    function: Function
+    derivative: Function | None = None
+    inverse: Function | None = None
+    singular: ArrayLike = field(default=(), kw_only=True)
+
+    def slope(self, outputs: Array) -> Array:
+        return (self.derivative or differentiate(self.function))(outputs)
+
+    def preimage(self, y: Array) -> Array:
+        """The outputs that predict y exactly."""
+        with np.errstate(all="ignore"):
+            outputs = (self.inverse or self._tabulated_inverse())(y)
+            # A bounded link rounds to its bound, where its slope is lost.
+            reached = np.isfinite(outputs) & (self.function(outputs + 1 + np.abs(outputs)) != y)
+            reached &= self.function(outputs - 1 - np.abs(outputs)) != y
+        if not reached.all():
+            row = reached.argmin()
+            raise InputError(f"y[{row}] = {y[row]:g} is outside the range of the link")
+        return outputs
+
+    def _tabulated_inverse(self) -> Inverse:
+        grid = Grid("the link", self.function, self.slope, (-np.inf, np.inf), self.singular)
+        return Inverse(self.function, self.slope, grid.points)
+
+
+LINKS = {
+    "identity": Link(np.positive, np.ones_like, np.positive),
+    "exp": Link(np.exp, np.exp, np.log),
+    "logistic": Link(expit, lambda v: expit(v) * expit(-v), logit),
+    "softplus": Link(lambda v: np.logaddexp(0, v), expit, lambda y: y + np.log(-np.expm1(-y))),
+    "sinh": Link(np.sinh, np.cosh, np.arcsinh),
+    "tanh": Link(np.tanh, lambda v: np.cosh(v) ** -2.0, np.arctanh),
+}
+
+
+def as_link(link: Link | str) -> Link:
+    if isinstance(link, Link):
+        return link
+    if isinstance(link, str) and link in LINKS:
+        return LINKS[link]
+    raise InputError(f"link must be Link(function) or one of {', '.join(LINKS)}; got {link!r}")

@@ -1,0 +1,111 @@
+"""A checked problem: data, reparametrisation, start, link and loss."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rhoflow.errors import InputError
+from rhoflow.linear.arrays import Array, Matrix, finite_array, finite_matrix, largest, row_norms
+from rhoflow.linear.links import Link, as_link
+from rhoflow.linear.losses import Loss, PowerLoss, SquaredLoss
+from rhoflow.linear.reparametrisations import Reparametrisation
+
+
+class Problem:
+    """Minimise L(link(A w̃), y) over w̃ = ρ(w), from w̃ = start."""
+
+    def __init__(
+        self,
+        A: Matrix,
+        y: ArrayLike,
+        reparametrisation: Reparametrisation,
+        start: ArrayLike,
+        link: Link | str = "identity",
+        loss: Loss | None = None,
+    ) -> None:
+        self.A = finite_matrix(A)
+        rows, columns = self.A.shape
+        self.is_tall = rows > columns
+        self.y = np.atleast_1d(finite_array("y", y))
+        if self.y.shape != (rows,):
+            raise InputError(f"y must have shape ({rows},) to match A, got shape {self.y.shape}")
+        if not isinstance(reparametrisation, Reparametrisation):
+            raise InputError(
+                "expected a reparametrisation such as Sinh() or Custom(function), "
+                f"got {reparametrisation!r}"
+            )
+        self.reparametrisation = reparametrisation
+        self.start = _checked_start(start, reparametrisation, columns)
+        self.link = as_link(link)
+        self.target = self.link.preimage(self.y)
+        self.loss = SquaredLoss() if loss is None else loss
+        self.is_separable = self._check_loss()
+
+    @cached_property
+    def row_norms(self) -> Array:
+        return row_norms(self.A)
+
+    def loss_at(self, outputs: Array) -> float:
+        return self.loss(self.link.function(outputs), self.y)
+
+    def force(self, outputs: Array) -> Array:
+        """The loss's gradient with respect to the outputs A w̃."""
+        return self.link.slope(outputs) * self.loss.gradient(self.link.function(outputs), self.y)
+
+    def stiffness(self, outputs: Array, steps: Array) -> Array:
+        """The force's derivative by differences: a diagonal, or a matrix if rows are coupled."""
+
+        def difference(shift: Array) -> Array:
+            return (self.force(outputs + shift) - self.force(outputs - shift)) / 2
+
+        if self.is_separable:
+            return difference(steps) / steps
+        return np.column_stack([difference(shift) for shift in np.diag(steps)]) / steps
+
+    def output_scale(self, weight_scale: float) -> Array:
+        """A size for each row's output, against which its residual is judged."""
+        return np.abs(self.target) + self.row_norms * (weight_scale or 1.0)
+
+    def _check_loss(self) -> bool:
+        """Refuse a loss that is not least at z = y, and tell whether it has one term per row."""
+        if not isinstance(self.loss, Loss):
+            raise InputError(f"loss must be PowerLoss(q) or Loss(function), got {self.loss!r}")
+        if isinstance(self.loss, PowerLoss):
+            return True
+        shift = 1e-3 * (np.abs(self.target) + (largest(self.target) or 1.0))
+        above, below = (self.link.function(self.target + sign * shift) for sign in (1, -1))
+        terms, gradient = self.loss.function(above, self.y), self.loss.gradient(above, self.y)
+        if np.shape(terms) not in ((), self.y.shape) or np.shape(gradient) != self.y.shape:
+            raise InputError("the loss and its gradient must return one entry per row of A")
+        rises = all(self.loss.gradient(z, self.y) @ (z - self.y) > 0 for z in (above, below))
+        if not (rises and abs(self.loss(self.y, self.y)) <= 1e-6 * np.sum(terms)):
+            raise InputError("the loss must be zero at z = y and grow on either side of it")
+        return np.ndim(terms) == 1
+
+
+def _checked_start(start: ArrayLike, reparametrisation: Reparametrisation, columns: int) -> Array:
+    given = finite_array("start", start)
+    if given.shape not in ((), (columns,)):
+        raise InputError(f"start must be a number or have shape ({columns},), got {given.shape}")
+    lower, upper = reparametrisation.bounds
+    if np.shape(lower) not in ((), (columns,)):
+        raise InputError(f"{np.size(lower)} reparametrisations were given for {columns} columns")
+    weights, lower, upper = np.broadcast_arrays(np.full(columns, given), lower, upper)
+    with np.errstate(all="ignore"):
+        mobility = reparametrisation.mobility(weights)
+    outside = (weights <= lower) | (weights >= upper)
+    on_saddle = ~(mobility > 0) & ~outside | (mobility == 0) & (weights == 0)
+    if on_saddle.any():
+        index = on_saddle.argmax()
+        raise InputError(
+            f"start[{index}] = {weights[index]:g} is a saddle point of {reparametrisation}: its "
+            "derivative vanishes there, so that weight need never move. Start a little away from it"
+        )
+    if outside.any():
+        index = outside.argmax()
+        raise InputError(
+            f"start[{index}] = {weights[index]:g} is outside the range "
+            f"({lower[index]:g}, {upper[index]:g}) of {reparametrisation}"
+        )
+    return weights

@@ -1,0 +1,68 @@
+"""What a flow returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rhoflow.linear.arrays import Array
+from rhoflow.linear.reparametrisations import Reparametrisation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]  # Okabe and Ito
+_MOST_LINES = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory:
+    """A row for t = 0, then one for each saved time."""
+
+    reparametrisation: Reparametrisation
+    times: Array
+    weights: Array
+    """w̃ = ρ(w), of shape (len(times), N)."""
+    loss: Array
+    stopped_at: float | None = None
+    """When the loss vanished, if it did so in finite time. Later rows repeat the end point."""
+
+    @property
+    def bregman(self) -> Array:
+        """D_F(w̃(t), start): the distance travelled. The limit is the solution where it is least."""
+        return self.reparametrisation.bregman(self.weights, self.weights[0])
+
+    def bregman_to(self, solution: ArrayLike) -> Array:
+        """D_F(solution, w̃(t)): the distance left. It decreases for any exact solution."""
+        return self.reparametrisation.bregman(solution, self.weights)
+
+    def __repr__(self) -> str:
+        stop = "" if self.stopped_at is None else f", stopped at t = {self.stopped_at:.6g}"
+        return (
+            f"Trajectory({self.reparametrisation}, {self.weights.shape[1]} weights at "
+            f"{len(self.times)} times from 0 to {self.times[-1]:g}, "
+            f"loss {self.loss[0]:.3g} → {self.loss[-1]:.3g}{stop})"
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the weights against time: the 6 that grow largest in colour, 200 at most."""
+        if ax is None:
+            from matplotlib import pyplot
+
+            ax = pyplot.subplots(layout="constrained")[1]
+        order = np.argsort(-np.abs(self.weights).max(axis=0))[:_MOST_LINES]
+        for column in order[len(_COLOURS) :]:
+            ax.plot(self.times, self.weights[:, column], color="0.7", linewidth=0.6)
+        for column, colour in zip(order, _COLOURS, strict=False):
+            label = rf"$\tilde w_{{{column}}}$"
+            ax.plot(self.times, self.weights[:, column], color=colour, label=label)
+        if len(self.times) > 2 and self._is_spaced_geometrically():
+            ax.set_xscale("symlog", linthresh=self.times[1], linscale=0.3)
+        ax.set(xlabel="time $t$", ylabel=r"weights $\tilde w$", title=str(self.reparametrisation))
+        ax.margins(x=0)
+        ax.legend(loc="upper left", fontsize="small", ncols=2)
+        return ax
+
+    def _is_spaced_geometrically(self) -> bool:
+        return bool(np.median(self.times[1:]) < self.times[-1] / 10)
