@@ -4,7 +4,7 @@ import numpy as np
 
 from rhoflow.model.checks import Array
 from rhoflow.particles.activation import Activation
-from rhoflow.particles.cells import Cells, find, make_cells, sort
+from rhoflow.particles.cells import Cells, distances, find, make_cells, most_blocks, sort
 from rhoflow.particles.lanes import (
     WIDTH,
     Lanes,
@@ -16,7 +16,6 @@ from rhoflow.particles.lanes import (
     least,
     load,
     most,
-    root,
     spread,
     store,
     total,
@@ -24,12 +23,12 @@ from rhoflow.particles.lanes import (
 
 
 @inlined
-def profile(activation: Activation, squares: Lanes) -> tuple[Lanes, Lanes]:
+def profile(activation: Activation, is_default: bool, radii: Lanes) -> tuple[Lanes, Lanes]:
     """κ(t) and κ′(t) / t at t = distance / δ. Both are exactly 0 beyond δ, and in padding."""
-    t = least(root(squares) * (1 / activation.delta), 1.0)
-    count = len(activation.pieces)
-    if count == 0:
+    t = least(radii * (1 / activation.delta), 1.0)
+    if is_default:
         return 1.0 + t * t * (t * (2.0 * t - 2.0) - 1.0), t * (8.0 * t - 6.0) - 2.0
+    count = len(activation.pieces)
     piece = least(floor(t * count), count - 1)
     s, first = t * count - piece, 4.0 * piece
     a, b = gather(activation.pieces, first), gather(activation.pieces, first + 1.0)
@@ -46,9 +45,12 @@ def _evaluate(
     """Fill `sums`, and unless it is empty, `terms`: each point's terms, slot by slot."""
     for point in range(len(points)):
         running = spread(0.0)
-        for k in range(find(cells, points, point, activation.delta, 0.0)):
+        for k in range(find(cells, cells.dim, points, point, activation.delta, 0.0)):
             block = cells.found[k]
-            values = profile(activation, load(cells.squares, k))[0] * load(weights, block)
+            radii = distances(cells, cells.dim, block, points, point)
+            values = profile(activation, not len(activation.pieces), radii)[0] * load(
+                weights, block
+            )
             running += values
             if len(terms):
                 store(terms, point * len(weights) + block, values)
@@ -65,10 +67,10 @@ class Bumps:
         sort(self._cells, np.array(centres, order="C"))
 
     def _evaluate(self, points: Array, weights: Array | float, terms: Array) -> Array:
-        slotted = np.zeros_like(self._cells.squares)
+        slotted = np.zeros((most_blocks(self._cells), WIDTH))
         slotted.flat[self._cells.slots] = self._activation.height * weights
         sums = np.empty(len(points))
-        points = np.require(points, float, "CW")
+        points = np.require(points, float, ["C", "W"])
         _evaluate(self._cells, self._activation, slotted, points, sums, terms)
         return sums
 
@@ -78,6 +80,6 @@ class Bumps:
 
     def features(self, points: Array) -> Array:
         """The (n, N) matrix K^δ(x_j − w_i)."""
-        terms = np.zeros((len(points), self._cells.squares.size))
+        terms = np.zeros((len(points), most_blocks(self._cells) * WIDTH))
         self._evaluate(points, 1.0, terms)
         return terms.take(self._cells.slots, axis=1)

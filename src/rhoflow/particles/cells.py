@@ -18,10 +18,13 @@ from rhoflow.particles.lanes import (
     empty_rows,
     inlined,
     load,
+    magnitude,
+    root,
     spread,
     store,
 )
 
+_BATCH = 8
 _NEURONS_PER_CUBE = 16  # as wide as a strip; thinner strips waste more at their ends than they save
 
 
@@ -44,7 +47,6 @@ class Cells(NamedTuple):
     slots: Indices  # each neuron's place: block * WIDTH + lane
     starts: Indices  # each bin's first slot, and after a strip's bins, that strip's end
     found: Indices  # the blocks that `find` returned
-    squares: Array  # and their neurons' squared distances
 
 
 def make_cells(bounds: Array, neurons: int, reach: float) -> Cells:
@@ -71,9 +73,12 @@ def make_cells(bounds: Array, neurons: int, reach: float) -> Cells:
         rows=empty_rows(blocks * len(bounds)),
         slots=np.empty(neurons, np.int64),
         starts=np.zeros(strip_count * (bins.parts + 1), np.int64),
-        found=np.empty(blocks, np.int64),
-        squares=empty_rows(blocks),
+        found=np.empty(blocks + _BATCH, np.int64),
     )
+
+
+def most_blocks(cells: Cells) -> int:
+    return len(cells.rows) // cells.dim
 
 
 @inlined
@@ -134,34 +139,60 @@ def unsort(cells: Cells, positions: Array) -> None:
             positions[i, axis] = cells.rows[slot // WIDTH * cells.dim + axis, slot % WIDTH]
 
 
+# The functions below take `dim` so that a caller can make it a constant, which unrolls their loops.
+
+
 @inlined
-def squared_distances(cells: Cells, block: int, points: Array, point: int) -> Lanes:
-    squares = spread(0.0)
-    for axis in range(cells.dim):
-        offsets = points[point, axis] - load(cells.rows, block * cells.dim + axis)
+def squared_distances(cells: Cells, dim: int, block: int, points: Array, point: int) -> Lanes:
+    offsets = points[point, 0] - load(cells.rows, block * dim)
+    squares = offsets * offsets
+    for axis in range(1, dim):
+        offsets = points[point, axis] - load(cells.rows, block * dim + axis)
         squares += offsets * offsets
     return squares
 
 
 @inlined
-def find(cells: Cells, points: Array, point: int, radius: float, margin: float) -> int:
-    """List the blocks with a neuron within `radius` of the point, and return their number.
+def distances(cells: Cells, dim: int, block: int, points: Array, point: int) -> Lanes:
+    if dim == 1:
+        return magnitude(points[point, 0] - load(cells.rows, block))
+    return root(squared_distances(cells, dim, block, points, point))
+
+
+@inlined
+def _list_run(cells: Cells, strip: int, coordinate: float, reach: float, count: int) -> int:
+    key = strip * (cells.bins.parts + 1)
+    first = cells.starts[np.uint64(key + _part(cells.bins, coordinate - reach))] // WIDTH
+    end = cells.starts[np.uint64(key + _part(cells.bins, coordinate + reach) + 1)]
+    length, listed = (end + WIDTH - 1) // WIDTH - first, 0
+    while True:  # in whole batches, since a loop of varying length would be mispredicted
+        for k in range(_BATCH):
+            cells.found[np.uint64(count + listed + k)] = first + listed + k
+        listed += _BATCH
+        if listed >= length:
+            return count + length
+
+
+@inlined
+def find(cells: Cells, dim: int, points: Array, point: int, radius: float, margin: float) -> int:
+    """List blocks, among them all with a neuron within `radius` of the point; return how many.
 
     No neuron may have moved further than `margin` since the last sort.
     """
-    outer, inner, bins = cells.outer, cells.inner, cells.bins
-    u, v, w = points[point, outer.axis], points[point, inner.axis], points[point, bins.axis]
-    reach, count = radius + margin, 0
-    for a in range(_part(outer, u - reach), _part(outer, u + reach) + 1):
-        room = reach * reach - _gap(outer, a, u) ** 2
+    outer, inner, reach, count = cells.outer, cells.inner, radius + margin, 0
+    if dim == 1:
+        return _list_run(cells, 0, points[point, 0], reach, 0)
+    u, v, w = points[point, outer.axis], points[point, inner.axis], points[point, cells.bins.axis]
+    first, last = (_part(outer, u - reach), _part(outer, u + reach)) if dim > 2 else (0, 0)
+    for a in range(first, last + 1):
+        room = reach * reach - (_gap(outer, a, u) ** 2 if dim > 2 else 0.0)
         for b in range(_part(inner, v - reach), _part(inner, v + reach) + 1):
             chord = math.sqrt(max(room - _gap(inner, b, v) ** 2, 0.0))
-            key = (a * inner.parts + b) * (bins.parts + 1)
-            first = cells.starts[key + _part(bins, w - chord)]
-            end = cells.starts[key + _part(bins, w + chord) + 1]
-            for block in range(first // WIDTH, (end + WIDTH - 1) // WIDTH):
-                squares = squared_distances(cells, block, points, point)
-                cells.found[count] = block
-                store(cells.squares, count, squares)
-                count += any_below(squares, radius * radius)  # a branch would be mispredicted
-    return count
+            count = _list_run(cells, a * inner.parts + b, w, chord, count)
+    if dim == 2:
+        return count
+    kept = 0  # in more dimensions most of these blocks are out of reach
+    for k in range(count):
+        cells.found[kept] = block = cells.found[k]
+        kept += any_below(squared_distances(cells, dim, block, points, point), radius * radius)
+    return kept

@@ -12,7 +12,17 @@ import numpy as np
 from rhoflow.model.checks import Array, Indices
 from rhoflow.particles.activation import Activation
 from rhoflow.particles.bumps import profile
-from rhoflow.particles.cells import Cells, count_blocks, find, sort, squared_distances, unsort
+from rhoflow.particles.cells import (
+    Cells,
+    count_blocks,
+    distances,
+    find,
+    most_blocks,
+    sort,
+    squared_distances,
+    unsort,
+)
+from rhoflow.particles.data import DataSet
 from rhoflow.particles.lanes import (
     Lanes,
     any_below,
@@ -39,6 +49,7 @@ class Descent(NamedTuple):
     step: float
     sigma: float  # of one step's noise, along each axis
     anchors: Array  # `cells.rows` at the last sort
+    slopes: Array  # of the bumps in the blocks found
     clocks: Indices  # the step up to which each block has had its noise
     is_near_wall: np.ndarray  # whether each block may meet a wall in this epoch
     epoch: np.ndarray  # one record; `slack` bounds the noise that any neuron is owed
@@ -47,7 +58,7 @@ class Descent(NamedTuple):
 def make_descent(
     activation: Activation, cells: Cells, walls: Walls, step: float, tau: float
 ) -> Descent:
-    blocks = len(cells.found)
+    blocks = most_blocks(cells)
     return Descent(
         activation,
         cells,
@@ -55,6 +66,7 @@ def make_descent(
         step,
         sigma=math.sqrt(2 * step * tau),
         anchors=empty_rows(len(cells.rows)),
+        slopes=empty_rows(blocks),
         clocks=np.empty(blocks, np.int64),
         is_near_wall=np.empty(blocks, bool),
         epoch=np.zeros(1, _EPOCH),
@@ -66,12 +78,13 @@ def _begin_epoch(descent: Descent, positions: Array, now: int) -> None:
     cells, walls, epoch = descent.cells, descent.walls, descent.epoch[0]
     delta = descent.activation.delta
     # A wider margin means fewer sorts but longer searches: keep the two costs alike.
+    waste = epoch.visits * epoch.margin / (delta + epoch.margin)
     if now == 0:
-        epoch.margin = delta / 4
-    elif epoch.visits < len(positions):
-        epoch.margin = min(epoch.margin * 1.25, 16 * delta)
-    elif epoch.visits > 4 * len(positions):
-        epoch.margin = max(epoch.margin / 1.25, delta / 32)
+        epoch.margin = delta / (4 if descent.sigma else 8)
+    elif waste < len(positions):
+        epoch.margin = min(epoch.margin * 1.3, 16 * delta)
+    elif waste > 3 * len(positions):
+        epoch.margin = max(epoch.margin / 1.3, delta / 64)
     epoch.visits, epoch.slack, epoch.end = 0, 0.0, 2**62
     if descent.sigma:
         slack = epoch.margin
@@ -89,9 +102,10 @@ def _begin_epoch(descent: Descent, positions: Array, now: int) -> None:
 
 
 @inlined
-def _squared_travel(descent: Descent, block: int) -> Lanes:
+def _squared_travel(descent: Descent, dim: int, block: int) -> Lanes:
     cells, squares = descent.cells, spread(0.0)
-    for row in range(block * cells.dim, (block + 1) * cells.dim):
+    for axis in range(dim):
+        row = block * dim + axis
         offsets = load(cells.rows, row) - load(descent.anchors, row)
         squares += offsets * offsets
     return squares
@@ -120,22 +134,20 @@ def _update_found(
     descent: Descent, noise: Noise, points: Array, now: int, found: int
 ) -> tuple[int, Lanes]:
     """Give their noise to the blocks that it may bring in reach, and keep those that are."""
-    cells, delta = descent.cells, descent.activation.delta
+    cells, dim, delta = descent.cells, descent.cells.dim, descent.activation.delta
     count, travel = 0, spread(0.0)
     for k in range(found):
         block = cells.found[k]
         reach = delta + SIGMAS * descent.sigma * math.sqrt(now - descent.clocks[block])
-        if any_below(load(cells.squares, k), reach * reach):
+        if any_below(squared_distances(cells, dim, block, points, now), reach * reach):
             _pay_noise(descent, noise, block, now)
-            travel = most(_squared_travel(descent, block), travel)
-            squares = squared_distances(cells, block, points, now)
+            travel = most(_squared_travel(descent, dim, block), travel)
             cells.found[count] = block
-            store(cells.squares, count, squares)
-            count += any_below(squares, delta * delta)
+            count += any_below(squared_distances(cells, dim, block, points, now), delta * delta)
     return count, travel
 
 
-@internal
+@inlined
 def _end_step_at_wall(descent: Descent, noise: Noise, block: int, now: int) -> None:
     """The step's gradient and its noise are projected together, so this noise cannot wait."""
     if descent.sigma:
@@ -144,49 +156,66 @@ def _end_step_at_wall(descent: Descent, noise: Noise, block: int, now: int) -> N
     confine(descent.walls, descent.cells.rows, block)
 
 
-@compiled
-def descend(
-    descent: Descent,
-    noise: Noise,
-    positions: Array,
-    points: Array,
-    labels: Array,
-    first: int,
-    end: int,
-) -> None:
-    """Take the steps for samples `first` to `end`. Unless `first` is 0, the last call ended there."""
+@inlined
+def _run_epoch(
+    descent: Descent, noise: Noise, samples: DataSet, first: int, end: int, dim: int, is_plain: bool
+) -> int:
+    """Step until the epoch ends, or until `end`; return the next step."""
     cells, walls, activation = descent.cells, descent.walls, descent.activation
-    epoch, dim = descent.epoch[0], cells.dim
-    share = activation.height / len(positions)
+    epoch, points = descent.epoch[0], samples.points
     rate = descent.step * activation.height / activation.delta**2
-    only_clips = walls.is_box and not descent.sigma
-    if first == 0:
-        _begin_epoch(descent, positions, first)
-    for now in range(first, end):
-        if now >= epoch.end:
-            _settle(descent, noise, positions, now)
-            _begin_epoch(descent, positions, now)
-        found = find(cells, points, now, activation.delta + epoch.slack, epoch.margin)
+    share = rate * activation.height / len(cells.slots)
+    is_noisy = not is_plain and descent.sigma > 0
+    is_default = is_plain or not len(activation.pieces)
+    only_clips = is_plain or (walls.is_box and not is_noisy)
+    radius, margin, limit = activation.delta + epoch.slack, epoch.margin, epoch.margin**2
+    end, travel = min(end, epoch.end), spread(0.0)
+    for now in range(max(first, 0), end):
+        found = find(cells, dim, points, now, radius, margin)
         epoch.visits += found + 1
-        travel, output, limit = spread(0.0), spread(0.0), epoch.margin**2
-        if descent.sigma:
+        if is_noisy:
             found, travel = _update_found(descent, noise, points, now, found)
+        output = spread(0.0)
         for k in range(found):
-            values, slopes = profile(activation, load(cells.squares, k))
+            radii = distances(cells, dim, cells.found[k], points, now)
+            values, slopes = profile(activation, is_default, radii)
             output += values
-            store(cells.squares, k, slopes)
-        pull = rate * (share * total(output) - labels[now])
+            store(descent.slopes, k, slopes)
+        pull = share * total(output) - rate * samples.labels[now]
         for k in range(found):
-            block, factors = cells.found[k], pull * load(cells.squares, k)
+            block, factors = cells.found[k], pull * load(descent.slopes, k)
             for axis in range(dim):
                 w = load(cells.rows, block * dim + axis)
                 w += factors * (points[now, axis] - w)
                 store(cells.rows, block * dim + axis, clip(walls, axis, w) if only_clips else w)
-            squares = _squared_travel(descent, block)
+            squares = _squared_travel(descent, dim, block)
             if not only_clips and (descent.is_near_wall[block] or any_below(limit, squares)):
                 _end_step_at_wall(descent, noise, block, now)
-                squares = _squared_travel(descent, block)
+                squares = _squared_travel(descent, dim, block)
             travel = most(squares, travel)
         if any_below(limit, travel):
             epoch.end = now + 1
-    _settle(descent, noise, positions, end)
+            return now + 1
+    return end
+
+
+@compiled
+def descend(
+    descent: Descent, noise: Noise, positions: Array, samples: DataSet, first: int, end: int
+) -> None:
+    """Take the steps for samples `first` to `end`: from 0, or from where the last call ended."""
+    is_plain = descent.walls.is_box and not descent.sigma and not len(descent.activation.pieces)
+    now, dim = first, descent.cells.dim
+    while now < end:
+        if now == 0 or now == descent.epoch[0].end:
+            _begin_epoch(descent, positions, now)
+        # Constant arguments give the commonest cases a copy of the loop with nothing spare in it.
+        if is_plain and dim == 1:
+            now = _run_epoch(descent, noise, samples, now, end, np.int64(1), is_plain)
+        elif is_plain and dim == 2:
+            now = _run_epoch(descent, noise, samples, now, end, np.int64(2), is_plain)
+        elif is_plain and dim == 4:
+            now = _run_epoch(descent, noise, samples, now, end, np.int64(4), is_plain)
+        else:
+            now = _run_epoch(descent, noise, samples, now, end, dim, is_plain)
+        _settle(descent, noise, positions, now)

@@ -45,7 +45,7 @@ def run_ensemble(
     for records in saved, scores, paths:
         counts = np.diff(bounds) * records[0].size
         comm.Allgatherv(MPI.IN_PLACE, [records, counts])
-    path_times = schedule.path_steps * schedule.step
+    path_times = schedule.path_steps.astype(float) * schedule.step
     return Runs(schedule.times, saved.swapaxes(0, 1), path_times, paths.swapaxes(0, 1)), scores.T
 
 

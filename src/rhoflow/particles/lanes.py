@@ -110,7 +110,7 @@ def _emit_any_below(builder: Any, a: Any, b: Any) -> Any:
 
 
 spread = _unary(lambda builder, a: a)  # a number, in every lane
-root, floor = _llvm_function("sqrt"), _llvm_function("floor")
+root, floor, magnitude = map(_llvm_function, ("sqrt", "floor", "fabs"))
 total = _unary(_emit_total, types.float64)
 any_below = _binary(_emit_any_below, types.boolean)
 # Where either argument is NaN, these two give the second.

@@ -112,7 +112,7 @@ class Replica:
             "path_steps": self.schedule.path_steps[:marks],
             "saved": self.saved[:saves],
             "scores": self.scores[:saves],
-            "paths": self.paths[:marks],
+            "path_positions": self.paths[:marks],
         }
         self.journal.save(self.key, state | self.settings)
         self._is_in_journal = True
@@ -137,6 +137,6 @@ class Replica:
                 )
         self.positions = np.array(state["positions"], float, order="C")
         self.saved[:saves], self.scores[:saves] = state["saved"][:saves], state["scores"][:saves]
-        self.paths[:marks] = state["paths"][:marks]
+        self.paths[:marks] = state["path_positions"][:marks]
         self._is_in_journal = True
         return True

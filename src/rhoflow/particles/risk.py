@@ -13,7 +13,7 @@ from rhoflow.particles.bumps import Bumps
 Risk = Callable[[Array], float]
 
 # By dimension: Gauss points across a bump's radius, wanted and least, and the most in all.
-_RULES = {1: (256, 32, 4e6), 2: (24, 8, 6e6), 3: (10, 4, 2e6), 4: (6, 3, 2e6)}
+_RULES = {1: (256, 32, 4e6), 2: (24, 8, 6e6), 3: (16, 4, 2e6), 4: (6, 3, 2e6)}
 _BUMP_POINTS = 2**18
 
 

@@ -19,6 +19,7 @@ _GOOD_ACCEPTANCE = 0.02
 _HEADROOM = 1.25  # over the largest ratio of density to proposal that has been seen
 _LAST_POWER = 0.8  # below 1, so that the proposal has the heavier tails
 _LEVELS = np.r_[0, ndtr(np.linspace(-3.5, 3.5, 57)), 1]
+_SKIRT_WIDTHS, _SKIRTS = [0, 1, 4, 16, 64], [0.6, 0.3, 0.07, 0.02, 0.01]  # in bins; their shares
 
 Marginal = tuple[Array, Array]  # knots, and the distribution function at them
 
@@ -34,7 +35,7 @@ class Sampler:
             self._adapt(generator, points, values, volumes)
 
     def _propose(self, generator: np.random.Generator, count: int) -> tuple[Array, Array, Array]:
-        """Points, the density there, and the reciprocal of the proposal's density, up to a factor."""
+        """Points, the density there, and one over the proposal's density, up to a factor."""
         if not self._marginals:
             points = self.domain.sample(generator, count)
             return points, self.density(points), np.ones(count)
@@ -121,7 +122,7 @@ def _raise_power(power: float, logs: Array, volumes: Array) -> tuple[float, Arra
     def weigh(power: float) -> tuple[Array, float]:
         weights = np.exp(power * logs) * volumes
         weights /= weights.sum()
-        return weights, 1 / (weights @ weights)
+        return weights, float(1 / (weights @ weights))
 
     needed, rise = weigh(power)[1] / 4, _LAST_POWER - power
     while weigh(power + rise)[1] < needed:
@@ -131,15 +132,25 @@ def _raise_power(power: float, logs: Array, volumes: Array) -> tuple[float, Arra
 
 
 def _refit(old: Marginal, coordinates: Array, weights: Array) -> Marginal:
-    """Mostly the weighted points' histogram; the old marginal covers what they have missed."""
+    """Mostly the weighted points' histogram, with skirts on its bins for what the points missed."""
     order = coordinates.argsort()
     coordinates, weights = coordinates[order], weights[order]
     if len(order) < 100:  # too few to show the support's ends: take in their surroundings
         shares = np.interp(coordinates[[0, -1]], *old)
         pad = max(np.ptp(shares), 0.02) / len(order)
-        new = np.interp([shares[0] - pad, shares[1] + pad], old[1], old[0]), np.array([0.0, 1.0])
+        edges, masses = np.interp([shares[0] - pad, shares[1] + pad], old[1], old[0]), np.ones(1)
     else:
-        new = np.interp(_LEVELS, weights.cumsum() - weights / 2, coordinates), _LEVELS
-    knots = np.union1d(old[0], new[0])
-    levels = 0.3 * np.interp(knots, *old) + 0.7 * np.interp(knots, *new)
-    return knots, (levels - levels[0]) / (levels[-1] - levels[0])
+        levels = weights.cumsum() - weights / 2
+        even = np.interp(np.linspace(0, 1, 2049), levels, coordinates)
+        gaps = np.diff(even).argsort()[-16:]  # a bin that spanned one would be mostly empty
+        edges = np.unique(
+            np.r_[np.interp(_LEVELS, levels, coordinates), even[gaps], even[gaps + 1]]
+        )
+        masses = np.diff(np.interp(edges, coordinates, levels))
+    pads = np.outer(_SKIRT_WIDTHS, np.diff(edges))
+    lows = (edges[:-1] - pads).ravel().clip(min=old[0][0])
+    highs = (edges[1:] + pads).ravel().clip(max=old[0][-1])
+    knots = np.unique(np.r_[old[0], lows, highs])
+    new = ((knots[:, None] - lows) / (highs - lows)).clip(0, 1) @ np.outer(_SKIRTS, masses).ravel()
+    mixed = 0.15 * np.interp(knots, *old) + 0.85 * new / new[-1]
+    return knots, np.maximum.accumulate(mixed / mixed[-1]).clip(max=1)

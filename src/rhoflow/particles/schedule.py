@@ -18,7 +18,6 @@ class Schedule:
 
     def __init__(
         self,
-        *,
         noun: str,
         count: Any,
         dim: int,

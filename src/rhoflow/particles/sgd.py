@@ -55,15 +55,7 @@ def sgd(
     with together(comm):
         activation = activation_of(network)
         schedule = Schedule(
-            noun="neurons",
-            count=neurons,
-            dim=network.domain.dim,
-            save=save,
-            step=step,
-            replicas=replicas,
-            seed=seed,
-            paths=paths,
-            path_points=path_points,
+            "neurons", neurons, network.domain.dim, save, step, replicas, seed, paths, path_points
         )
         training = Training(network, activation, start, schedule, label_noise, data)
     runs, risk = run_ensemble(training, schedule, comm, journal)
@@ -135,10 +127,10 @@ class Training(Dynamics):
     def advance(
         self, positions: Array, first: int, stops: Indices, generator: np.random.Generator
     ) -> Iterator[Array]:
-        points, labels = self.draw_samples(generator)
+        samples = self.draw_samples(generator)
         noise, done = make_noise(generator), 0
         for stop in (stops - first).tolist():
-            descend(self.descent, noise, positions, points, labels, done, stop)
+            descend(self.descent, noise, positions, samples, done, stop)
             done = stop
             yield positions
 

@@ -1,0 +1,85 @@
+"""Gradients of potentials and of interactions, at particles."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numba import njit
+
+from rhoflow.model.checks import Array
+from rhoflow.model.kernels import PairKernel, RadialKernel
+
+_NUDGE = 1e-5
+_PAIRS_AT_ONCE = 100_000
+# Floats that share their exponent and first 8 bits share a piece of the table of r² ↦ W′(r) / r.
+_DROPPED_BITS = 44
+_CLOSEST = 1e-9  # of the domain's diameter
+
+
+def differentiate(
+    function: Callable[[Array], Array], positions: Array, havens: tuple[Array, Array]
+) -> Array:
+    """Central differences, taken a hair towards the havens so as never to leave the domain."""
+    (centres, radii), (count, dim) = havens, positions.shape
+    widths = _NUDGE / 2 * radii
+    stencil = np.empty((2, dim, dim, count))
+    stencil[:] = np.ascontiguousarray(positions.T) * (1 - _NUDGE) + _NUDGE * centres.T
+    for axis in range(dim):
+        stencil[0, axis, axis] += widths
+        stencil[1, axis, axis] -= widths
+    points = stencil.transpose(2, 0, 1, 3).reshape(dim, -1).T
+    after, before = function(points).reshape(2, dim, count)
+    return ((after - before) / (2 * widths)).T
+
+
+def pair_sums(kernel: PairKernel, points: Array, sources: Array) -> Array:
+    """Σ_j U(x, source j) at each point x."""
+    parts = np.array_split(
+        points, min(1 + len(points) * len(sources) // _PAIRS_AT_ONCE, len(points))
+    )
+    return np.concatenate([kernel.matrix(part, sources).sum(axis=1) for part in parts])
+
+
+class RadialForces:
+    """Σ_j ∇W(|x_i − x_j|) over all pairs, with |W′(r) / r| capped at `stiffest`."""
+
+    def __init__(self, kernels: list[RadialKernel], stiffest: float) -> None:
+        ends = (kernels[0].reach * np.array([_CLOSEST, 1])) ** 2
+        first, last = ends.view(np.int64) >> _DROPPED_BITS
+        self._squares = (np.arange(first, last + 1) << _DROPPED_BITS).view(float)
+        radii = np.sqrt(self._squares)
+        slopes = np.gradient(sum(kernel(radii) for kernel in kernels), radii, edge_order=2)
+        factors = (slopes / radii).clip(-stiffest, stiffest)
+        rates = np.append(np.diff(factors) / np.diff(self._squares), 0)
+        self._lines = np.column_stack([factors - rates * self._squares, rates])
+
+    def __call__(self, positions: Array) -> Array:
+        coordinates = np.array(positions.T, order="C")
+        sums, work = np.zeros_like(coordinates), np.empty(len(positions))
+        _sum_over_pairs(self._lines, self._squares[0], self._squares[-1], coordinates, sums, work)
+        return sums.T
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"})
+def _sum_over_pairs(
+    lines: Array, lowest: float, highest: float, coordinates: Array, sums: Array, work: Array
+) -> None:
+    dim, count = coordinates.shape
+    first = np.float64(lowest).view(np.int64) >> _DROPPED_BITS
+    for i in range(count):
+        for j in range(i):
+            work[j] = 0.0
+        for axis in range(dim):
+            own = coordinates[axis, i]
+            for j in range(i):
+                work[j] += (own - coordinates[axis, j]) ** 2
+        for j in range(i):
+            square = min(max(work[j], lowest), highest)
+            piece = np.uint64((np.float64(square).view(np.int64) >> _DROPPED_BITS) - first)
+            work[j] = lines[piece, 0] + lines[piece, 1] * square
+        for axis in range(dim):
+            own, running = coordinates[axis, i], 0.0
+            for j in range(i):
+                force = work[j] * (own - coordinates[axis, j])
+                running += force
+                sums[axis, j] -= force
+            sums[axis, i] += running

@@ -1,0 +1,108 @@
+"""The nonlinear dynamics: independent particles driven by a solution of the PDE."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from mpi4py import MPI
+
+from rhoflow.errors import InputError
+from rhoflow.journal import Journal
+from rhoflow.model.checks import Array
+from rhoflow.model.flow import GradientFlow
+from rhoflow.model.limits import require_memory
+from rhoflow.model.measures import Density
+from rhoflow.model.meshes import CellMesh, GridMesh
+from rhoflow.parallel import WORLD, together
+from rhoflow.particles.diffusion import Diffusion
+from rhoflow.particles.ensemble import run_ensemble
+from rhoflow.particles.runs import Runs
+from rhoflow.particles.schedule import Schedule
+
+
+class Solution(Protocol):
+    problem: Any
+    times: Array
+
+    def density(self, t: float) -> Density: ...
+
+    def drift_potential(self, t: float) -> Array:
+        """δF/δρ without the entropy, at the nodes of the density's mesh."""
+
+
+def nonlinear_dynamics(
+    solution: Solution,
+    *,
+    particles: int,
+    step: float,
+    save: Any = None,
+    replicas: int = 1,
+    seed: int = 0,
+    paths: int = 0,
+    path_points: int = 100,
+    comm: MPI.Intracomm = WORLD,
+    journal: Journal | None = None,
+) -> Runs:
+    """Collective: dX = −∇(V + U∗ρ_t)(X) dt + √(2τ) dB, reflected, with ρ_t from `solve`.
+
+    The drift is linear in time between the solution's saved times, so save those closely. `save`
+    defaults to them. The other keywords are those of `sgd`.
+    """
+    with together(comm):
+        if not hasattr(solution, "drift_potential"):
+            raise InputError(f"nonlinear_dynamics needs a result of solve, not {solution!r}")
+        flow, last = solution.problem.flow, solution.times[-1]
+        save = solution.times if save is None else save
+        schedule = Schedule(
+            "particles", particles, flow.domain.dim, save, step, replicas, seed, paths, path_points
+        )
+        if schedule.times[-1] > last * (1 + 1e-9):
+            raise InputError(f"save goes past the solution's last time, {last:g}")
+    dynamics = _Nonlinear(solution, flow, schedule)  # reading a solution may be collective
+    return run_ensemble(dynamics, schedule, comm, journal)[0]
+
+
+class _Nonlinear(Diffusion):
+    task = "nonlinear dynamics"
+
+    def __init__(self, solution: Solution, flow: GradientFlow, schedule: Schedule) -> None:
+        super().__init__(flow, schedule.step, 500 * schedule.count)
+        self.count, self.start = schedule.count, solution.density(0)
+        self.times = solution.times[: solution.times.searchsorted(schedule.times[-1]) + 1]
+        self.mesh = self.start.mesh
+        require_memory(
+            8.0 * len(self.times) * self.mesh.node_count * self.mesh.dim,
+            f"the drift at {len(self.times):,} times",
+            "save the solution at fewer times",
+        )
+        self.gradients = [
+            nodal_gradients(self.mesh, solution.drift_potential(t)) for t in self.times
+        ]
+
+    def draw_start(self, generator: np.random.Generator) -> Array:
+        return self.start.sample(generator, self.count)
+
+    def gradient(self, positions: Array, t: float) -> Array:
+        later = min(int(self.times.searchsorted(t, "right")), len(self.times) - 1)
+        share = (t - self.times[later - 1]) / (self.times[later] - self.times[later - 1])
+        nodes, weights, _ = self.mesh.locate(positions)
+        before, after = (
+            np.einsum("nk,nkd->nd", weights, gradients.take(nodes, axis=0))
+            for gradients in self.gradients[later - 1 : later + 1]
+        )
+        return before + share * (after - before)
+
+
+def nodal_gradients(mesh: CellMesh, values: Array) -> Array:
+    """(nodes, d): differences on a grid, and elsewhere the mean over each node's cells."""
+    if isinstance(mesh, GridMesh):
+        grid = values.reshape(mesh.shape)
+        slopes = [
+            np.gradient(grid, axis, axis=k, edge_order=2 if len(axis) > 2 else 1)
+            for k, axis in enumerate(mesh.axes)
+        ]
+        return np.stack(slopes, axis=-1).reshape(-1, mesh.dim)
+    vertices, heights = mesh.points[mesh.cells], values[mesh.cells][..., None]
+    in_cells = np.linalg.solve(vertices[:, 1:] - vertices[:, :1], heights[:, 1:] - heights[:, :1])
+    sums = np.zeros((mesh.node_count, mesh.dim))
+    np.add.at(sums, mesh.cells, (in_cells[..., 0] * mesh.volumes[:, None])[:, None])
+    return sums / (mesh.nodal_volumes * (mesh.dim + 1))[:, None]
