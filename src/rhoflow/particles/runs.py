@@ -47,7 +47,7 @@ class Runs:
         replica: int = 0,
         **style: Any,
     ) -> Any:
-        """Draw a replica's "particles" at `t`, its "paths", or SGD's "risk", and return the axes."""
+        """Draw a replica's "particles" at `t`, its "paths", or SGD's "risk". Returns the axes."""
         from rhoflow.plotting import points, series
         from rhoflow.plotting.style import axes_or_new
 
