@@ -27,6 +27,7 @@ _HOMES = {
     "free_energy": "fem.solve",
     "solve": "fem.solve",
     "transport_plan": "transport.plans",
+    "study": "studies.sweep",
     "w2": "transport.distance",
     "Runs": "particles.runs",
     "SGDRuns": "particles.runs",
@@ -34,6 +35,9 @@ _HOMES = {
     "langevin": "particles.langevin",
     "nonlinear_dynamics": "particles.nonlinear",
     "ridge": "particles.ridge",
+    "Results": "storage.results",
+    "load": "case.loading",
+    "run": "case.runner",
 }
 __all__ = sorted(_HOMES)
 

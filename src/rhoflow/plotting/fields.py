@@ -48,7 +48,7 @@ class Picture:
         if bulk.clip(0).sum() < 1e-3 * self.values[inside].sum() or not (bulk > 0).any():
             bulk = self.values[inside]
         usual = float(np.quantile(bulk[bulk > 1e-4 * bulk.max()], 0.98))
-        return self.peak if self.peak < 2.5 * usual else 1.3 * usual
+        return self.peak if self.peak < 4 * usual else 1.5 * usual
 
     def _away_from_walls(self, inside: np.ndarray) -> np.ndarray:
         for k in self.shown:

@@ -52,4 +52,7 @@ def _finish(ax: Axes, name: str) -> None:
     drawn = drawn[drawn > 0]
     if name in _DECAYING and drawn.size and drawn.max() > 10 * drawn.min():
         use_log_scale(ax, "y")
+    elif name == "w2":  # lest its noise look like a trend
+        ax.update_datalim([(0, 0)])
+        ax.autoscale(axis="y")
     add_legend(ax)

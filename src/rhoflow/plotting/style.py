@@ -19,6 +19,12 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
+def line_style(index: int) -> dict[str, str]:
+    """The markers differ too, for readers who see no colour."""
+    colours, markers = (BLUE, VERMILION, GREEN, PURPLE, ORANGE), "os^Dv<"
+    return {"color": colours[index % len(colours)], "marker": markers[index % len(markers)]}
+
+
 def axis_names(dim: int) -> list[str]:
     return list("xyz"[:dim]) if dim <= 3 else [f"x{axis + 1}" for axis in range(dim)]
 

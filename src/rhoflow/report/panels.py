@@ -54,7 +54,7 @@ class Panels:
             panels["density"] = self.densities([len(self.pde.times) - 1])[0]
         else:
             indices = spread_indices(len(self.pde.times), 3)
-            names = ["density_first", "density_middle"][: len(indices) - 1] + ["density"]
+            names = [*("density_first", "density_middle")[: len(indices) - 1], "density"]
             panels |= zip(names, self.densities(indices), strict=True)
         if is_network:
             panels["risk"] = self._draw_risk
@@ -100,7 +100,7 @@ class Panels:
         colours = colormaps[COLOUR_MAP](np.linspace(0, 0.85, len(times))[::-1])
         for t, colour in zip(times, colours, strict=True):
             picture = density_picture(self.pde.density(t))
-            draw_picture(ax, picture, "density", "Density", color=colour, label=f"t = {t:g}")
+            draw_picture(ax, picture, "density", "Density", color=colour, label=f"t = {t:.3g}")
         add_legend(ax, ncols=3, loc="upper center", columnspacing=1, handlelength=1.2)
 
     def _draw_fit_on_line(self, ax: Axes) -> None:
