@@ -68,11 +68,17 @@ class RadialConvolution(Convolution):
 
     def __init__(self, space: Space, kernel: RadialKernel) -> None:
         domain = space.plan.domain
-        spacing = _mesh_spacing(space)
+        spacing = mesh_spacing(space)
         spacing *= _coarsening(kernel, spacing.max())
         # Four more points keep the sharpening stencil clear of the periodic wrap.
         padding = domain.extents + 4 * spacing
-        super().__init__(space, SplineGrid(space.comm, domain.bounds, spacing, 0, padding))
+        # Nodes on a curved wall can lie a little outside the domain's own bounds.
+        margin = space.max(
+            np.abs(space.points - space.points.clip(*domain.bounds.T)).max(initial=0)
+        )
+        super().__init__(
+            space, SplineGrid(space.comm, domain.bounds, spacing, margin, padding + 2 * margin)
+        )
         transform = self._transform(kernel)
         # The start of the series for 1 / spline symbol², which unlike it amplifies no noise.
         squares = [np.sin(angle / 2) ** 2 for angle in self.grid.angles()]
@@ -96,7 +102,7 @@ class RadialConvolution(Convolution):
         return fft.forward(samples).real
 
 
-def _mesh_spacing(space: Space) -> Array:
+def mesh_spacing(space: Space) -> Array:
     domain = space.plan.domain
     if space.grid:
         return domain.extents / (np.array(space.grid.shape) - 1)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from rhoflow.fem.energy import Level
 from rhoflow.fem.space import Space
-from rhoflow.fem.stepping import State
 from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit
 from rhoflow.model.flow import GradientFlow
@@ -28,17 +28,17 @@ class Diagnostics:
             offsets.append(space.assemble(shares[:, None] * (at.mean(axis=1, keepdims=True) - at)))
         self._offsets = np.column_stack(offsets)
 
-    def row(self, t: float, state: State) -> Array:
+    def row(self, t: float, values: Array, energy: Level) -> Array:
         """Collective: a value for each of `column_names`."""
-        space, energy = self._space, state.energy
-        density, points = state.density[: space.owned], space.points[: space.owned] - self._center
+        space = self._space
+        density, points = values[: space.owned], space.points[: space.owned] - self._center
         shares = space.volumes[: space.owned] * density / energy.mass
         lumped_mean = space.sum(shares @ points)
         variance = space.sum(shares @ ((points - lumped_mean) ** 2).sum(axis=1))
         # A pile sits on its node; only the smooth part of the density fills the cells around it.
-        smooth = state.density.copy()
-        np.minimum.at(smooth, space.tails, 3 * state.density[space.heads])
-        np.minimum.at(smooth, space.heads, 3 * state.density[space.tails])
+        smooth = values.copy()
+        np.minimum.at(smooth, space.tails, 3 * values[space.heads])
+        np.minimum.at(smooth, space.heads, 3 * values[space.tails])
         mean = lumped_mean + space.sum(smooth[: space.owned] @ self._offsets) / energy.mass
         lowest = -space.max(-density.min(initial=np.inf))
         risk = [max(2 * (energy.total - energy.entropy), 0)] if self._has_risk else []

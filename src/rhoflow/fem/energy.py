@@ -85,13 +85,20 @@ class DiscreteEnergy:
         parts = [masses @ self._external[:owned]]
         parts += [masses @ _pressure(term, density) for term in self.pressures]
         parts.append(masses @ potential - sum(parts) if self.couplings else 0.0)
-        entropy = self.tau * (masses @ np.log(density + 1e-300)) if self.tau else 0.0
+        entropy = self._volumes @ self.entropy_integrand(density) if self.tau else 0.0
         sums = self.space.sum(np.array([*parts, entropy, masses @ np.abs(potential), masses.sum()]))
         *parts, entropy, spread, mass = sums.tolist()
         degrees = [1, *(term.exponent for term in self.pressures), 2]
         terms = [part / degree for part, degree in zip(parts, degrees, strict=True)]
         terms += [entropy, self._constant]
         return Level(sum(terms), entropy, sum(map(abs, terms)) + spread + self.tau * mass, mass)
+
+    def entropy_integrand(self, density: Array) -> Array:
+        return self.tau * density * np.log(density + 1e-300)
+
+    def pressure_integrand(self, density: Array) -> Array:
+        integrands = [density * _pressure(term, density) / term.exponent for term in self.pressures]
+        return sum(integrands, np.zeros_like(density))
 
     def diffusivities(self, density: Array) -> Array:
         """τ + ρ ∂Ψ/∂ρ, raised for m < 3/2 to cover the secant slope at a front."""

@@ -1,4 +1,7 @@
-"""Diagnostics and their errors, from runs on ever finer meshes."""
+"""Diagnostics and their errors, from runs on ever finer meshes.
+
+The safety factors were set on the problems of benchmarks/error_control.py, which checks them.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +10,11 @@ import numpy as np
 
 from rhoflow.model.checks import Array
 
-# Below these shares of ν₀∫f² and of the initial variance, errors are controlled absolutely.
+# Below these shares of ν₀∫f², of the initial variance, and of the summed sizes of the energy's
+# terms, errors are controlled absolutely.
 RISK_FLOOR = 1e-5
 VARIANCE_FLOOR = 1e-3
+ENERGY_FLOOR = 1e-6
 
 
 @dataclass
@@ -19,44 +24,72 @@ class Estimate:
     reached: float | None  # the largest relative error
 
 
-def estimate(meshes: list[dict[str, Any]], risk_scale: float, energy_scale: float) -> Estimate:
-    """Errors are NaN unless three meshes have reached every time that the finest has."""
+def estimate(meshes: list[dict[str, Any]], risk_size: float, energy_size: float) -> Estimate:
+    """Errors are NaN unless enough meshes have reached every time that the finest has."""
     finest = {name: np.array(values) for name, values in meshes[-1]["diagnostics"].items()}
-    count = len(finest["t"])
-    usable = [
-        mesh for mesh in meshes[-4:] if mesh["diagnostics"]["t"][:count] == finest["t"].tolist()
-    ]
+    times, is_line = finest["t"].tolist(), "mean_y" not in finest
+    usable = [mesh for mesh in meshes[-4:] if mesh["diagnostics"]["t"][: len(times)] == times]
     names = [name for name in finest if name not in ("t", "min_density")]
-    if len(usable) < 3:
+    # On a line no averaging smooths a front's passage through the cells, and meshes are cheap.
+    needed, safety = (4, 2) if is_line else (3, 1)
+    if len(usable) < needed:
         return Estimate(
-            finest | {f"{name}_error": np.full(count, np.nan) for name in names}, {}, None
+            finest | {f"{name}_error": finest["t"] * np.nan for name in names}, {}, None
         )
 
     sizes = 1 / np.array([mesh["subdivisions"] for mesh in usable])
-    variance = np.maximum(finest["variance"], VARIANCE_FLOOR * finest["variance"][0])
+    history = [[mesh["diagnostics"][name][: len(times)] for name in names] for mesh in usable]
+    values, errors, is_extrapolated = _limits(sizes, np.array(history))
+    scales = _scales(dict(zip(names, values, strict=True)), risk_size, energy_size)
+    errors = errors / scales + 1e-12
+    # One value's changes can vanish by chance, so none is trusted far beyond its neighbours.
+    worst = np.pad(errors.max(axis=0), 1)
+    nearby = np.maximum.reduce([worst[:-2], worst[1:-1], worst[2:]])
+    for name, row in zip(names, errors, strict=True):
+        row[:] = safety * (row if name == "mass" else np.maximum(row, 0.55 * nearby))
+    return Estimate(
+        finest
+        | {
+            name: row.clip(0 if name in ("risk", "variance") else -np.inf)
+            for name, row in zip(names, values, strict=True)
+        }
+        | {f"{name}_error": row for name, row in zip(names, errors * scales, strict=True)},
+        dict(zip(names, is_extrapolated.tolist(), strict=True)),
+        float(errors.max()),
+    )
+
+
+def _scales(values: dict[str, Array], risk_size: float, energy_size: float) -> Array:
+    """What the tolerance is relative to, for each diagnostic and time."""
+    variance = np.maximum(values["variance"], VARIANCE_FLOOR * values["variance"][0])
+    energy = max(np.abs(values["free_energy"]).max(), ENERGY_FLOOR * energy_size)
     scales = {
-        "mass": finest["mass"],
-        "free_energy": np.full(
-            count, max(np.abs(finest["free_energy"]).max(), 1e-6 * energy_scale)
-        ),
+        "mass": values["mass"],
+        "free_energy": np.full_like(variance, energy),
         "variance": variance,
-        "risk": np.maximum(finest.get("risk", 0), RISK_FLOOR * risk_scale),
+        "risk": np.maximum(values.get("risk", 0), RISK_FLOOR * risk_size),
     }
-    result = Estimate(dict(finest), {}, 0.0)
-    for name in names:
-        scale = scales.get(name, np.sqrt(variance)) + 1e-300
-        history = np.array([mesh["diagnostics"][name][:count] for mesh in usable])
-        values, errors, is_extrapolated = _limit(sizes, history, scale)
-        result.diagnostics[name] = values.clip(0) if name in ("risk", "variance") else values
-        result.diagnostics[f"{name}_error"] = errors
-        result.extrapolated[name] = is_extrapolated.tolist()
-        result.reached = max(result.reached or 0, float((errors / scale).max()))
-    return result
+    return np.array([scales.get(name, np.sqrt(variance.clip(0))) for name in values]) + 1e-300
 
 
-def _limit(sizes: Array, history: Array, scale: Array) -> tuple[Array, Array, np.ndarray]:
-    slopes = np.diff(history, axis=0) / np.diff(sizes**2)[:, None]
-    limits = history[1:] - slopes * sizes[1:, None] ** 2
+def _limits(sizes: Array, history: Array) -> tuple[Array, Array, np.ndarray]:
+    """Richardson's limit where second order is observed; elsewhere the finest value, with an error
+    that assumes no better than first order."""
+    sizes = sizes[:, None, None]
+    slopes = np.diff(history, axis=0) / np.diff(sizes**2, axis=0)
+    bends = np.abs(np.diff(slopes, axis=0))
+    is_second_order = (bends[-1] < 0.25 * np.abs(slopes[-1])) & (
+        bends[0] < 0.5 * np.abs(slopes[-1])
+    )
+    limits = history[1:] - slopes * sizes[1:] ** 2
     changes = np.abs(np.diff(limits, axis=0))
-    errors = np.maximum(changes[-1], changes[0] / 3)
-    return limits[-1], errors + 1e-12 * scale, np.ones(len(scale), bool)
+    earlier = 0.3 * changes[0] if len(changes) > 1 else 2.5 * changes[0]
+    smooth = np.maximum.reduce(
+        [1.2 * changes[-1], earlier, 0.05 * np.abs(limits[-1] - history[-1])]
+    )
+    rough = 1.3 * (np.abs(history[:-1] - history[-1]) / (sizes[:-1] / sizes[-1] - 1)).max(axis=0)
+    return (
+        np.where(is_second_order, limits[-1], history[-1]),
+        np.where(is_second_order, smooth, rough),
+        is_second_order,
+    )

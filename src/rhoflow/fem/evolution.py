@@ -10,9 +10,9 @@ from mpi4py import MPI
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.blow_up import collapsing_kernels, has_collapsed
 from rhoflow.fem.diagnostics import Diagnostics, column_names
-from rhoflow.fem.energy import DiscreteEnergy
+from rhoflow.fem.energy import DiscreteEnergy, Level
 from rhoflow.fem.fluxes import Fluxes
-from rhoflow.fem.initial import initial_density
+from rhoflow.fem.initial import InitialDensity
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.space import Space
 from rhoflow.fem.stepping import Integrator, StepControl
@@ -75,9 +75,9 @@ class Evolution:
                 raise InputError(f"save cannot add a time before the checkpoint, at t = {t:.6g}")
         else:
             self.rows, self._tally = [], dict.fromkeys(_TALLIES, 0.0) | {"lowest_density": np.inf}
-            density = initial_density(job.start, self.space)
-            self._integrator = Integrator(self._fluxes, control, density, 0.0, None)
-            self._record()
+            initial = InitialDensity(job.start, self.space)
+            self._integrator = Integrator(self._fluxes, control, initial.values, 0.0, None)
+            self._record(initial.level(self.energy))
 
     @property
     def t(self) -> float:
@@ -104,7 +104,7 @@ class Evolution:
                     self.ending = "blow-up"
                     break
                 if self.t == until or wants_stop:
-                    self._record()
+                    self._record(integrator.state.energy)
                 if wants_stop:
                     self.ending = "stopped"
                 # Steps lengthen about in proportion to t, so this tracks the work done.
@@ -160,9 +160,9 @@ class Evolution:
         block = self.space.to_block(self._integrator.state.density)
         self._job.journal.save_nodal(key, block, self._job.comm)
 
-    def _record(self) -> None:
+    def _record(self, energy: Level) -> None:
         self._store(self.density_key(len(self.rows)))
-        self.rows.append(self._diagnostics.row(self.t, self._integrator.state))
+        self.rows.append(self._diagnostics.row(self.t, self._integrator.state.density, energy))
 
     def _checkpoint(self) -> None:
         """The new density is stored before the entry that names it, and the old one goes last."""

@@ -1,10 +1,12 @@
 """The initial density on a mesh."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from rhoflow.errors import InputError
+from rhoflow.fem.energy import DiscreteEnergy, Level
 from rhoflow.fem.space import Space
 from rhoflow.model.checks import Array
 from rhoflow.model.fields import Field
@@ -16,33 +18,71 @@ _POINTS_AT_ONCE = 500_000
 _POINTS_ACROSS_JUMP = {1: 2048, 2: 40, 3: 8}  # per axis, in a cell that a jump crosses
 
 
-def initial_density(start: Start, space: Space) -> Array:
-    """Collective. Nodal values, which keep a Gibbs state exact, scaled to the density's integral.
+class InitialDensity:
+    """Collective. `values` are nodal, which keeps a Gibbs state exact, scaled to the true mass.
 
     Nodal values would misplace a jump by half a cell, so a density with one is averaged instead.
     """
-    loads, has_jump = np.empty(space.cells.shape), False
-    with together(space.comm):
-        values = start.density(space.points)
-        at_corners = start.density(space.cell_points)
-        for chunk in space.cell_chunks(_POINTS_AT_ONCE // 8):
-            vertices = space.cell_points[space.cells[chunk]]
-            loads[chunk] = _cell_loads(start.density, vertices, 2)
-            is_cut = _find_jumps(start.density, vertices, at_corners[space.cells[chunk]])
-            if is_cut.any():
-                has_jump = True
-                fine = _POINTS_ACROSS_JUMP[space.dim]
-                loads[chunk][is_cut] = _cell_loads(start.density, vertices[is_cut], fine)
-    masses, volumes = (
-        space.assemble(loads * space.cell_volumes[:, None]),
-        space.volumes[: space.owned],
-    )
-    if space.sum(has_jump) or not space.sum(values.any()):
-        values = space.extend(masses / volumes)
-    integral, interpolated = space.sum(np.array([masses.sum(), volumes @ values[: space.owned]]))
-    if not interpolated > 0:
-        raise InputError("initial density has zero mass: it vanishes all over the mesh")
-    return values * ((start.mass or integral or interpolated) / interpolated)
+
+    def __init__(self, start: Start, space: Space) -> None:
+        self._density, self._space = start.density, space
+        self._is_cut = np.zeros(len(space.cells), bool)
+        with together(space.comm):
+            values, at_corners = start.density(space.points), start.density(space.cell_points)
+            for chunk in space.cell_chunks(_POINTS_AT_ONCE // 8):
+                cells = space.cells[chunk]
+                self._is_cut[chunk] = _find_jumps(
+                    start.density, space.cell_points[cells], at_corners[cells]
+                )
+        masses, volumes = self._loads(lambda density: density), space.volumes[: space.owned]
+        self._is_averaged = bool(space.sum(int(self._is_cut.any()))) or not space.sum(
+            int(values.any())
+        )
+        if self._is_averaged:
+            values = space.extend(masses / volumes)
+        integral, nodal = space.sum(np.array([masses.sum(), volumes @ values[: space.owned]]))
+        if not nodal > 0:
+            raise InputError("initial density has zero mass: it vanishes all over the mesh")
+        self._scale = (start.mass or integral or nodal) / nodal
+        self.values = self._scale * values
+
+    def level(self, energy: DiscreteEnergy) -> Level:
+        """The free energy of the density as it was given."""
+        level = energy.level(self.values, energy.potential(self.values))
+        entropy, pressure = map(
+            self._averaging_loss, (energy.entropy_integrand, energy.pressure_integrand)
+        )
+        return level._replace(
+            total=level.total + entropy + pressure, entropy=level.entropy + entropy
+        )
+
+    def _averaging_loss(self, integrand: Callable[[Array], Array]) -> float:
+        """What averaging over a jump took from ∫ integrand(ρ). It is of first order in h."""
+        if not self._is_averaged:
+            return 0.0
+        space = self._space
+        exact = self._loads(lambda density: integrand(self._scale * density))
+        return space.sum((exact - (space.volumes * integrand(self.values))[: space.owned]).sum())
+
+    def _loads(self, integrand: Callable[[Array], Array]) -> Array:
+        """∫ integrand(density) φ_i for each owned node."""
+        space, dim = self._space, self._space.dim
+        loads = np.empty(space.cells.shape)
+        with together(space.comm):
+            for is_chosen, count in ((~self._is_cut, 2), (self._is_cut, _POINTS_ACROSS_JUMP[dim])):
+                if not is_chosen.any():
+                    continue
+                basis, weights = _cell_rule(dim, space.cells.shape[1], count)
+                (chosen,) = np.nonzero(is_chosen)
+                for part in np.array_split(
+                    chosen, 1 + len(chosen) * len(weights) // _POINTS_AT_ONCE
+                ):
+                    points = (
+                        (space.cell_points.T[:, space.cells[part]] @ basis.T).reshape(dim, -1).T
+                    )
+                    values = integrand(self._density(points)).reshape(-1, len(weights))
+                    loads[part] = values @ (weights[:, None] * basis)
+        return space.assemble(loads * space.cell_volumes[:, None])
 
 
 @cache
@@ -53,17 +93,6 @@ def _cell_rule(dim: int, corners: int, count: int) -> tuple[Array, Array]:
     points, weights = product_rule([interval_rule(0, 1, count, order=2)] * dim)
     is_far = (np.arange(corners)[:, None] >> np.arange(dim)) & 1
     return np.where(is_far, points[:, None], 1 - points[:, None]).prod(axis=2), weights
-
-
-def _cell_loads(density: Field, vertices: Array, count: int) -> Array:
-    """The mean over each cell of the density times each corner's basis function."""
-    _, corners, dim = vertices.shape
-    basis, weights = _cell_rule(dim, corners, count)
-    loads = []
-    for part in np.array_split(vertices, 1 + len(vertices) * len(weights) // _POINTS_AT_ONCE):
-        points = (part.transpose(2, 0, 1) @ basis.T).reshape(dim, -1).T
-        loads.append(density(points).reshape(-1, len(weights)) @ (weights[:, None] * basis))
-    return np.concatenate(loads)
 
 
 def _find_jumps(density: Field, vertices: Array, values: Array) -> np.ndarray:

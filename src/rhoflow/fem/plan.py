@@ -9,7 +9,7 @@ from rhoflow.model.domain import Domain
 from rhoflow.model.meshes import CellMesh, GridMesh
 
 # Each graded wall draws nodes with density 1 + PULL · length / (distance + layer width).
-_PULL = 1 / 12
+_PULL = 1 / 7
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ class RosenbrockStepper:
         """The local error of `transfers`, from the fluxes at the step's two ends."""
         bend = (6 + math.sqrt(2)) * (self._second - self._middle) + 2 * (self._first - first)
         third = self._solve(last - bend)[1]
-        return transfers - step / 6 * (self._first + 4 * self._second + third)
+        # Weighted so that its error stays below the explicit steps', which has the other sign.
+        return 4 * (transfers - step / 6 * (self._first + 4 * self._second + third))
 
     def _linearise(self, density: Array, scale: float) -> None:
         space, energy = self._fluxes.space, self._fluxes.energy

@@ -1,72 +1,111 @@
 """The network's misfit for δ > 0, as a constant, a potential and an interaction."""
 
-import itertools
+from collections.abc import Callable, Iterator
+from functools import reduce
 
 import numpy as np
 
-from rhoflow.fem.convolution import Convolution
+from rhoflow.fem.convolution import Convolution, mesh_spacing
 from rhoflow.fem.space import Space
-from rhoflow.fem.spline_grid import SplineGrid
+from rhoflow.fem.spline_grid import SplineGrid, Window
+from rhoflow.model.adaptive_quadrature import adaptive_rule
+from rhoflow.model.box import Box
 from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit
 from rhoflow.model.kernels import Bump
 from rhoflow.model.quadrature import lattice
 from rhoflow.parallel import together
 
+_HALVINGS = {1: 30, 2: 7, 3: 3}  # of a grid cell in which the target is rough
+_GREGORY = [3 / 8, 7 / 6, 23 / 24]  # the trapezoidal rule's end weights, corrected to third order
+
 
 class SmoothedMisfit(Convolution):
     """(ν₀/2) ∫_Ω (f − K∗ρ)² = `constant` + ∫ `potential` ρ + ½ ∫ρ (this coupling) ρ."""
 
     def __init__(self, space: Space, misfit: Misfit, bump: Bump) -> None:
-        self._misfit, domain, delta = misfit, misfit.domain, bump.delta
-        h = (space.plan.domain.measure / space.plan.nodes) ** (1 / space.dim)
-        if space.grid:
-            h = float((space.plan.domain.extents / (np.array(space.grid.shape) - 1)).max())
-        # The splines' error is of fourth order and Ω's edge on the grid of second, so these
+        self._misfit, domain = misfit, misfit.domain
+        h = mesh_spacing(space).max()
+        # The splines' error is of fourth order and that of Ω's edge on the grid of second, so these
         # spacings make the convolution converge at the mesh's own rate.
-        step = np.sqrt(h * bump.width / 8) if misfit.bumps_stay_inside else min(h, bump.width / 4)
+        if misfit.bumps_stay_inside:
+            step, self._margin = np.sqrt(h * bump.width / 8), bump.delta / 2
+        else:
+            step, self._margin = h / 1.5, bump.delta
         spacing = domain.extents / np.ceil(domain.extents / step * (1 - 1e-9))
-        margin = delta / 2 if misfit.bumps_stay_inside else delta
-        super().__init__(space, SplineGrid(space.comm, domain.bounds, spacing, margin, 0 * spacing))
+        super().__init__(
+            space, SplineGrid(space.comm, domain.bounds, spacing, self._margin, 0 * spacing)
+        )
 
         weight, volume = 1 / domain.measure, self.grid.cell_volume
         transform = bump.symbol(self.wavenumbers())
         self.bound_rates(weight * transform**2)
         smoothing = transform / self.spline_symbol()
-        with together(space.comm):
-            if misfit.bumps_stay_inside:  # ∫_Ω (K∗ρ)² is the integral over all space
-                self.symbol, self._cover = weight / volume * smoothing**2, None
-                target, averaging = self._tapered_target(margin, int(np.clip(step / h, 2, 4)))
-                self.constant = weight * misfit.target_square / 2 * (space.comm.rank == 0)
-            else:
-                values, depths = self._sample(np.zeros(space.dim))
-                cover = np.clip(0.5 + depths / spacing.mean(), 0, 1)
-                self.symbol, self._cover = smoothing, weight / volume * cover
-                target, averaging = cover * values, np.ones(1)
-                self.constant = weight * volume / 2 * float((target * values).sum())
-        self.constant = space.sum(self.constant)
-        self.potential = -weight * self.window.gather(self.convolve(target, smoothing / averaging))
+        self._cover: Array | None = None
+        if misfit.bumps_stay_inside:  # ∫_Ω (K∗ρ)² is the integral over all space
+            self.symbol = weight / volume * smoothing**2
+            target, square = self._spread_target()
+            smoothed = self.convolve(target / volume, smoothing / self.spline_symbol())
+        else:
+            with together(space.comm):
+                target, cover = self._sample_target()
+            self.symbol, self._cover = smoothing, weight / volume * cover
+            square = volume * space.sum((cover * target**2).sum())
+            smoothed = self.convolve(cover * target, smoothing)
+        self.constant, self.potential = weight * square / 2, -weight * self.window.gather(smoothed)
 
     def filter(self, slab: Array) -> Array:
         fit = super().filter(slab)
         return fit if self._cover is None else super().filter(self._cover * fit)
 
-    def _sample(self, shift: Array) -> tuple[Array, Array]:
-        """The target, held at its boundary value outside Ω, and the depth in Ω, on the slab."""
+    def _sample_target(self) -> tuple[Array, Array]:
+        """The target on the slab, and the weights that integrate over Ω there."""
         grid, domain = self.grid, self._misfit.domain
-        points = grid.origin + grid.spacing * (lattice(grid.slab_axes(grid.fft)) + shift)
+        axes = grid.slab_axes(grid.fft)
+        points = grid.origin + grid.spacing * lattice(axes)
+        if isinstance(domain, Box):
+            offsets = zip(
+                axes, grid.origin - domain.centroid, grid.spacing, domain.extents, strict=True
+            )
+            steps_in = [
+                length / 2 / step - abs(at + first / step) for at, first, step, length in offsets
+            ]
+            ends = [np.interp(steps.round(), range(-1, 4), [0, *_GREGORY, 1]) for steps in steps_in]
+            cover = reduce(np.multiply.outer, ends)
+        else:
+            cover = np.clip(0.5 + domain.depth(points) / grid.spacing.mean(), 0, 1)
         values = self._misfit.target(domain.nearest(points))
-        return values.reshape(grid.slab_shape), domain.depth(points).reshape(grid.slab_shape)
+        return values.reshape(grid.slab_shape), cover.reshape(grid.slab_shape)
 
-    def _tapered_target(self, margin: float, samples: int) -> tuple[Array, Array]:
-        """Cell means of the target, faded out where no bump reaches; and the mean's symbol."""
-        shifts = (np.arange(samples) + 0.5) / samples - 0.5
-        total = np.zeros(self.grid.slab_shape)
-        for shift in itertools.product(shifts, repeat=self.grid.dim):
-            values, depths = self._sample(np.array(shift))
-            outside = np.clip(-depths / (margin + 2 * self.grid.spacing.min()), 0, 1)
-            total += values * (1 - outside**3 * (10 - 15 * outside + 6 * outside**2))
-        averaging = np.ones(1)
-        for angle in self.grid.angles():
-            averaging = averaging * np.cos(angle[..., None] * shifts).sum(axis=-1)
-        return total, averaging
+    def _spread_target(self) -> tuple[Array, float]:
+        """The target spread like a density, and ∫f². No bump sees past Ω, so there the target is
+        continued and faded out: a jump at the wall would ring through the whole spectrum."""
+        grid, misfit, domain = self.grid, self._misfit, self._misfit.domain
+        axes = zip(grid.slab_axes(grid.fft), grid.fft.shape[-grid.dim :], strict=True)
+        corners = grid.origin + grid.spacing * lattice(
+            [at[(at > 0) & (at < n - 2)] for at, n in axes]
+        )
+        threshold = 1e-5 * np.sqrt(misfit.target_square / domain.measure)
+
+        def rule(function: Callable[[Array], Array]) -> Iterator[tuple[Array, float, Array]]:
+            depth = 0 if misfit.target_is_smooth else _HALVINGS[grid.dim]
+            return adaptive_rule(function, corners, grid.spacing, threshold, depth)
+
+        def faded(points: Array) -> Array:
+            nearest = domain.nearest(points)
+            distances = np.sqrt(np.einsum("pd,pd->p", points - nearest, points - nearest))
+            out = np.minimum(distances / (self._margin + grid.spacing.min()), 1)
+            return misfit.target(nearest) * (1 - out * out * out * (10 + out * (6 * out - 15)))
+
+        def cut_off(points: Array) -> Array:
+            return misfit.target(domain.nearest(points)) * domain.contains(points)
+
+        window = Window(grid, np.vstack([corners[:1], corners[-1:]]) + grid.spacing / 2)
+        slab = window.spread_others((at, weight * values) for at, weight, values in rule(faded))
+        if misfit.target_is_smooth:
+            return slab, misfit.target_square
+        # The risk is a small difference of large terms, so all must see the same rough target.
+        with together(grid.comm):
+            parts = [weight * np.array([f.sum(), f @ f]) for _, weight, f in rule(cut_off)]
+        total, square = self.space.sum(np.sum(parts, axis=0))
+        return slab / total, square / total**2

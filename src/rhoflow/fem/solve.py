@@ -10,7 +10,7 @@ from mpi4py import MPI
 from rhoflow.errors import InputError
 from rhoflow.fem.energy import DiscreteEnergy
 from rhoflow.fem.evolution import Job, Step
-from rhoflow.fem.initial import initial_density
+from rhoflow.fem.initial import InitialDensity
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.refinement import Refinement, machine_share
 from rhoflow.fem.resolution import coarsest_useful, resolving_bump
@@ -138,8 +138,7 @@ def free_energy(
         h = h or domain.default_cell_size
     start = flow.start(density, 1 if isinstance(problem, BumpNetwork) else None)
     space = Space(first_mesh(flow, start, h, True, comm)[0], comm)
-    energy, values = DiscreteEnergy(flow, space), initial_density(start, space)
-    return energy.level(values, energy.potential(values)).total
+    return InitialDensity(start, space).level(DiscreteEnergy(flow, space)).total
 
 
 def _flow_of(problem: Any) -> GradientFlow:

@@ -1,6 +1,7 @@
 """A regular grid that point masses are spread onto, and gathered from, with cubic B-splines."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from mpi4py import MPI
@@ -9,6 +10,7 @@ from rhoflow.fem.compiling import compiled
 from rhoflow.fem.slab_fft import SlabFFT, fast_length
 from rhoflow.model.checks import Array, Indices
 from rhoflow.model.limits import require_memory
+from rhoflow.parallel import together
 
 _BYTES_PER_POINT = 48
 
@@ -55,22 +57,18 @@ class Window:
     """The part of a grid that a rank's `points` touch, and its traffic with the slabs."""
 
     def __init__(self, grid: SplineGrid, points: Array) -> None:
-        self._comm, self._slab_shape = grid.comm, grid.slab_shape
-        positions = (points - grid.origin) / grid.spacing
-        firsts = np.floor(positions).astype(np.int64) - 1
-        t = positions - firsts - 1
-        pieces = [(1 - t) ** 3, 4 + t * t * (3 * t - 6), 1 + 3 * t * (1 + t - t * t), t**3]
-        self._weights = np.stack(pieces, axis=-1) / 6
+        self._grid, self._comm, self._slab_shape = grid, grid.comm, grid.slab_shape
         low, high = np.zeros(len(grid.fft.shape), int), np.array(grid.fft.shape)
+        firsts = self._locate(points)[0]
+        assert ((firsts >= 0) & (firsts + 4 <= high[-grid.dim :])).all(), "a point is off the grid"
         if self._comm.size > 1 and len(points):
             low[-grid.dim :], high[-grid.dim :] = firsts.min(axis=0), firsts.max(axis=0) + 4
         elif self._comm.size > 1:
             high = low
-        self._shape = tuple(high - low)
-        self._strides = np.array(
-            [math.prod(self._shape[k + 1 :]) for k in range(len(low))][-grid.dim :], np.uint64
-        )
-        self._firsts = (firsts - low[-grid.dim :]).astype(np.uint64) @ self._strides
+        self._low, self._shape = low[-grid.dim :], tuple(high - low)
+        strides = [math.prod(self._shape[k + 1 :]) for k in range(len(low))]
+        self._strides = np.array(strides[-grid.dim :], np.uint64)
+        self._stencils = self._stencils_of(points)
 
         bounds, rows = grid.fft.row_bounds, grid.fft.rows
         self._window_counts = np.diff(bounds.clip(low[0], high[0])) * math.prod(self._shape[1:])
@@ -80,10 +78,30 @@ class Window:
             self._overlaps.append((slice(top, bottom), *map(slice, start[1:], stop[1:])))
         self._slab_counts = [math.prod(s.stop - s.start for s in box) for box in self._overlaps]
 
+    def _locate(self, points: Array) -> tuple[Indices, Array]:
+        cells, offsets = np.divmod((points - self._grid.origin) / self._grid.spacing, 1)
+        return cells.astype(np.int64) - 1, offsets
+
+    def _stencils_of(self, points: Array) -> tuple[Indices, Indices, Array]:
+        firsts, offsets = self._locate(points)
+        places = (firsts - self._low).astype(np.uint64) @ self._strides
+        return places, self._strides, _spline_weights(np.ascontiguousarray(offsets))
+
     def spread(self, masses: Array) -> Array:
         """The slab, with the masses of the first `len(masses)` points of every rank on it."""
         window = np.zeros(self._shape)
-        _spread(self._firsts, self._strides, self._weights, masses, window.reshape(-1))
+        _spread(*self._stencils, masses, window.reshape(-1))
+        return self._to_slab(window)
+
+    def spread_others(self, batches: Iterable[tuple[Array, Array]]) -> Array:
+        """The same for batches of other points and their masses, in the window's box."""
+        window = np.zeros(self._shape)
+        with together(self._comm):
+            for points, masses in batches:
+                _spread(*self._stencils_of(points), masses, window.reshape(-1))
+        return self._to_slab(window)
+
+    def _to_slab(self, window: Array) -> Array:
         if self._comm.size == 1:
             return window
         received, slab = np.empty(sum(self._slab_counts)), np.zeros(self._slab_shape)
@@ -102,10 +120,22 @@ class Window:
             sent = np.concatenate([slab[box].ravel() for box in self._overlaps])
             window = np.empty(math.prod(self._shape))
             self._comm.Alltoallv((sent, self._slab_counts), (window, self._window_counts))
-        return _gather(self._firsts, self._strides, self._weights, window)
+        return _gather(*self._stencils, window)
 
 
 _ONE, _TWO, _THREE = np.uint64(1), np.uint64(2), np.uint64(3)  # unsigned indices skip a branch
+
+
+@compiled
+def _spline_weights(offsets: Array) -> Array:
+    weights = np.empty((*offsets.shape, 4))
+    for point in range(len(offsets)):
+        for axis, t in enumerate(offsets[point]):
+            weights[point, axis, 0] = (1 - t) ** 3 / 6
+            weights[point, axis, 1] = (4 + t * t * (3 * t - 6)) / 6
+            weights[point, axis, 2] = (1 + 3 * t * (1 + t - t * t)) / 6
+            weights[point, axis, 3] = t**3 / 6
+    return weights
 
 
 @compiled

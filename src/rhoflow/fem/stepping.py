@@ -16,7 +16,7 @@ from rhoflow.fem.rosenbrock import LinearSolveFailed, RosenbrockStepper
 from rhoflow.model.checks import Array
 
 # Explicit stages that cost as much as one implicit step, by dimension.
-CROSSOVER = {1: 40, 2: 400, 3: 400}
+CROSSOVER = {1: 100, 2: 400, 3: 400}
 ROUND_OFF = 2e-14
 _MAX_REJECTIONS = 40
 _RUNGS_PER_OCTAVE = 32

@@ -80,4 +80,5 @@ class Misfit(Energy):
     target: Field
     bump: Bump | None
     target_square: float  # ∫f²
+    target_is_smooth: bool
     bumps_stay_inside: bool

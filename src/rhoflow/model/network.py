@@ -94,7 +94,11 @@ class BumpNetwork:
     def flow(self) -> GradientFlow:
         if self.target is None:
             raise InputError("the PDE needs the network to have a target")
-        misfit = Misfit(self.domain, self.target, self.bump, self.target_square, self.projection)
+        points, weights = self.domain.quadrature({1: 96, 2: 48}.get(self.domain.dim, 24))
+        is_smooth = abs(weights @ self.target(points) ** 2 / self.target_square - 1) < 1e-7
+        misfit = Misfit(
+            self.domain, self.target, self.bump, self.target_square, is_smooth, self.projection
+        )
         return GradientFlow(self.neuron_domain, misfit + Entropy(self.tau))
 
     def start(self, density: Any, mass: float | None = None) -> Start:
