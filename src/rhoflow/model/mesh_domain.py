@@ -45,7 +45,7 @@ class Mesh(Domain):
         with prefixing_input_errors(f"mesh {self.name}"):
             points, blocks = read_mesh(source)
             self.nodes = flat_coordinates(points, blocks)
-            self.splitting = Splitting(self.nodes, blocks)
+            self.blocks, self.splitting = blocks, Splitting(self.nodes, blocks)
             self._facet_count = check_cells(self.nodes, self.splitting.simplices)
             self._adopt(_curved_mesh(self.nodes, self.splitting))
 

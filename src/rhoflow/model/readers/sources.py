@@ -7,6 +7,7 @@ from typing import Any
 from rhoflow.errors import InputError, explaining_missing_packages
 from rhoflow.model.cell_shapes import CellBlock
 from rhoflow.model.checks import Array
+from rhoflow.model.readers.archive import read_archive
 from rhoflow.model.readers.dolfinx_objects import is_dolfinx, read_dolfinx_mesh
 from rhoflow.model.readers.geo import read_geo
 from rhoflow.model.readers.msh import read_msh
@@ -16,6 +17,7 @@ _READERS = {
     **dict.fromkeys((".msh", ".msh2", ".msh4"), read_msh),
     **dict.fromkeys((".xdmf", ".xmf"), read_xdmf),
     ".geo": read_geo,
+    ".npz": read_archive,
 }
 
 
