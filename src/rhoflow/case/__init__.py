@@ -1,0 +1,1 @@
+"""Case files: their syntax, their keys, and running them."""

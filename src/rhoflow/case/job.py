@@ -1,0 +1,106 @@
+"""A case made ready to run: its objects built, its files read, and its calls set up."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from mpi4py import MPI
+
+from rhoflow.case.loading import load
+from rhoflow.case.problem import build_problem
+from rhoflow.case.schema import Case, CaseSource, files, resolve
+from rhoflow.errors import InputError
+from rhoflow.journal import Journal, State
+from rhoflow.model.measures import Density
+from rhoflow.model.mesh_domain import Mesh
+from rhoflow.model.messages import prefixing_input_errors
+from rhoflow.model.readers.archive import pack_mesh
+from rhoflow.model.solution import Solution
+from rhoflow.parallel import together
+from rhoflow.particles.runs import Runs
+
+
+class Job:
+    """Collective. Construction refuses whatever bad input can be seen without a mesh."""
+
+    def __init__(self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm) -> None:
+        self.comm = comm
+        with together(comm):
+            case = resolve(source, settings) if comm.rank == 0 else None
+        self.case: Case = comm.bcast(case)
+        initial = self.case["initial"]
+        with together(comm):
+            self.problem = build_problem(self.case)
+            self.start = initial.get("density") or _earlier_density(initial)
+            self.problem.start(self.start, initial.get("mass"))
+            if "sgd" in self.case:
+                with suppress(_Accepted), prefixing_input_errors("[sgd]"):
+                    self._run_particles(_DryRun(), MPI.COMM_SELF)
+
+    @property
+    def has_pde(self) -> bool:
+        """Particles run alone where there is no PDE: above 3D, or on data without a target."""
+        has_target = "energy" in self.case or "target" in self.case["network"]
+        return "sgd" not in self.case or (has_target and self.problem.domain.dim <= 3)
+
+    def solve(self, journal: Journal) -> Solution:
+        from rhoflow.fem.solve import solve
+
+        case = self.case
+        return solve(
+            self.problem, self.start, case["time"]["save"], h=case["domain"].get("h"),
+            mass=case["initial"].get("mass"), comm=self.comm, journal=journal, **case["solver"],
+        )  # fmt: skip
+
+    def run_particles(self, journal: Journal) -> Runs:
+        return self._run_particles(journal, self.comm)
+
+    def _run_particles(self, journal: Journal, comm: MPI.Intracomm) -> Runs:
+        keywords: dict[str, Any] = self.case["sgd"] | self.case["time"]
+        keywords.pop("w2_tolerance", None)
+        if "network" in self.case:
+            from rhoflow.particles.sgd import sgd
+
+            method: Any = sgd
+        else:
+            from rhoflow.particles.langevin import langevin
+
+            method, keywords["mass"] = langevin, self.case["initial"].get("mass")
+        return method(self.problem, self.start, comm=comm, journal=journal, **keywords)
+
+    def inputs(self) -> tuple[dict[str, dict[str, str]], dict[str, bytes]]:
+        """The manifest's record of the files read, and copies of those that define the problem."""
+        records, copies = {}, {}
+        for key, path in files(self.case).items():
+            domain, name = self.problem.domain, key + Path(path).suffix
+            if key == "domain.mesh" and isinstance(domain, Mesh):
+                name, content = f"{key}.npz", pack_mesh(domain.nodes, domain.blocks)
+            elif key == "initial.result":
+                content = self.start.values.tobytes()
+            else:
+                content = Path(path).read_bytes()
+            records[key] = {"checksum": hashlib.sha256(content).hexdigest()}
+            if key.startswith(("domain.", "network.", "energy.")):
+                records[key]["copy"], copies[name] = name, content
+        return records, copies
+
+
+def _earlier_density(initial: dict[str, Any]) -> Density:
+    with prefixing_input_errors("initial.result"):
+        results = load(initial["result"])
+        if results.status in ("unfinished", "interrupted"):
+            raise InputError(f"the run in {results.directory} is {results.status}; resume it first")
+        return results.density(initial.get("time"))
+
+
+class _Accepted(Exception):
+    pass
+
+
+class _DryRun(Journal):
+    """An ensemble looks for saved state once it has checked its input, and before any step."""
+
+    def load(self, key: str) -> State | None:
+        raise _Accepted

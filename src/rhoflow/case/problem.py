@@ -1,0 +1,53 @@
+"""From a resolved case to the objects of the Python interface."""
+
+from functools import reduce
+from operator import add
+from pathlib import Path
+from typing import Any
+
+from rhoflow.case.schema import Case, with_files
+from rhoflow.model.ball import Ball
+from rhoflow.model.box import Box
+from rhoflow.model.domain import Domain
+from rhoflow.model.energies import Entropy, Interaction, PorousMedium, Potential
+from rhoflow.model.flow import GradientFlow
+from rhoflow.model.mesh_domain import Mesh
+from rhoflow.model.network import BumpNetwork
+from rhoflow.storage.layout import INPUTS, Manifest
+
+Problem = BumpNetwork | GradientFlow
+
+_TERMS: dict[str, Any] = {
+    "entropy": Entropy,
+    "porous_medium": lambda table: PorousMedium(**table),
+    "potential": Potential,
+    "interaction": Interaction,
+}
+
+
+def _domain(table: dict[str, Any]) -> Domain:
+    if "mesh" in table:
+        return Mesh(table["mesh"], table["refine"])
+    return Ball(**table["ball"]) if "ball" in table else Box(table["box"])
+
+
+def build_problem(case: Case) -> Problem:
+    domain = _domain(case["domain"])
+    if "network" in case:
+        return BumpNetwork(domain, **case["network"])
+    terms = [
+        _TERMS[key](each)
+        for key, value in case["energy"].items()
+        for each in (value if isinstance(value, list) else [value])
+    ]
+    return GradientFlow(domain, reduce(add, terms))
+
+
+def stored_problem(directory: Path, manifest: Manifest) -> Problem:
+    """The problem of a stored run, from the folder's own copies of its files."""
+    copies = {
+        key: str(directory / INPUTS / entry["copy"])
+        for key, entry in manifest.inputs.items()
+        if "copy" in entry
+    }
+    return build_problem(with_files(manifest.case, copies))

@@ -1,0 +1,187 @@
+"""The keys of a case, and checking a case against them."""
+
+import copy
+import difflib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rhoflow.case.syntax import apply_setting, read_case_file
+from rhoflow.case.values import (
+    REQUIRED,
+    Table,
+    UnknownKey,
+    choice,
+    flag,
+    function,
+    number,
+    numbers,
+    one_or_more,
+    options,
+    text,
+    times,
+    whole,
+)
+from rhoflow.errors import InputError
+from rhoflow.model.fields import is_table_path
+from rhoflow.model.kernels import DEFAULT_BUMP
+
+Case = dict[str, dict[str, Any]]
+CaseSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_POSITIVE, _NON_NEGATIVE = number(above=0), number(at_least=0)
+_POROUS_MEDIUM = Table(exponent=(number(above=1), 2), coefficient=(_NON_NEGATIVE, 1))
+
+TABLES = {
+    "domain": Table(
+        box=numbers,
+        ball=Table(center=(numbers, REQUIRED), radius=(_POSITIVE, REQUIRED)),
+        mesh=text,
+        h=_POSITIVE,
+        refine=whole(0),
+    ),
+    "network": Table(
+        target=function,
+        delta=(_NON_NEGATIVE, REQUIRED),
+        tau=(_NON_NEGATIVE, 0),
+        kernel=(text, DEFAULT_BUMP),
+        projection=(flag, True),
+    ),
+    "energy": Table(
+        entropy=one_or_more(_NON_NEGATIVE),
+        porous_medium=one_or_more(_POROUS_MEDIUM),
+        potential=one_or_more(function),
+        interaction=one_or_more(function),
+    ),
+    "initial": Table(density=function, result=text, time=_NON_NEGATIVE, mass=_POSITIVE),
+    "time": Table(save=(times, REQUIRED)),
+    "solver": Table(
+        tolerance=_POSITIVE,
+        max_nodes=whole(1),
+        method=(choice("auto", "explicit", "implicit"), "auto"),
+        step_tolerance=_POSITIVE,
+        petsc_options=options,
+    ),
+    "sgd": Table(
+        neurons=whole(1),
+        particles=whole(1),
+        step=(_POSITIVE, REQUIRED),
+        replicas=(whole(1), 1),
+        seed=(whole(0), 0),
+        label_noise=_NON_NEGATIVE,
+        data=text,
+        paths=(whole(0), 0),
+        path_points=(whole(1), 100),
+        w2_tolerance=number(at_least=1e-9),
+    ),
+    "checkpoint": Table(interval=(_POSITIVE, 300)),
+}
+_OPTIONAL = ("network", "energy", "sgd")
+_CASE = Table(**{name: (t, None if name in _OPTIONAL else {}) for name, t in TABLES.items()})
+
+_ALWAYS_FILES = ("domain.mesh", "initial.result", "sgd.data")
+_MAYBE_FILES = ("network.target", "energy.potential", "initial.density")
+
+
+def resolve(source: CaseSource, settings: Iterable[str] = ()) -> Case:
+    """The checked case, with its defaults filled in, its numbers worked out, and full paths."""
+    if isinstance(source, Mapping):
+        tables, home = copy.deepcopy(dict(source)), Path()
+    else:
+        path = Path(source).expanduser()
+        tables, home = read_case_file(path), path.parent
+    for setting in settings:
+        apply_setting(tables, setting)
+    try:
+        case = _CASE("", tables)
+    except UnknownKey as error:
+        raise _unknown_key(*error.args) from None
+    _check_combinations(case)
+    full = {key: os.path.abspath(home / os.path.expanduser(at)) for key, at in files(case).items()}
+    return with_files(case, full)
+
+
+def _unknown_key(prefix: str, key: str, valid: list[str]) -> InputError:
+    word, choices = key[:100].lower(), {name: prefix + name for name in valid}
+    for table, rules in TABLES.items():  # the right key in the wrong table
+        if word in rules.keys:
+            choices.setdefault(word, f"{table}.{word}")
+    close = difflib.get_close_matches(word, choices, 1)
+    advice = f"did you mean {choices[close[0]]}?" if close else f"use {', '.join(valid)}"
+    return InputError(f"unknown key {prefix}{repr(key[:60])[1:-1]}; {advice}")
+
+
+def _require_one(prefix: str, table: dict[str, Any], *keys: str) -> None:
+    names = [prefix + key for key in keys]
+    if len(given := [prefix + key for key in keys if key in table]) > 1:
+        raise InputError(f"{' and '.join(given)} cannot both be given")
+    if not given:
+        raise InputError(f"the case needs {', '.join(names[:-1])} or {names[-1]}")
+
+
+def _check_combinations(case: Case) -> None:
+    domain, initial, sgd = case["domain"], case["initial"], case.get("sgd", {})
+    _require_one("domain.", domain, "box", "ball", "mesh")
+    _require_one("", case, "network", "energy")
+    _require_one("initial.", initial, "density", "result")
+    if sgd:
+        _require_one("sgd.", sgd, "neurons", "particles")
+    is_network = "network" in case
+    faults = {
+        "domain.refine is for a mesh file; use domain.h": (
+            "refine" in domain and "mesh" not in domain
+        ),
+        f"[energy] needs at least one of {', '.join(TABLES['energy'].keys)}": (
+            case.get("energy") == {}
+        ),
+        "network.target is missing": (
+            is_network and "target" not in case["network"] and "data" not in sgd
+        ),
+        "initial.time goes with initial.result": "time" in initial and "result" not in initial,
+        "initial.mass is for [energy]: a network's density has mass 1": (
+            is_network and initial.get("mass", 1) != 1
+        ),
+        "sgd.data and sgd.label_noise are for a [network]": (
+            not is_network and ("data" in sgd or "label_noise" in sgd)
+        ),
+    }
+    if fault := next((message for message, is_found in faults.items() if is_found), None):
+        raise InputError(fault)
+    if "mesh" in domain:
+        domain.setdefault("refine", 0)
+    if sgd:
+        count = sgd.pop("neurons", None) or sgd.pop("particles")
+        named = {"neurons": count, "label_noise": 0.0} if is_network else {"particles": count}
+        case["sgd"] = named | sgd
+
+
+def flattened(tables: Mapping[str, Any] | list[Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted key. Only the energy's terms are lists of separate things."""
+    found = {}
+    for key, value in enumerate(tables) if isinstance(tables, list) else tables.items():
+        if isinstance(value, dict) or (isinstance(value, list) and prefix == "energy."):
+            found |= flattened(value, f"{prefix}{key}.")
+        else:
+            found[f"{prefix}{key}"] = value
+    return found
+
+
+def files(case: Case) -> dict[str, str]:
+    """The paths that a case reads, by dotted key."""
+    return {
+        key: value
+        for key, value in flattened(case).items()
+        if key in _ALWAYS_FILES or (key.startswith(_MAYBE_FILES) and is_table_path(value))
+    }
+
+
+def with_files(case: Case, replacements: Mapping[str, Any]) -> Case:
+    case = copy.deepcopy(case)
+    for dotted, value in replacements.items():
+        table, key, *index = dotted.split(".")
+        if index:
+            case[table][key][int(index[0])] = value
+        else:
+            case[table][key] = value
+    return case

@@ -1,0 +1,60 @@
+"""How large a job is, found without solving it."""
+
+from rhoflow.case.job import Job
+from rhoflow.errors import InputError
+from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh
+from rhoflow.model.limits import BYTES_PER_NODE
+from rhoflow.parallel import together
+
+_PROBES = {1: 4096, 2: 256, 3: 48}  # points across the domain
+_MOST_NODES_PROBED = 1_000_000
+
+
+def describe_size(job: Job) -> list[str]:
+    """Collective. It also tries the data on the first mesh, and refuses what a run would."""
+    times = job.case["time"]["save"]
+    lines = [f"Times: {len(times):,} saved, up to t = {times[-1]:g}."]
+    if job.has_pde:
+        lines += _describe_pde(job, 1 + len(times))
+    if sgd := job.case.get("sgd"):
+        noun = "neurons" if "neurons" in sgd else "particles"
+        stored = 8 * job.problem.domain.dim * sgd[noun] * sgd["replicas"] * (1 + len(times))
+        lines.append(
+            f"Particles: {sgd['replicas']:,} replica(s) of {sgd[noun]:,} {noun}, "
+            f"{round(times[-1] / sgd['step']):,} steps each; {_bytes(stored)} of positions."
+        )
+    return lines
+
+
+def _describe_pde(job: Job, times: int) -> list[str]:
+    case, flow = job.case, job.problem.flow
+    domain, start = flow.domain, job.problem.start(job.start, case["initial"].get("mass"))
+    h, tolerance = case["domain"].get("h"), case["solver"].get("tolerance")
+    is_single = tolerance is None and (h is not None or domain.has_own_mesh)
+    plan, least = first_mesh(flow, start, h, is_single, job.comm)
+    with together(job.comm):
+        samples = [domain.quadrature(_PROBES[domain.dim])[0]]
+        if plan.nodes <= _MOST_NODES_PROBED:
+            samples.append(plan.build().points)
+        for points in samples:
+            for potential in flow.potentials:
+                potential(points)
+        if not sum(start.density(points).sum() for points in samples):
+            raise InputError("initial density has zero mass: it vanishes all over the domain")
+    nodes = domain.count_nodes(plan.h, max(plan.subdivisions, least))
+    meshes = f"one mesh of about {nodes:,.0f} nodes"
+    if not is_single:
+        meshes = (
+            f"meshes from about {plan.nodes:,.0f} nodes up, until the tolerance "
+            f"{tolerance or DEFAULT_TOLERANCE:g} is met"
+        )
+    memory, disk = nodes * BYTES_PER_NODE[domain.dim], nodes * 8 * (2 * times + 4 + 2**domain.dim)
+    return [
+        f"PDE: {domain.dim}D, on {meshes}.",
+        f"Space: {'about' if is_single else 'at least'} {_bytes(memory)} of memory beyond the "
+        f"libraries' own, and {_bytes(disk)} of disk.",
+    ]
+
+
+def _bytes(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"

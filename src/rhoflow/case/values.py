@@ -1,0 +1,139 @@
+"""The kinds of value in a case. Each reader takes the key's name and what was written."""
+
+import math
+import os
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rhoflow.errors import InputError
+from rhoflow.model import checks
+from rhoflow.model.formulas import Formula
+from rhoflow.model.messages import prefixing_input_errors
+
+Reader = Callable[[str, Any], Any]
+
+REQUIRED: Any = object()
+
+
+def _refusal(name: str, kind: str, value: Any) -> InputError:
+    return InputError(f"{name} must be {kind}, not {reprlib.repr(value)}")
+
+
+def _evaluated(name: str, value: Any) -> Any:
+    """1/20 and 16*pi are numbers."""
+    if isinstance(value, int) and abs(value) > 1e300:
+        raise InputError(f"{name} is too large")
+    if not isinstance(value, str):
+        return value
+    if value.strip().isdecimal() and len(value) < 100:
+        return int(value)
+    formula = Formula(value, name)
+    if formula.variables:
+        raise _refusal(name, "a number", value)
+    return float(formula())
+
+
+def number(**bounds: float) -> Reader:
+    return lambda name, value: checks.number(name, _evaluated(name, value), **bounds)
+
+
+def whole(at_least: int) -> Reader:
+    return lambda name, value: checks.whole_number(name, _evaluated(name, value), at_least=at_least)
+
+
+def numbers(name: str, value: Any, depth: int = 2) -> Any:
+    """A number, or lists of them."""
+    if depth and isinstance(value, list | tuple | np.ndarray):
+        return [numbers(name, each, depth - 1) for each in value]
+    return number()(name, value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise _refusal(name, "true or false", value)
+    return value
+
+
+def text(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
+        raise _refusal(name, "text in quotes", value)
+    return os.fspath(value).strip()
+
+
+def choice(*options: str) -> Reader:
+    def read(name: str, value: Any) -> str:
+        if value not in options:
+            raise _refusal(name, f"one of {', '.join(options)}", value)
+        return value
+
+    return read
+
+
+def function(name: str, value: Any) -> str:
+    """A formula, which may be a bare number, or the path of a table."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return repr(value)
+    if not isinstance(value, str | os.PathLike):
+        raise _refusal(name, "a formula or a file name, in quotes", value)
+    return text(name, value)
+
+
+def one_or_more(read: Reader) -> Reader:
+    def read_all(name: str, value: Any) -> Any:
+        if isinstance(value, list) and len(value) != 1:
+            return [read(name, each) for each in value] or None
+        return read(name, value[0] if isinstance(value, list) else value)
+
+    return read_all
+
+
+def options(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping) or not all(
+        isinstance(each, str | int | float) for each in value.values()
+    ):
+        raise _refusal(name, 'a table such as { ksp_type = "gmres" }', value)
+    return dict(value)
+
+
+def times(name: str, value: Any) -> list[float]:
+    """A list, or { every = 0.1, until = 5 }."""
+    if isinstance(value, Mapping):
+        span = Table(every=(number(above=0), REQUIRED), until=(number(above=0), REQUIRED))
+        every, until = span(name, value).values()
+        if until / every > checks.MAX_SAVED_TIMES:
+            raise InputError(f"{name} has more than {checks.MAX_SAVED_TIMES:,} times")
+        counts = range(1, math.ceil(until / every * (1 - 1e-9)))
+        value = [*(float(f"{count * every:.12g}") for count in counts), until]
+    listed = numbers(name, value, depth=1)
+    with prefixing_input_errors(name):
+        return checks.saved_times(listed)[1:].tolist()
+
+
+class Table:
+    """Each key has a reader, or a reader and a default."""
+
+    def __init__(self, **keys: Reader | tuple[Reader, Any]) -> None:
+        self.keys = {
+            k: rule if isinstance(rule, tuple) else (rule, None) for k, rule in keys.items()
+        }
+
+    def __call__(self, name: str, given: Any) -> dict[str, Any]:
+        if not isinstance(given, Mapping):
+            raise _refusal(name, f"a table with the keys {', '.join(self.keys)}", given)
+        prefix, table = f"{name}." if name else "", {}
+        if unknown := [str(key) for key in given if key not in self.keys]:
+            raise UnknownKey(prefix, unknown[0], list(self.keys))
+        for key, (read, default) in self.keys.items():
+            value = default if given.get(key) is None else given[key]
+            if value is REQUIRED:
+                raise InputError(f"{prefix}{key} is missing")
+            if value is not None and (value := read(prefix + key, value)) is not None:
+                table[key] = value
+        return table
+
+
+class UnknownKey(Exception):
+    """Its arguments: the path of the table, the key, and that table's valid keys."""

@@ -1,0 +1,32 @@
+"""remake a run's report, and write its figures as files"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from rhoflow.cli.ranks import say
+from rhoflow.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("directory", type=Path, metavar="DIR", help="a results folder")
+    parser.add_argument(
+        "--format", choices=("png", "pdf"), default="png", help="of the files in DIR/figures"
+    )
+    parser.add_argument("--animate", action="store_true", help="also write DIR/animation.gif")
+
+
+def execute(arguments: Namespace) -> None:
+    from rhoflow.case.loading import load
+    from rhoflow.report import export, page
+    from rhoflow.storage.folder import note_figures
+
+    directory = arguments.directory
+    results = load(directory)
+    if not results.pde:
+        raise InputError(f"{directory} holds no PDE result to draw ({results.status})")
+    written = [page.write_report(results, directory)]
+    figures = export.write_figures(results, directory, arguments.format)
+    note_figures(directory, figures)
+    if arguments.animate:
+        figures.append(export.write_animation(results, directory))
+    say("".join(f"{path}\n" for path in written + figures))

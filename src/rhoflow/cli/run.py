@@ -1,0 +1,67 @@
+"""solve a case, run its particles, and write the results to a folder"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from rhoflow.cli.progress import ProgressLine
+from rhoflow.cli.ranks import is_first, say
+from rhoflow.errors import SolverError
+
+
+def add_case_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("case", type=Path, metavar="CASE", help="a TOML case file")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="settings",
+        metavar="TABLE.KEY=VALUE",
+        help="change a key of the case, or remove it by giving no value; may be repeated",
+    )
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_case_arguments(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: results/<name of CASE>")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument(
+        "--resume",
+        action="store_true",
+        help="continue the run in DIR, or extend it to later times; start it if there is none",
+    )
+    mode.add_argument("--overwrite", action="store_true", help="replace the run in DIR")
+
+
+def execute(arguments: Namespace) -> None:
+    from rhoflow.case.runner import AlreadyFinished, run
+    from rhoflow.fem.failures import IncompleteSolve
+    from rhoflow.journal import Interrupted
+
+    out, progress = arguments.out or Path("results", arguments.case.stem), ProgressLine()
+    try:
+        try:
+            run(
+                arguments.case, out, settings=arguments.settings, resume=arguments.resume,
+                overwrite=arguments.overwrite, progress=progress,
+            )  # fmt: skip
+        finally:
+            progress.close()
+    except AlreadyFinished:
+        if arguments.out:
+            raise
+        _show(out, f"Nothing was run: {out} already holds these results. --overwrite runs again.")
+    except IncompleteSolve as error:
+        _show(out, f"The results so far are in {out}.")
+        raise SolverError(error) from None
+    except Interrupted as error:
+        raise KeyboardInterrupt(f"{error}; checkpoint in {out}, which --resume continues") from None
+    else:
+        _show(out, f"Results are in {out}; start with report.html.")
+
+
+def _show(out: Path, closing: str) -> None:
+    from rhoflow.case.loading import load
+    from rhoflow.cli.summary import summary
+
+    if is_first():
+        say(f"{summary(load(out))}{closing}\n")

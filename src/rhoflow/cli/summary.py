@@ -1,0 +1,48 @@
+"""The table that ends a run."""
+
+import math
+
+import numpy as np
+
+from rhoflow.storage.results import Results
+
+_MAX_ROWS = 12
+
+
+def summary(results: Results) -> str:
+    columns: dict[str, list[str]] = {}
+    pde, runs, times = results.pde, results.sgd, results.times
+    rows = np.unique(np.linspace(0, len(times) - 1, _MAX_ROWS).round().astype(int))
+
+    def add(title: str, values: np.ndarray, form: str = ".6g") -> None:
+        shown = [values[row] if row < len(values) else math.nan for row in rows]
+        if not np.isnan(shown).all():
+            columns[title] = ["" if math.isnan(value) else f"{value:{form}}" for value in shown]
+
+    add("t", times)
+    if pde:
+        main = "risk" if "risk" in pde.diagnostics else "free_energy"
+        add(main.replace("_", " "), pde.diagnostics[main])
+        add("error", pde.diagnostics[f"{main}_error"], ".1e")
+        for name in ("free_energy",) if main == "risk" else ("variance", "mass"):
+            add(name.replace("_", " "), pde.diagnostics[name])
+    if runs and hasattr(runs, "risk"):
+        add("SGD risk", runs.risk.mean(axis=1), ".4g")
+    if results.w2 is not None:
+        add("W2", results.w2.mean(axis=1), ".4g")
+    cells = [[title, *values] for title, values in columns.items()]
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
+    lines = ["  ".join(row) for row in zip(*padded, strict=True)]
+    return "\n".join([*lines, "", *_remarks(results, len(rows)), ""])
+
+
+def _remarks(results: Results, shown: int) -> list[str]:
+    pde, runs, remarks = results.pde, results.sgd, []
+    if shown < len(results.times):
+        remarks.append(f"These are {shown} of {len(results.times):,} times.")
+    if runs and runs.replicas > 1:
+        remarks.append(f"The particles' figures are means over {runs.replicas} replicas.")
+    if not pde:
+        return [*remarks, "No PDE was solved: that needs a target, and at most 3 dimensions."]
+    error = "" if pde.reached is None else f"; estimated relative error {pde.reached:.1e}"
+    return [*remarks, f"The PDE's mesh has {pde.meshes[-1]['nodes']:,} nodes{error}.", *pde.notes]

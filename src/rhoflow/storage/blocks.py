@@ -1,0 +1,82 @@
+"""Arrays that ranks write and read in blocks, each array an HDF5 file.
+
+HDF5 only makes the header. Ranks then write their bytes with plain system calls, which report a
+full disk as an ordinary error, where parallel HDF5 may hang.
+"""
+
+import io
+import os
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import h5py
+import numpy as np
+
+from rhoflow.storage.files import Writer, draft_of, naming_file, reading
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+DATASET = "values"
+
+
+class _Header(io.BytesIO):
+    def truncate(self, size: int | None = None) -> int:
+        return 0  # HDF5 would pad it to the size of the data
+
+
+@lru_cache(maxsize=16)
+def _header(shape: tuple[int, ...], dtype: np.dtype) -> bytes:
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    # Unlike the oldest format, that of HDF5 1.8 puts nothing after the data.
+    with h5py.File(buffer := _Header(), "w", libver=("v108", "v108")) as file:
+        data = file.create_dataset(DATASET, shape, dtype, dcpl=layout, fill_time="never")
+        start = data.id.get_offset()
+    return buffer.getvalue().ljust(start, b"\0")
+
+
+class BlockWriter:
+    """Collective."""
+
+    def __init__(self, writer: Writer, comm: "MPI.Intracomm") -> None:
+        self.writer, self.comm = writer, comm
+        host = os.uname().nodename
+        self._is_remote = host != comm.bcast(host)  # so that rank 0's fsync does not cover it
+
+    def write(self, path: Path, block: np.ndarray) -> None:
+        """Store the ranks' blocks, joined along the first axis."""
+        from rhoflow.parallel import together
+
+        comm, block, draft = self.comm, np.ascontiguousarray(block), draft_of(path)
+        counts = comm.allgather(len(block))
+        header = _header((sum(counts), *block.shape[1:]), block.dtype)
+        start = len(header) + sum(counts[: comm.rank]) * block.itemsize * np.prod(block.shape[1:])
+        try:
+            with together(comm), naming_file(path):
+                if comm.rank == 0:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    draft.write_bytes(header)
+            with together(comm), naming_file(path), draft.open("r+b") as file:
+                file.seek(int(start))
+                file.write(block.ravel().data)
+                if self._is_remote:
+                    file.flush()
+                    os.fsync(file.fileno())
+            with together(comm):
+                if comm.rank == 0:
+                    draft.replace(path)
+                    self.writer.unsynced.add(path)
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+            raise
+
+
+def read_block(path: Path, rank: int = 0, ranks: int = 1) -> np.ndarray:
+    """That rank's `block_bounds` share; by default, the whole array."""
+    with reading(path), h5py.File(path, "r", locking=False) as file:
+        data = file[DATASET]
+        return data[rank * len(data) // ranks : (rank + 1) * len(data) // ranks]

@@ -1,0 +1,97 @@
+"""The journal that keeps a job's state on disk."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mpi4py import MPI
+
+from rhoflow.journal import Journal, State
+from rhoflow.model.checks import Array
+from rhoflow.parallel import together
+from rhoflow.storage.blocks import BlockWriter, read_block
+from rhoflow.storage.densities import DensityWriter
+from rhoflow.storage.files import read_arrays
+from rhoflow.storage.layout import CHECKPOINTS
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+
+Progress = Callable[[str, float], None]
+
+
+class DiskJournal(Journal):
+    """Asks for a checkpoint every `interval` seconds. Construction is collective."""
+
+    def __init__(
+        self, directory: Path, blocks: BlockWriter, interval: float, progress: Progress | None
+    ) -> None:
+        self._folder, self._blocks = directory / CHECKPOINTS, blocks
+        self._interval, self._progress = interval, progress
+        self._densities = DensityWriter(directory, blocks)
+        self._stop_requested = False
+        self.has_been_due = False
+        self._restart_clock()
+
+    def _restart_clock(self) -> None:
+        self._due_at = time.monotonic() + self._interval
+
+    def is_due(self) -> bool:
+        is_due = time.monotonic() >= self._due_at
+        self.has_been_due |= is_due
+        return is_due
+
+    def must_stop(self) -> bool:
+        return self._stop_requested
+
+    @contextmanager
+    def stopping_on_signals(self) -> Iterator[None]:
+        """Enter this after PETSc is imported, since PETSc replaces the handlers."""
+
+        def request_stop(*_: Any) -> None:
+            self._stop_requested = True
+            self._blocks.writer.end_grace()
+
+        is_main = threading.current_thread() is threading.main_thread()
+        earlier = {each: signal.signal(each, request_stop) for each in STOP_SIGNALS if is_main}
+        try:
+            yield
+        finally:
+            for each, handler in earlier.items():
+                signal.signal(each, handler or signal.SIG_DFL)
+
+    def report(self, task: str, fraction: float) -> None:
+        if self._progress:
+            self._progress(task, fraction)
+
+    def publish(self, solution: Any) -> None:
+        self._densities.write(solution)
+        self._restart_clock()
+
+    def save(self, key: str, state: State) -> None:
+        self._blocks.writer.write_arrays(self._folder / f"{key}.npz", state)
+        self._restart_clock()
+
+    def load(self, key: str) -> State | None:
+        path = self._folder / f"{key}.npz"
+        return read_arrays(path) if path.exists() else None
+
+    def save_nodal(self, key: str, block: Array, comm: MPI.Intracomm) -> None:
+        self._blocks.write(self._folder / f"{key}.h5", block)
+
+    def load_nodal(self, key: str, comm: MPI.Intracomm) -> Array:
+        path = self._folder / f"{key}.h5"
+        if not comm.bcast(comm.rank == 0 and path.exists()):
+            raise KeyError(key)
+        with together(comm):
+            block = read_block(path, comm.rank, comm.size)
+        return block
+
+    def discard(self, key: str) -> None:
+        if self._blocks.comm.rank == 0:
+            for path in (self._folder / f"{key}.npz", self._folder / f"{key}.h5"):
+                path.unlink(missing_ok=True)
+                self._blocks.writer.unsynced.discard(path)

@@ -1,0 +1,66 @@
+"""What a results folder holds, and its manifest."""
+
+import platform
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from rhoflow import __version__
+from rhoflow.errors import InputError
+from rhoflow.storage.files import read_json, reading
+
+FORMAT = 1
+
+MANIFEST = "rhoflow.json"
+DIAGNOSTICS, DENSITY_INDEX = "diagnostics.csv", "density.xdmf"
+ENSEMBLE_TABLE, PARTICLES = "sgd.csv", "particles.npz"
+FIGURES = "figures"
+DATA = "rhoflow-data"
+SOLUTION, INPUTS, CHECKPOINTS = f"{DATA}/solution.json", f"{DATA}/inputs", f"{DATA}/checkpoints"
+FIGURE_LIST = f"{DATA}/figures.json"  # since users may keep files of their own beside figures
+OWN_NAMES = (
+    *(MANIFEST, DIAGNOSTICS, DENSITY_INDEX, ENSEMBLE_TABLE, PARTICLES),
+    *("report.html", "overview.png", "animation.gif", DATA),
+)
+CLEARING = ".rhoflow-clearing"  # while it exists, rhoflow's files are rubbish
+
+_PACKAGES = ("numpy", "scipy", "fenics-dolfinx", "petsc4py", "mpi4py", "numba", "pot", "h5py")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    status: str  # "unfinished", "interrupted", "failed" or "done"
+    message: str
+    case: dict[str, Any]
+    inputs: dict[str, dict[str, str]]  # by key of the case: a "checksum", and maybe a "copy"
+    versions: dict[str, str] = field(default_factory=lambda: library_versions())
+    format: int = FORMAT
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"rhoflow": __version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package.removeprefix("fenics-")] = metadata.version(package)
+    if mpi := sys.modules.get("mpi4py.MPI"):
+        name, numbers = mpi.get_vendor()
+        versions["mpi"] = f"{name} {'.'.join(map(str, numbers))}"
+    return versions
+
+
+def read_manifest(directory: Path) -> Manifest | None:
+    """None if the folder holds no run."""
+    path = directory / MANIFEST
+    if not path.exists() or (directory / CLEARING).exists():
+        return None
+    content = read_json(path)
+    with reading(path):
+        if content["format"] > FORMAT:
+            raise InputError(
+                f"{directory} has results in format {content['format']}, from a newer rhoflow; "
+                f"rhoflow {__version__} reads format {FORMAT}. Upgrade rhoflow"
+            )
+        return Manifest(**{each.name: content[each.name] for each in fields(Manifest)})
