@@ -66,9 +66,12 @@ def dense(A: Matrix) -> Array:
     return A.toarray() if sparse.issparse(A) else A
 
 
+@np.errstate(over="ignore")
 def row_norms(A: Matrix) -> Array:
     """The rows' lengths, with 1 for an empty row so that they can be divided by."""
     squares = A.multiply(A).sum(axis=1) if sparse.issparse(A) else np.vecdot(A, A)
+    if not squares.max(initial=0) < 1e300:
+        raise InputError("the entries of A are too large to square: rescale A and y")
     return np.sqrt(np.where(squares > 0, squares, 1.0))
 
 

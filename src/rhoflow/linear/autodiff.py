@@ -94,7 +94,7 @@ def differentiate(function: Function) -> Function:
         except (TypeError, AttributeError) as error:
             raise InputError(
                 f"cannot differentiate the function ({error}): write it with NumPy's "
-                "elementary functions, or pass its derivative too"
+                "entrywise functions and do not sum its terms, or pass its derivative too"
             ) from error
         return slope + np.zeros_like(np.sign(x), dtype=float)
 

@@ -38,6 +38,7 @@ class Custom(Reparametrisation):
         self._function, self._slope = function, slope
         grid = Grid("the reparametrisation", function, slope, domain, singular)
         with np.errstate(all="ignore"):
+            grid.refuse_jumps(function, slope, "it must be continuously differentiable")
             # As functions of w: h is ∫dw/ρ′, and the convex conjugate of H is ∫ρ dh.
             self._dual = Antiderivative(lambda w: 1 / slope(w), grid)
             self._conjugate = Antiderivative(lambda w: function(w) / slope(w), grid)
@@ -92,12 +93,13 @@ class FromRegulariser(Reparametrisation):
         slope = derivative or differentiate(regulariser)
         curvature = second_derivative or differentiate(slope)
         self._regulariser, self._slope, self._curvature = regulariser, slope, curvature
-        grid = Grid(
-            "the slope of a strictly convex regulariser", slope, curvature, domain, singular
-        )
+        # Near zero the weights can be as small as the square of the parameters.
+        name = "the slope of a strictly convex regulariser"
+        grid = Grid(name, slope, curvature, domain, singular, finest=1e-70)
         if grid.direction < 0:
             raise InputError("the regulariser must be strictly convex, but it is concave")
         with np.errstate(all="ignore"):
+            grid.refuse_jumps(slope, curvature, "round off any kink, as |z|^1.1 does for |z|")
             self._parameters = Antiderivative(self._stretch, grid)
             self._from_parameters = Inverse(
                 self._parameters, self._stretch, self._parameters.points

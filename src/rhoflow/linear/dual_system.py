@@ -31,9 +31,17 @@ class DualSystem:
         self.base = self.dual(state)
 
     def stop_drift(self) -> None:
-        """Drop the force outside the range of A: it moves no weight, but makes λ grow for ever."""
-        if self._range is None and not self._problem.is_tall:
-            self._range = singular_system(self._A)[1]
+        """Confine the velocity to the span of A, for the long run.
+
+        If y cannot be fitted the force never vanishes. Its other part would make λ grow for ever,
+        and its rounding errors would add up in the null space.
+        """
+        if self._range is None:
+            problem = self._problem
+            values, vectors = singular_system(self._A, problem.row_norms)
+            spanning = vectors if problem.is_tall else vectors * problem.row_norms[:, None]
+            full_rank = len(values) == len(vectors)
+            self._range = np.eye(len(values)) if full_rank else np.linalg.qr(spanning)[0]
 
     def velocity(self, state: Array) -> Array:
         velocity = -self._pull_back(self._problem.force(self._outputs(state)))
@@ -68,23 +76,20 @@ class DualSystem:
         return EPSILON * np.fmax.reduce(mobility * np.abs(self._map.h(weights)), initial=0.0)
 
     def is_at_rest(self, state: Array) -> bool:
-        """Whether the residual, or the part of the force that moves weights, is rounding error."""
+        """Whether only rounding error is left to move the weights."""
         problem, outputs = self._problem, self._outputs(state)
-        force = problem.force(outputs)
         rounding = self.rounding(self.weights, self._map.mobility(self.weights))
         noise = 4 * problem.row_norms * (EPSILON * largest(self.weights) + rounding)
         fitted = (np.abs(outputs - problem.target) <= noise).all()
-        pull = largest(self._A.T @ force)
-        return bool(fitted or pull < 10 * EPSILON * largest(force * problem.row_norms))
+        return bool(fitted) or problem.is_balanced(problem.force(outputs))
 
     def _outputs(self, state: Array) -> Array:
         self.weights = self._map.h_inverse(self.dual(state))
         return self._A @ self.weights
 
     def _pull_back(self, force: Array) -> Array:
-        if self._problem.is_tall:
-            return self._A.T @ force
-        return force if self._range is None else self._range @ (self._range.T @ force)
+        pull = self._A.T @ force if self._problem.is_tall else force
+        return pull if self._range is None else self._range @ (self._range.T @ pull)
 
     def _stiffness(self, outputs: Array) -> Array:
         problem = self._problem

@@ -9,7 +9,7 @@ from rhoflow.linear.links import Link
 from rhoflow.linear.losses import Loss
 from rhoflow.linear.problem import Problem
 from rhoflow.linear.reparametrisations import Reparametrisation
-from rhoflow.linear.sharp_flow import SharpFlow, force_exponents
+from rhoflow.linear.sharp_flow import SharpFlow
 from rhoflow.linear.smooth_flow import SmoothFlow
 from rhoflow.linear.trajectory import Trajectory
 
@@ -37,7 +37,7 @@ def flow(
     times = _saved_times(save)
     if not 1e-13 <= number_above("tolerance", tolerance, 0) <= 1e-2:
         raise InputError(f"tolerance must be between 1e-13 and 0.01, got {tolerance}")
-    exponents = force_exponents(problem)
+    exponents = problem.force_exponents()
     if problem.is_separable and exponents.min() < 0.995:
         return _trajectory(problem, times, *SharpFlow(problem, exponents, tolerance).run(times))
     return _trajectory(problem, times, SmoothFlow(problem, tolerance).run(times))
@@ -90,6 +90,7 @@ def _saved_times(save: ArrayLike) -> Array:
     return times[times > 0]
 
 
+@np.errstate(all="ignore")
 def _trajectory(
     problem: Problem, times: Array, rows: Array, stopped_at: float | None = None
 ) -> Trajectory:

@@ -1,9 +1,8 @@
 """Links: the injective functions that turn the model's outputs A w̃ into predictions."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from rhoflow.errors import InputError
@@ -23,7 +22,6 @@ class Link:
     function: Function
     derivative: Function | None = None
     inverse: Function | None = None
-    singular: ArrayLike = field(default=(), kw_only=True)
 
     def slope(self, outputs: Array) -> Array:
         return (self.derivative or differentiate(self.function))(outputs)
@@ -38,10 +36,12 @@ class Link:
         if not reached.all():
             row = reached.argmin()
             raise InputError(f"y[{row}] = {y[row]:g} is outside the range of the link")
+        if not np.allclose(self.function(outputs), y, rtol=1e-8, atol=1e-12):
+            raise InputError("the link's inverse does not invert its function")
         return outputs
 
     def _tabulated_inverse(self) -> Inverse:
-        grid = Grid("the link", self.function, self.slope, (-np.inf, np.inf), self.singular)
+        grid = Grid("the link", self.function, self.slope, (-np.inf, np.inf), ())
         return Inverse(self.function, self.slope, grid.points)
 
 

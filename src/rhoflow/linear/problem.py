@@ -1,12 +1,18 @@
 """A checked problem: data, reparametrisation, start, link and loss."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import Array, Matrix, finite_array, finite_matrix, largest, row_norms
+from rhoflow.linear.arrays import (
+    EPSILON,
+    Array,
+    Matrix,
+    finite_array,
+    finite_matrix,
+    largest,
+    row_norms,
+)
 from rhoflow.linear.links import Link, as_link
 from rhoflow.linear.losses import Loss, PowerLoss, SquaredLoss
 from rhoflow.linear.reparametrisations import Reparametrisation
@@ -26,6 +32,7 @@ class Problem:
     ) -> None:
         self.A = finite_matrix(A)
         rows, columns = self.A.shape
+        self.row_norms = row_norms(self.A)
         self.is_tall = rows > columns
         self.y = np.atleast_1d(finite_array("y", y))
         if self.y.shape != (rows,):
@@ -42,16 +49,16 @@ class Problem:
         self.loss = SquaredLoss() if loss is None else loss
         self.is_separable = self._check_loss()
 
-    @cached_property
-    def row_norms(self) -> Array:
-        return row_norms(self.A)
-
     def loss_at(self, outputs: Array) -> float:
         return self.loss(self.link.function(outputs), self.y)
 
     def force(self, outputs: Array) -> Array:
         """The loss's gradient with respect to the outputs A w̃."""
         return self.link.slope(outputs) * self.loss.gradient(self.link.function(outputs), self.y)
+
+    def is_balanced(self, force: Array) -> bool:
+        """Whether the part of the force that moves weights is only rounding error."""
+        return largest(self.A.T @ force) < 50 * EPSILON * largest(force * self.row_norms)
 
     def stiffness(self, outputs: Array, steps: Array) -> Array:
         """The force's derivative by differences: a diagonal, or a matrix if rows are coupled."""
@@ -67,6 +74,13 @@ class Problem:
         """A size for each row's output, against which its residual is judged."""
         return np.abs(self.target) + self.row_norms * (weight_scale or 1.0)
 
+    def force_exponents(self) -> Array:
+        """The κ with force ∝ |residual|^κ near each row's target, capped at 1."""
+        offset = 1e-6 * self.output_scale(largest(self.target / self.row_norms))
+        with np.errstate(all="ignore"):
+            near, far = (self.force(self.target + k * offset) for k in (1, 4))
+            return np.fmin(np.log(far / near) / np.log(4), 1.0)
+
     def _check_loss(self) -> bool:
         """Refuse a loss that is not least at z = y, and tell whether it has one term per row."""
         if not isinstance(self.loss, Loss):
@@ -81,6 +95,8 @@ class Problem:
         rises = all(self.loss.gradient(z, self.y) @ (z - self.y) > 0 for z in (above, below))
         if not (rises and abs(self.loss(self.y, self.y)) <= 1e-6 * np.sum(terms)):
             raise InputError("the loss must be zero at z = y and grow on either side of it")
+        if np.ndim(terms) and self.force_exponents().min() < 1e-3:
+            raise InputError("the loss must be differentiable at z = y, unlike |z − y|")
         return np.ndim(terms) == 1
 
 
@@ -94,6 +110,7 @@ def _checked_start(start: ArrayLike, reparametrisation: Reparametrisation, colum
     weights, lower, upper = np.broadcast_arrays(np.full(columns, given), lower, upper)
     with np.errstate(all="ignore"):
         mobility = reparametrisation.mobility(weights)
+        recovered = reparametrisation.h_inverse(reparametrisation.h(weights))
     outside = (weights <= lower) | (weights >= upper)
     on_saddle = ~(mobility > 0) & ~outside | (mobility == 0) & (weights == 0)
     if on_saddle.any():
@@ -108,4 +125,6 @@ def _checked_start(start: ArrayLike, reparametrisation: Reparametrisation, colum
             f"start[{index}] = {weights[index]:g} is outside the range "
             f"({lower[index]:g}, {upper[index]:g}) of {reparametrisation}"
         )
+    if not largest(recovered - weights) <= 1e-6 * (1 + largest(weights)):
+        raise InputError(f"start is too large for {reparametrisation} in double precision")
     return weights

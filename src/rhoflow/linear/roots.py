@@ -36,7 +36,7 @@ def line_search(slope: Function, initial: float | Array, first: float = 1.0) -> 
     """
     if not initial < 0:
         return 0.0
-    low, low_slope, high, high_slope = 0.0, initial, np.inf, np.nan
+    low, low_slope, high, high_slope = 0.0, float(initial), np.inf, np.nan
     step, factor = first, 2.0
     for attempt in range(200):
         value = slope(step)

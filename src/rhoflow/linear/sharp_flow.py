@@ -19,14 +19,6 @@ _COMPLIANCE = 1e-12  # keeps the Newton matrix definite when the rows of A are d
 _MOST_STEPS = 200_000
 
 
-def force_exponents(problem: Problem) -> Array:
-    """The κ with force ∝ |residual|^κ near each row's target, capped at 1."""
-    offset = 1e-6 * problem.output_scale(largest(problem.target / problem.row_norms))
-    with np.errstate(all="ignore"):
-        near, far = (problem.force(problem.target + k * offset) for k in (1, 4))
-        return np.fmin(np.log(far / near) / np.log(4), 1.0).clip(min=1e-3)
-
-
 @dataclass(frozen=True)
 class _State:
     dual: Array
@@ -61,9 +53,10 @@ class SharpFlow:
         for attempt in range(_MOST_STEPS):
             if len(rows) == len(times):
                 return np.array(rows), None
-            if largest(state.residual / self._scale) <= _VANISHED:
+            vanished = largest(state.residual / self._scale) <= _VANISHED
+            if vanished or problem.is_balanced(state.force):
                 rows += [state.weights] * (len(times) - len(rows))
-                return np.array(rows), now + self._time_left(state)
+                return np.array(rows), now + self._time_left(state) if vanished else None
             if now + size == now:
                 break
             remaining = times[len(rows)] - now

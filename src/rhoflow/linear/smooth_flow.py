@@ -29,6 +29,7 @@ class SmoothFlow:
         self._peak = largest(problem.start)
         self._method = LSODA
         self._steps = self._jacobians = 0
+        self._next_review = 0.0
 
     @np.errstate(all="ignore")
     def run(self, times: Array) -> Array:
@@ -57,6 +58,9 @@ class SmoothFlow:
             if self._steps % 48 == 0 and self._system.is_at_rest(solver.y):
                 states.extend([solver.y] * (len(due) - len(states)))
             if self._steps % 12 == 0 and self._is_too_loose(solver.y, precision):
+                break
+            if self._has_entered_long_run(begin + solver.t):
+                self._system.stop_drift()
                 break
             if self._steps % 256 == 0 and self._has_missed_stiffness(solver):
                 self._method = BDF
@@ -117,10 +121,17 @@ class SmoothFlow:
         wanted = _SLACK * self._precision(self._system.weights)
         if self._relative_tolerance * largest(state * self._system.leverage) > wanted:
             self._relative_tolerance /= 100
-            if self._relative_tolerance < 1e-4 * self._tolerance:
-                self._system.stop_drift()
             return True
         return precision > wanted
+
+    def _has_entered_long_run(self, time: float) -> bool:
+        """True once, when the flow has lasted 100,000 of its shortest relaxation times."""
+        if time < self._next_review:
+            return False
+        rate = self._system.fastest_rate(1)
+        entered = time * rate > 1e5
+        self._next_review = np.inf if entered else np.clip(1e5 / rate, 10 * time, 1e6 * time)
+        return entered
 
     def _has_missed_stiffness(self, solver: OdeSolver) -> bool:
         """LSODA can keep to explicit steps at their stability limit when its errors are tiny."""

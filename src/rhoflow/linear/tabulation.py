@@ -8,7 +8,7 @@ from rhoflow.linear.arrays import Array, Function, finite_array, real_array
 from rhoflow.linear.roots import bracketed_newton
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
-_DISTANCES = 2.0 ** (np.arange(-800, 801) / 8)  # 1e-30 to 1e30
+_DISTANCES = 2.0 ** (np.arange(-2000, 801) / 8)  # up to 1e30
 
 
 class Grid:
@@ -18,7 +18,13 @@ class Grid:
     """
 
     def __init__(
-        self, name: str, function: Function, slope: Function, domain: ArrayLike, singular: ArrayLike
+        self,
+        name: str,
+        function: Function,
+        slope: Function,
+        domain: ArrayLike,
+        singular: ArrayLike,
+        finest: float = 1e-30,
     ) -> None:
         ends = real_array("domain", domain)
         if ends.shape != (2,) or not ends[0] < ends[1]:
@@ -26,7 +32,7 @@ class Grid:
         marked = np.union1d(finite_array("singular", singular), 0.0)
         self.singular = marked[(ends[0] < marked) & (marked < ends[1])]
         self.name = name
-        self.points = self._usable(_graded(ends, self.singular), function, slope)
+        self.points = self._usable(_graded(ends, self.singular, finest), function, slope)
         self.origin = 0.0 if 0 in self.singular else _middle(ends)
 
     def _usable(self, points: Array, function: Function, slope: Function) -> Array:
@@ -51,6 +57,21 @@ class Grid:
         self.direction = float(np.sign(slopes[found[0]]))
         return points[kept]
 
+    def refuse_jumps(self, function: Function, slope: Function, remedy: str) -> None:
+        """A function that outruns its derivative would give a wrong potential."""
+        integral = Antiderivative(slope, self)
+        points = integral.points[~np.isin(integral.points, self.singular)]
+        values, expected = function(points), integral(points)
+        rises = np.diff(values)
+        typical = np.interp(self.origin + 1, points, np.abs(values))
+        noise = 1e-9 * (np.abs(values) + np.abs(points * slope(points)) + typical)[1:]
+        jumps = np.abs(rises - np.diff(expected)) > 1e-3 * np.abs(rises) + noise
+        if jumps.any():
+            raise InputError(
+                f"{self.name} jumps near {points[jumps.argmax()]:.3g}, or its derivative is "
+                f"wrong: {remedy}"
+            )
+
     def unmarked_singularity(self, point: float) -> InputError:
         return InputError(
             f"the derivative of {self.name} vanishes or is not finite near {point:.6g}: "
@@ -58,12 +79,13 @@ class Grid:
         )
 
 
-def _graded(ends: Array, singular: Array) -> Array:
+def _graded(ends: Array, singular: Array, finest: float) -> Array:
     centres = np.union1d(singular, ends[np.isfinite(ends)])
     borders = [ends[0], *(centres[1:] + centres[:-1]) / 2, ends[1]]
     pieces = [singular]
     for centre, left, right in zip(centres, borders, borders[1:], strict=False):
-        distances = _DISTANCES[(1e-10 if centre in singular else 1e-14) * abs(centre) < _DISTANCES]
+        nearest = max(finest, (1e-10 if centre in singular else 1e-14) * abs(centre))
+        distances = _DISTANCES[nearest < _DISTANCES]
         near = np.concatenate([centre - distances, centre + distances])
         pieces.append(near[(left < near) & (near < right)])
     return np.unique(np.concatenate(pieces))
