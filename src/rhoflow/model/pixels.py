@@ -18,7 +18,9 @@ def pixel_axes(bounds: Array, plane: Any) -> list[Array]:
     """Pixels from wall to wall. In 3D, `plane` is a pair such as ("z", 0.5)."""
     extents = bounds[:, 1] - bounds[:, 0]
     counts = (_PIXELS[len(bounds)] * extents / extents.max()).clip(80).astype(int)
-    axes = [np.linspace(*ends, count) for ends, count in zip(bounds, counts, strict=True)]
+    axes = [
+        np.linspace(low, high, count) for (low, high), count in zip(bounds, counts, strict=True)
+    ]
     if len(bounds) == 3:
         if not isinstance(plane, tuple | list) or len(plane) != 2 or plane[0] not in tuple("xyz"):
             raise InputError(

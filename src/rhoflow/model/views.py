@@ -15,7 +15,7 @@ from rhoflow.model.pixels import Pixels, pixel_axes
 from rhoflow.model.quadrature import lattice
 from rhoflow.plotting.fields import Picture, draw_picture
 from rhoflow.plotting.series import draw_estimate
-from rhoflow.plotting.style import add_legend, axes_or_new
+from rhoflow.plotting.style import add_legend, axes_or_new, styled
 
 if TYPE_CHECKING:
     from rhoflow.model.solution import Solution
@@ -50,7 +50,7 @@ def plot_solution(
     else:
         picture, name, label = target_picture(problem, density, plane), "target", "target"
     title = "Target" if show == "target" else f"{show.capitalize()} at {when}"
-    draw_picture(ax := axes_or_new(ax), picture, name, title, **{"label": label} | style)
+    draw_picture(ax := axes_or_new(ax), picture, name, title, **styled(style, label=label))
     if len(ax.lines) > 1:
         add_legend(ax)
     return ax
@@ -62,7 +62,7 @@ def slice_plane(density: Density, plane: Any) -> Any:
         return plane
     along, masses = density.points[:, "xyz".index(plane)], density.mesh.nodal_volumes
     masses = masses * density.values
-    centre = masses @ along / masses.sum()
+    centre = float(masses @ along / masses.sum())
     if np.abs(along - centre).min() > density.mesh.cell_size:  # between two parts of the mesh
         centre = along[density.values.argmax()]
     centre = round(centre, 2 - int(np.ceil(np.log10(np.ptp(along))))) + 0.0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from rhoflow.plotting.style import BLUE, COLOUR_MAP, axis_names, set_title
+from rhoflow.plotting.style import COLOUR_MAP, axis_names, line_style, set_title, styled
 
 _WALL_LAYER = (0.05, 0.2)  # the least and most of the width that counts as wall
 _LONGEST_TO_SCALE = 5  # a domain longer than this many widths is stretched
@@ -75,18 +75,18 @@ def _draw_curve(ax: Axes, picture: Picture, name: str, top: float, style: dict[s
     low, high = 1.05 * picture.floor, 1.25 * top  # the margin leaves room for a legend
     if ax.has_data():
         low, high = min(low, ax.get_ylim()[0]), max(high, ax.get_ylim()[1])
-    elif "c" not in style:
-        style = {"color": BLUE} | style
-    ax.plot(picture.axes[0], picture.values, **style)
+    ax.plot(
+        picture.axes[0], picture.values, **styled(style, color=line_style(len(ax.lines))["color"])
+    )
     ax.set(xlabel="x", ylabel=name, ylim=(min(low, -0.02 * high), high))
-    _note_peak(ax, picture, high)
+    _note_peak(ax, high)
 
 
-def _note_peak(ax: Axes, picture: Picture, high: float) -> None:
+def _note_peak(ax: Axes, high: float) -> None:
     """One note for all the curves that run off the top."""
     for note in [text for text in ax.texts if text.get_gid() == "peak"]:
         note.remove()
-    peak = max(np.nanmax(line.get_ydata(), initial=picture.peak) for line in ax.lines)
+    peak = max(np.nanmax(np.asarray(line.get_ydata()), initial=0) for line in ax.lines)
     if peak > high:
         ax.text(
             1.01, 1, f"off the scale: up to {peak:.3g}", gid="peak", transform=ax.transAxes,
@@ -102,12 +102,14 @@ def _draw_image(ax: Axes, picture: Picture, name: str, top: float, style: dict[s
         for end, sign in ((axis[0], -1), (axis[-1], 1))
     ]
     sides = np.ptp(across), np.ptp(up)
-    defaults = {
+    defaults: dict[str, Any] = {
+        "origin": "lower",
+        "extent": extent,
         "cmap": COLOUR_MAP,
         "aspect": "equal" if max(sides) <= _LONGEST_TO_SCALE * min(sides) else "auto",
         **({} if "norm" in style else {"vmin": picture.floor, "vmax": top}),
     }
-    image = ax.imshow(picture.values.squeeze().T, origin="lower", extent=extent, **defaults | style)
+    image = ax.imshow(picture.values.squeeze().T, **defaults | style)
     ax.use_sticky_edges = False  # the frame must not hide a layer on the wall
     ax.margins(0.02)
     ax.autoscale()

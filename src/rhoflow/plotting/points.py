@@ -6,19 +6,21 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rhoflow.plotting.fields import Picture
-from rhoflow.plotting.style import BLUE, VERMILION, axis_names
+from rhoflow.plotting.style import BLUE, VERMILION, axis_names, styled
 
-_MOST_DOTS = 1000  # more would hide the density beneath
+MOST_DOTS = 1000  # more would hide the density beneath
 _SLAB = 0.05  # the share of the particles' range that is shown on each side of a slice
 
 
-def draw_particles(ax: Axes, points: np.ndarray, over: Picture | None = None, **style: Any) -> None:
-    """A histogram in 1D; else dots on the first two axes, or those near the slice `over`."""
+def draw_particles(
+    ax: Axes, points: np.ndarray, over: Picture | None = None, mass: float = 1, **style: Any
+) -> None:
+    """In 1D, a histogram of that `mass`. Else dots on the first two axes, or near a slice."""
     count, dim = points.shape
     if dim == 1:
         heights, edges = np.histogram(points, int(np.clip(count**0.5 * 1.5, 5, 60)), density=True)
-        defaults: dict[str, Any] = {"color": VERMILION, "alpha": 0.35, "fill": True}
-        ax.stairs(heights, edges, **defaults | {"label": f"{count:,} particles"} | style)
+        style = styled(style, color=VERMILION, alpha=0.35, fill=True, label=f"{count:,} particles")
+        ax.stairs(mass * heights, edges, **style)
         ax.set(xlabel="x", ylabel="density")
         return
     shown = [0, 1] if over is None else over.shown
@@ -27,19 +29,19 @@ def draw_particles(ax: Axes, points: np.ndarray, over: Picture | None = None, **
         distances = np.abs(points[:, across] - over.axes[across][0])
         points = points[distances <= _SLAB * np.ptp(points[:, across])]
     if ax.images:
-        points = points[:_MOST_DOTS]
-        defaults = {"color": "white", "markeredgecolor": "black", "markeredgewidth": 0.3}
+        points = points[:MOST_DOTS]
+        style = styled(style, color="white", markeredgecolor="black", markeredgewidth=0.3)
     else:
-        defaults = {"color": VERMILION, "markeredgewidth": 0}
+        style = styled(style, color=VERMILION, markeredgewidth=0, rasterized=count > 10_000)
         ax.set_aspect("equal")
-    defaults |= {"markersize": 2.2 if len(points) > 300 else 3.5, "rasterized": count > 10_000}
-    ax.plot(*points[:, shown].T, **defaults | {"marker": "o", "linestyle": "none"} | style)
+    size = 2.2 if len(points) > 300 else 3.5
+    ax.plot(*points[:, shown].T, **styled(style, marker="o", markersize=size, linestyle="none"))
     ax.set(xlabel=axis_names(dim)[shown[0]], ylabel=axis_names(dim)[shown[1]])
 
 
 def draw_paths(ax: Axes, times: np.ndarray, paths: np.ndarray, **style: Any) -> None:
     """(times, particles, d) paths: against time in 1D, else on the first two axes."""
-    style = {"color": BLUE, "linewidth": 0.6} | style
+    style = styled(style, color=BLUE, linewidth=0.6)
     if paths.shape[2] == 1:
         ax.plot(times, paths[..., 0], **style)
         ax.set(xlabel="t", ylabel="x")

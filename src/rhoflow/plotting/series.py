@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from rhoflow.plotting.style import BLUE, VERMILION, add_legend, set_title, use_log_scale
+from rhoflow.plotting.style import BLUE, VERMILION, add_legend, set_title, styled, use_log_scale
 
 _MOST_MARKERS = 40
 _NAMES = {"w2": "W₂", "min_density": "least density"}
@@ -18,8 +18,9 @@ def draw_estimate(
     """A curve with its error bars, where `errors` has any."""
     errors = np.full(len(times), np.nan) if errors is None else errors
     has_errors = np.isfinite(errors).any()
-    defaults = {"color": BLUE, "label": "PDE ± error" if has_errors else "PDE, error unknown"}
-    (line,) = ax.plot(times, values, **defaults | _markers(times, "o") | style)
+    label = "PDE ± error" if has_errors else "PDE, error unknown"
+    style = styled(style, color=BLUE, label=label, **_markers(times, "o"))
+    (line,) = ax.plot(times, values, **style)
     _finish(ax, name)  # before the bars, so that one reaching below 0 leaves the scale alone
     if has_errors and len(times) <= _MOST_MARKERS:
         ax.errorbar(times, values, errors, fmt="none", ecolor=line.get_color(), capsize=4)
@@ -27,12 +28,14 @@ def draw_estimate(
         ax.fill_between(times, values - errors, values + errors, color=line.get_color(), alpha=0.3)
 
 
-def draw_ensemble(ax: Axes, name: str, times: np.ndarray, values: np.ndarray, **style: Any) -> None:
+def draw_ensemble(
+    ax: Axes, name: str, times: np.ndarray, values: np.ndarray, source: str = "SGD", **style: Any
+) -> None:
     """The mean of (times, replicas) values, in a band from the least to the greatest."""
     replicas = values.shape[1]
-    label = f"SGD, mean and range of {replicas}" if replicas > 1 else "SGD"
-    defaults = {"color": VERMILION, "linestyle": "--", "label": label}
-    (line,) = ax.plot(times, values.mean(axis=1), **defaults | _markers(times, "s") | style)
+    label = f"{source}, mean and range of {replicas}" if replicas > 1 else source
+    style = styled(style, color=VERMILION, linestyle="--", label=label, **_markers(times, "s"))
+    (line,) = ax.plot(times, values.mean(axis=1), **style)
     low, high = values.min(axis=1), values.max(axis=1)
     ax.fill_between(times, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     _finish(ax, name)

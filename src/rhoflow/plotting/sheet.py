@@ -18,7 +18,8 @@ _COLOUR_BAR = 0.7
 def sheet(panels: Sequence[Panel], columns: int, dpi: int = 100) -> Figure:
     columns = min(columns, len(panels))
     rows = -(-len(panels) // columns)
-    figure = Figure((columns * _WIDTH, rows * _HEIGHT), dpi, layout="none")
+    figure = Figure((columns * _WIDTH, rows * _HEIGHT), dpi)
+    figure.set_layout_engine("none")  # whatever the user's matplotlibrc asks for
     for index, panel in enumerate(panels):
         row, column = divmod(index, columns)
         ax = figure.add_axes((0, 0, 1, 1))

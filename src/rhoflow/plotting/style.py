@@ -3,6 +3,8 @@
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator
 
 # From Okabe and Ito's palette.
@@ -17,6 +19,11 @@ def axes_or_new(ax: Axes | None) -> Axes:
     from matplotlib import pyplot
 
     return pyplot.subplots(layout="constrained")[1]
+
+
+def styled(style: dict[str, Any], **defaults: Any) -> dict[str, Any]:
+    """The user's style, in which `lw` also stands for `linewidth`, laid over the defaults."""
+    return defaults | normalize_kwargs(style, Line2D)
 
 
 def line_style(index: int) -> dict[str, str]:

@@ -3,13 +3,15 @@
 from base64 import b64encode
 from html import escape
 from pathlib import Path
-from typing import Any
 
-from rhoflow.model.network import BumpNetwork
+from rhoflow.particles.runs import SGDRuns
+from rhoflow.plotting.points import MOST_DOTS
 from rhoflow.plotting.sheet import as_png, sheet
 from rhoflow.report import tables
-from rhoflow.report.files import write_whole
 from rhoflow.report.panels import Panels
+from rhoflow.storage.files import Writer
+from rhoflow.storage.results import Results
+from rhoflow.storage.views import particle_noun
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en">
@@ -33,67 +35,68 @@ tr:nth-child(even) { background: #f3f5f7; }
 </style>"""
 
 
-def write_report(results: Any, directory: str | Path) -> Path:
-    panels = Panels(results)
-    chosen = list(panels.overview().values())
-    overview = as_png(sheet(chosen, 2 if len(chosen) == 4 else 3))
-    write_whole(Path(directory, "overview.png"), overview)
-    parts = [_HEAD, *_summary(results, panels.dim), _image(overview, "Overview of the run")]
-    # The overview already has every density of a 1D run, and three of a flow's in 2D.
-    is_shown = len(results.pde.times) <= (1 if isinstance(results.pde.problem, BumpNetwork) else 3)
-    if panels.dim == 3 or (panels.dim == 2 and not is_shown):
-        parts += [
-            _tag("h2", "The density over time"),
-            _tag("p", _caption(panels)),
-            _image(as_png(sheet(*panels.snapshots())), "The density at several times"),
-        ]
+def write_report(results: Results, directory: str | Path) -> Path:
+    parts, files = [_HEAD, *_summary(results)], {}
+    if results.pde or results.sgd:
+        panels = Panels(results)
+        chosen = panels.overview()
+        files["overview.png"] = as_png(sheet([*chosen.values()], 2 if len(chosen) == 4 else 3))
+        parts.append(_image(files["overview.png"], "Overview of the run"))
+        shown = sum(name.startswith("density") for name in chosen)
+        if results.pde and (panels.dim == 3 or (panels.dim == 2 and len(results.times) > shown)):
+            parts += [
+                _tag("h2", "The density over time"),
+                _image(as_png(sheet(*panels.snapshots())), "The density at several times"),
+            ]
+        if results.pde and panels.dim > 1:
+            parts.append(_tag("p", _caption(results, panels.dim)))
     page = "\n".join([*parts, *_numbers(results), "</html>\n"])
-    return write_whole(Path(directory, "report.html"), page.encode(errors="replace"))
+    for name, content in (files | {"report.html": page.encode(errors="replace")}).items():
+        with Writer().replacing(Path(directory, name)) as file:
+            file.write(content)
+    return Path(directory, "report.html")
 
 
-def _summary(results: Any, dim: int) -> list[str]:
-    pde = results.pde
-    kind = "Bump network" if isinstance(pde.problem, BumpNetwork) else "Gradient flow"
-    title = f"{kind} in {dim}D, to t = {pde.times[-1]:g}"
+def _summary(results: Results) -> list[str]:
+    pde, title = results.pde, "Bump network" if "network" in results.case else "Gradient flow"
+    if pde or results.sgd:
+        title += f", to t = {results.times[-1]:g}"
     parts = [_tag("title", f"rhoflow: {title}"), _tag("h1", title)]
-    if results.status != "done":
-        warning = f"This run did not finish ({results.status}). {results.message or ''}"
-        parts.append(_tag("p", warning, ' class="warning"'))
-    accuracy = "Its error was not estimated."
-    if pde.reached is not None:
-        accuracy = f"The diagnostics' estimated relative error is at most {pde.reached:.1e}."
-    facts = f"The density is on {pde.meshes[-1]['nodes']:,} nodes. {accuracy}"
-    return parts + [_tag("p", sentence) for sentence in (facts, *pde.notes)]
+    if results.status != "finished":
+        parts.append(_tag("p", f"{results.status.title()}: {results.message}", ' class="warning"'))
+    if pde:
+        facts = f"The density is on {pde.meshes[-1]['nodes']:,} nodes."
+        if pde.reached is not None:
+            facts += f" The diagnostics' estimated relative error is at most {pde.reached:.1e}."
+        parts.append(_tag("p", " ".join([facts, *pde.notes])))
+    return parts
 
 
-def _caption(panels: Panels) -> str:
+def _caption(results: Results, dim: int) -> str:
     caption = "An arrow on a colour bar marks values above its end, such as a layer on a wall."
-    if panels.dim == 3:
+    if dim == 3:
         caption += " Slices pass near the final centre of mass."
-    if panels.sgd is not None:
-        near = " near the slice" * (panels.dim == 3)
-        caption += f" Dots are up to 1,000 of the first replica's neurons{near}."
+    if results.sgd:
+        caption += f" Dots are up to {MOST_DOTS:,} of the first replica's {particle_noun(results)}"
+        caption += " near the slice." if dim == 3 else "."
     return caption
 
 
-def _numbers(results: Any) -> list[str]:
-    pde = results.pde
-    parts = [_tag("h2", "Diagnostics"), _table(tables.diagnostics(pde))]
-    if len(pde.times) > tables.MOST_TIMES:
-        parts.append(_tag("p", f"diagnostics.csv has all {len(pde.times):,} times."))
-    if results.sgd is not None:
-        parts += [_tag("h2", "SGD"), _table(tables.ensemble(results))]
-    return [
-        *parts,
-        _tag("h2", "Checks on every time step"),
-        _table(tables.checks(pde)),
-        _tag("h2", "Meshes"),
-        _table(tables.meshes(pde)),
-        _tag("h2", "Case"),
-        _table(tables.settings(results.case, "key"), "text"),
-        _tag("h2", "Versions"),
-        _table(tables.settings(results.versions, "library"), "text"),
-    ]
+def _numbers(results: Results) -> list[str]:
+    pde, sections = results.pde, {}
+    if pde:
+        sections["Diagnostics"] = _table(tables.diagnostics(pde))
+    if isinstance(results.sgd, SGDRuns) or (results.sgd and results.w2 is not None):
+        sections["The ensemble"] = _table(tables.ensemble(results.sgd, results.w2))
+    if sections and len(results.times) > tables.MOST_TIMES:
+        remark = _tag("p", f"The CSV files have all {len(results.times):,} times.")
+        sections = {heading: remark + table for heading, table in sections.items()}
+    if pde:
+        sections["Checks on every time step"] = _table(tables.checks(pde))
+        sections["Meshes"] = _table(tables.meshes(pde))
+    sections["Case"] = _table(tables.case(results.case), "text")
+    sections["Versions"] = _table([["library", "version"], *map(list, results.versions.items())])
+    return [_tag("h2", heading) + table for heading, table in sections.items()]
 
 
 def _tag(name: str, text: str, attributes: str = "") -> str:

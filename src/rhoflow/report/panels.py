@@ -1,13 +1,15 @@
 """Which pictures a run gets."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from rhoflow.model.network import BumpNetwork
+from rhoflow.model.pixels import pixel_axes
+from rhoflow.model.quadrature import lattice
+from rhoflow.model.solution import Solution
 from rhoflow.model.views import (
     bumps_picture,
     density_picture,
@@ -15,11 +17,12 @@ from rhoflow.model.views import (
     slice_plane,
     target_picture,
 )
+from rhoflow.particles.runs import SGDRuns
 from rhoflow.plotting.fields import Picture, draw_picture
-from rhoflow.plotting.points import draw_particles
-from rhoflow.plotting.series import draw_ensemble
 from rhoflow.plotting.sheet import Panel
 from rhoflow.plotting.style import BLUE, COLOUR_MAP, VERMILION, add_legend, set_title
+from rhoflow.storage.results import Results
+from rhoflow.storage.views import particles_at
 
 
 def spread_indices(count: int, most: int) -> list[int]:
@@ -27,89 +30,108 @@ def spread_indices(count: int, most: int) -> list[int]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
 
 
-def shared_top(pictures: list[Picture]) -> float | None:
-    """One end for all their scales, unless that would leave some of them dark."""
-    tops = [picture.top for picture in pictures]
-    return max(tops) if max(tops) < 4 * min(tops) else None
-
-
 class Panels:
-    def __init__(self, results: Any) -> None:
-        self.results, self.pde, self.sgd = results, results.pde, results.sgd
-        self.last = self.pde.density()
-        self.dim = self.last.dim
-        self.planes = [slice_plane(self.last, name) for name in ("zyx" if self.dim == 3 else "z")]
+    """For a run that has a PDE solution, particles, or both."""
+
+    def __init__(self, results: Results) -> None:
+        self.results, self.times = results, results.times
+        self.dim = results.pde.mesh.dim if results.pde else results.particles().shape[1]
+
+    @cached_property
+    def planes(self) -> list[Any]:
+        if self.dim != 3 or not self.results.pde:
+            return ["z"]
+        last = self.results.density()
+        return [slice_plane(last, name) for name in "zyx"]
 
     def overview(self) -> dict[str, Panel]:
         """By the name of each one's file."""
-        is_network = isinstance(self.pde.problem, BumpNetwork)
-        panels: dict[str, Panel] = {}
-        if self.dim == 1:
-            panels |= {"fit": self._draw_fit_on_line} if is_network else {}
-            panels["densities"] = self._draw_history_on_line
-            if self.sgd is not None:
-                panels["density"] = self.densities([len(self.pde.times) - 1])[0]
-        elif is_network:
-            panels |= self._target_and_fit()
-            panels["density"] = self.densities([len(self.pde.times) - 1])[0]
-        else:
-            indices = spread_indices(len(self.pde.times), 3)
-            names = [*("density_first", "density_middle")[: len(indices) - 1], "density"]
-            panels |= zip(names, self.densities(indices), strict=True)
-        if is_network:
-            panels["risk"] = self._draw_risk
-        panels["free_energy"] = partial(self.pde.plot, show="free_energy")
-        if self.results.w2 is not None and np.isfinite(self.results.w2).any():
-            panels["w2"] = self._draw_w2
-        elif len(panels) != 4:
-            panels["variance"] = partial(self.pde.plot, show="variance")
-        return panels
+        results, pde, runs = self.results, self.results.pde, self.results.sgd
+        panels = self._fields(pde) if pde else self._particles_alone()
+        series = ["risk"] * ("risk" in pde.diagnostics if pde else isinstance(runs, SGDRuns))
+        series += ["free_energy"] * bool(pde)
+        series += ["w2"] * (results.w2 is not None and bool(np.isfinite(results.w2).any()))
+        series += ["paths"] * bool(runs and len(runs.path_times))
+        if pde and len(panels) + len(series) in (2, 5):  # it fills the grid
+            series.append("variance")
+        return panels | {name: partial(results.plot, show=name) for name in series}
 
     def snapshots(self) -> tuple[list[Panel], int]:
         """A row of times for each plane, and the length of a row."""
-        indices = spread_indices(len(self.pde.times), 3 if self.dim == 3 else 6)
-        panels = [panel for plane in self.planes for panel in self.densities(indices, plane)]
-        return panels, 2 if len(indices) in (2, 4) else 3
+        times = self.spread_times(3 if len(self.planes) > 1 else 6)
+        panels = [panel for plane in self.planes for panel in self.densities(times, plane)]
+        return panels, 2 if len(times) in (2, 4) else 3
 
-    def densities(self, indices: list[int], plane: Any = None) -> list[Panel]:
-        """The density at each of those saved times, with the first replica's particles on top."""
-        times = self.pde.times[indices]
-        pictures = [density_picture(self.pde.density(t), plane or self.planes[0]) for t in times]
-        top = shared_top(pictures)
-        return [
-            partial(self._draw_density, picture, t, top)
-            for picture, t in zip(pictures, times, strict=True)
-        ]
+    def spread_times(self, most: int) -> np.ndarray:
+        return self.times[spread_indices(len(self.times), most)]
 
-    def _particles(self, t: float) -> Any:
-        """None if the ensemble and the PDE do not share that time, as when one was cut short."""
-        has_time = self.sgd is not None and np.isclose(self.sgd.times, t, 1e-9, 0).any()
-        return self.sgd.particles(t) if has_time else None
+    def densities(self, times: np.ndarray, plane: Any) -> list[Panel]:
+        """With the first replica's particles. They share a scale unless some would be dark."""
+        if not self.results.pde:
+            return [partial(self._draw_particles, t) for t in times]
+        tops = [density_picture(self.results.density(t), plane).top for t in times]
+        top = max(tops) if max(tops) < 5 * min(tops) else None
+        return [partial(self.results.plot, t=t, plane=plane, top=top) for t in times]
 
-    def _draw_density(self, picture: Picture, t: float, top: float | None, ax: Axes) -> None:
-        particles = self._particles(t)
-        subject = "Density" if particles is None else "Density and neurons"
-        draw_picture(ax, picture, "density", f"{subject} at t = {t:g}", top, label="PDE")
-        if particles is not None:
-            draw_particles(ax, particles, picture)
-            if self.dim == 1:
-                add_legend(ax)
+    def _fields(self, pde: Solution) -> dict[str, Panel]:
+        is_network, last = (
+            "risk" in pde.diagnostics,
+            partial(self.results.plot, plane=self.planes[0]),
+        )
+        if self.dim == 1:
+            return {
+                **({"fit": partial(self._draw_fit_on_line, pde)} if is_network else {}),
+                "densities": self._draw_history_on_line,
+                **({"density": last} if self.results.sgd else {}),
+            }
+        if is_network:
+            return self._target_and_fit(pde) | {"density": last}
+        panels = self.densities(self.spread_times(3), self.planes[0])
+        names = [*("density_first", "density_middle")[: len(panels) - 1], "density"]
+        return dict(zip(names, panels, strict=True))
+
+    def _particles_alone(self) -> dict[str, Panel]:
+        runs, panels = (
+            self.results.sgd,
+            {"particles": partial(self._draw_particles, self.times[-1])},
+        )
+        if isinstance(runs, SGDRuns) and self.dim <= 2:
+            return {"fit": partial(self._draw_prediction, runs), **panels}
+        return {"particles_first": partial(self._draw_particles, 0), **panels}
+
+    @cached_property
+    def _particle_bounds(self) -> np.ndarray:
+        assert self.results.sgd
+        positions = self.results.sgd.positions[:, 0]
+        return np.column_stack([positions.min(axis=(0, 1)), positions.max(axis=(0, 1))])
+
+    def _draw_particles(self, t: float, ax: Axes) -> None:
+        """On the same range at every time."""
+        self.results.plot(ax, t=t)
+        corners = self._particle_bounds[:2].T
+        ax.update_datalim(corners.repeat(3 - corners.shape[1], axis=1), updatey=self.dim > 1)
+        ax.autoscale()
+
+    def _draw_prediction(self, runs: SGDRuns, ax: Axes) -> None:
+        axes = pixel_axes(self._particle_bounds + runs.delta * np.array([-1, 1]), None)
+        picture = Picture(axes, runs.predict(lattice(axes)).reshape([len(axis) for axis in axes]))
+        draw_picture(ax, picture, "fit, in the data's units", f"Fit at t = {self.times[-1]:g}")
 
     def _draw_history_on_line(self, ax: Axes) -> None:
-        times = self.pde.times[spread_indices(len(self.pde.times), 6)]
+        times = self.spread_times(6)
         colours = colormaps[COLOUR_MAP](np.linspace(0, 0.85, len(times))[::-1])
         for t, colour in zip(times, colours, strict=True):
-            picture = density_picture(self.pde.density(t))
+            picture = density_picture(self.results.density(t))
             draw_picture(ax, picture, "density", "Density", color=colour, label=f"t = {t:.3g}")
         add_legend(ax, ncols=3, loc="upper center", columnspacing=1, handlelength=1.2)
 
-    def _draw_fit_on_line(self, ax: Axes) -> None:
-        network, t = self.pde.problem, self.pde.times[-1]
+    def _draw_fit_on_line(self, pde: Solution, ax: Axes) -> None:
+        network, t, last = pde.problem, self.times[-1], pde.density()
         curves = [
-            (target_picture(network, self.last), "target", "black", ":"),
-            (fit_picture(network, self.last), "PDE", BLUE, "-"),
+            (target_picture(network, last), "target", "black", ":"),
+            (fit_picture(network, last), "PDE", BLUE, "-"),
         ]
-        if (neurons := self._particles(t)) is not None:
+        if (neurons := particles_at(self.results, t)) is not None:
             masses = np.full(len(neurons), 1 / len(neurons))
             curves.append((bumps_picture(network, neurons, masses, None), "SGD", VERMILION, "--"))
         for picture, label, colour, dashes in curves:
@@ -118,22 +140,15 @@ class Panels:
         set_title(ax, f"Target and fit at t = {t:g}")
         add_legend(ax, ncols=3, loc="upper center")
 
-    def _target_and_fit(self) -> dict[str, Panel]:
-        network, plane = self.pde.problem, self.planes[0]
-        target, fit = (make(network, self.last, plane) for make in (target_picture, fit_picture))
-        scale = {"vmin": min(target.floor, fit.floor), "vmax": max(target.top, fit.top)}
-        title = f"Fit at t = {self.pde.times[-1]:g}"
+    def _target_and_fit(self, pde: Solution) -> dict[str, Panel]:
+        arguments = pde.problem, pde.density(), self.planes[0]
+        target, fit = target_picture(*arguments), fit_picture(*arguments)
+        scale: dict[str, Any] = {
+            "vmin": min(target.floor, fit.floor),
+            "top": max(target.top, fit.top),
+        }
+        title = f"Fit at t = {self.times[-1]:g}"
         return {
             "target": lambda ax: draw_picture(ax, target, "target", "Target, mass 1", **scale),
             "fit": lambda ax: draw_picture(ax, fit, "fit", title, **scale),
         }
-
-    def _draw_risk(self, ax: Axes) -> None:
-        self.pde.plot(ax, "risk")
-        if self.sgd is not None:
-            self.sgd.plot(ax, "risk")
-
-    def _draw_w2(self, ax: Axes) -> None:
-        distances = self.results.w2
-        draw_ensemble(ax, "w2", self.sgd.times[: len(distances)], distances)
-        set_title(ax, "W₂ from the neurons to the density")

@@ -1,12 +1,12 @@
 """The report's tables, as rows of plain text under a row of headings."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from rhoflow.model.solution import Solution
+from rhoflow.particles.runs import Runs, SGDRuns
 from rhoflow.report.panels import spread_indices
 
 Rows = list[list[str]]
@@ -30,14 +30,14 @@ def diagnostics(pde: Solution) -> Rows:
     return rows
 
 
-def ensemble(results: Any) -> Rows:
-    runs = results.sgd
-    columns = {"risk": runs.risk} | ({} if results.w2 is None else {"W₂": results.w2})
+def ensemble(runs: Runs, w2: np.ndarray | None) -> Rows:
+    columns = {"risk": runs.risk} if isinstance(runs, SGDRuns) else {}
+    columns |= {} if w2 is None else {"W₂": w2}
     rows = [["t", *(f"{name}, {part}" for name in columns for part in ("mean", "range"))]]
     for index in spread_indices(len(runs.times), MOST_TIMES):
         rows.append([f"{runs.times[index]:g}"])
-        for values in (column[index : index + 1] for column in columns.values()):
-            if values.size and np.isfinite(values).all():
+        for values in (column[index] for column in columns.values()):
+            if np.isfinite(values).all():
                 rows[-1] += [f"{values.mean():.4g}", f"{values.min():.4g} to {values.max():.4g}"]
             else:
                 rows[-1] += ["", ""]
@@ -67,18 +67,15 @@ def meshes(pde: Solution) -> Rows:
     ]
 
 
-def settings(values: dict[str, Any], heading: str) -> Rows:
-    return [[heading, "value"], *_flattened(values, "")]
+def case(tables: dict[str, dict[str, Any]]) -> Rows:
+    return [["key", "value"]] + [
+        [f"{name}.{key}", _as_text(value)]
+        for name, table in tables.items()
+        for key, value in table.items()
+    ]
 
 
-def _flattened(values: dict[str, Any], prefix: str) -> Iterator[list[str]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        elif isinstance(value, list) and len(value) > MOST_TIMES:
-            yield [prefix + key, f"{value[0]}, {value[1]}, …, {value[-1]} ({len(value):,} values)"]
-        elif value is not None:
-            yield [
-                prefix + key,
-                value if isinstance(value, str) else json.dumps(value, default=str),
-            ]
+def _as_text(value: Any) -> str:
+    if isinstance(value, list) and len(value) > MOST_TIMES:
+        return f"[{value[0]}, {value[1]}, …, {value[-1]}] ({len(value):,} values)"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -34,7 +34,7 @@ def study_figures(study: "Study") -> dict[str, bytes]:
     """A row for each quantity, and a column for each parameter that was swept and for time."""
     figures = {}
     for delta in {point.delta for point in study.comparisons}:
-        swept = [name for name in ("neurons", "step")[: 2 - study.paired] if study.sweeps(name)]
+        swept = [name for name in ("neurons", "step") if study.sweeps(name)]
         panels = [
             partial(study.plot, show=show, against=against, delta=delta)
             for show in QUANTITIES

@@ -16,7 +16,7 @@ from mpi4py import MPI
 from rhoflow.errors import InputError
 from rhoflow.model.checks import Array, time_index
 from rhoflow.parallel import together
-from rhoflow.report.files import write_whole
+from rhoflow.storage.files import Writer
 from rhoflow.studies.records import QUANTITIES, Comparison, LimitComparison, Sweep
 from rhoflow.studies.statistics import Rate
 
@@ -66,6 +66,8 @@ class Study:
         """Those along that parameter, the closest to the limits last."""
         if against == "delta":
             return [Sweep(against, {}, self.limits)] * (len(self.limits) > 1)
+        if against == "step" and self.paired:  # it would be the sweep of neurons again
+            return []
         fixed = ["delta"] + [{"neurons": "step"}.get(against, "neurons")] * (not self.paired)
         groups: dict[tuple[float, ...], list[Comparison]] = {}
         for point in self.comparisons:
@@ -82,6 +84,8 @@ class Study:
         if against not in PARAMETERS:
             raise InputError(f"against must be one of {', '.join(PARAMETERS)}, not {against!r}")
         sweeps = self.sweeps(against, delta)
+        if against == "step" and self.paired:
+            raise InputError("the step of a paired study follows its neurons: use those")
         if not sweeps:
             where = "" if delta is None else f" at delta = {delta}"
             raise InputError(f"this study did not try two values of {against}{where}")
@@ -94,7 +98,7 @@ class Study:
     ) -> Rate:
         """The power of "neurons", "step" or "delta" that "w2" or "risk_gap" follows at time `t`.
 
-        The other parameters are at the values closest to the limits, and `t` is by default the last.
+        The other parameters are at their values closest to the limits. `t` defaults to the last.
         """
         sweep = self.chosen_sweeps(quantity, against, delta)[-1]
         return sweep.rate(quantity, time_index(self.times, t))
@@ -114,7 +118,8 @@ class Study:
                 size = "unknown" if np.isnan(share) else f"up to {share:.0%} of the value"
                 notes.append(
                     f"The numerical error in {name} is {size} ({points[worst].label}, "
-                    f"t = {self.times[index + 1]:g}). Raise max_nodes, or heed the error columns."
+                    f"t = {self.times[index + 1]:g}). The error columns and the rates allow "
+                    "for it, and a larger max_nodes can lower the PDE's part of it."
                 )
         return notes
 
@@ -144,12 +149,15 @@ class Study:
                     name: getattr(self, name) for name in ("sgd", "replicas", "limit", "rates")
                 }
                 files = {f"{name}.csv": _as_csv(table) for name, table in tables.items() if table}
-                written = [
-                    write_whole(Path(directory, f"study_{name}"), content)
-                    for name, content in (files | study_figures(self)).items()
-                ]
-                for path in set(earlier) - set(written):
-                    path.unlink()
+                files = {
+                    f"study_{name}": data for name, data in (files | study_figures(self)).items()
+                }
+                for name, content in files.items():
+                    with Writer().replacing(Path(directory, name)) as file:
+                        file.write(content)
+                for path in earlier:
+                    if path.name not in files:
+                        path.unlink()
 
     def __repr__(self) -> str:
         lines = [f"Study at t = {self.times[-1]:g}", _last_rows(self), ""]

@@ -58,7 +58,7 @@ def study(
         if len(deltas) * max(len(sizes), 1) > MAX_ENSEMBLES:
             raise InputError(f"a study can sweep at most {MAX_ENSEMBLES:,} combinations")
         networks = [network.with_delta(value) for value in sorted(deltas, reverse=True)]
-        options = {
+        options: dict[str, Any] = {
             "replicas": whole_number("replicas", replicas, at_least=2 if sizes else 1),
             "seed": whole_number("seed", seed),
             "label_noise": number("label_noise", label_noise, at_least=0),
