@@ -136,11 +136,15 @@ def _extended(kernel: RadialKernel, distances: Array) -> Array:
 
 
 def _central_value(kernel: RadialKernel, spacing: Array) -> float:
-    """The value at r = 0 with which the grid integrates W times a narrow Gaussian exactly."""
-    dim, width = len(spacing), 2.5 * spacing.max()
+    """The value at r = 0 with which the grid integrates W times a smooth cut-off exactly.
+
+    The cut-off is flat at 0 to eighth order, so that the value does not depend on it.
+    """
+    dim, width = len(spacing), 3.5 * spacing.max()
 
     def damped(radii: Array) -> Array:
-        return _extended(kernel, radii) * np.exp(-((radii / width) ** 2))
+        u = (radii / width) ** 2
+        return _extended(kernel, radii) * np.exp(-u) * (1 + u + u**2 / 2 + u**3 / 6)
 
     def shell(low: float, high: float, count: int) -> float:
         radii, weights = interval_rule(low, high, count)
@@ -148,7 +152,7 @@ def _central_value(kernel: RadialKernel, spacing: Array) -> float:
 
     shells = [shell(width / 2 ** (k + 1), width / 2**k, 16) for k in range(24)]
     ratio = shells[-1] / shells[-2] if shells[-2] else 0  # the rest is a geometric series
-    integral = shell(width, 6 * width, 256) + sum(shells) + shells[-1] * ratio / (1 - ratio)
-    axes = [step * np.arange(-(6 * width // step), 6 * width // step + 1) for step in spacing]
+    integral = shell(width, 7 * width, 256) + sum(shells) + shells[-1] * ratio / (1 - ratio)
+    axes = [step * np.arange(-(7 * width // step), 7 * width // step + 1) for step in spacing]
     radii = np.linalg.norm(lattice(axes), axis=1)
     return float(integral / spacing.prod() - damped(radii[radii > 0]).sum())

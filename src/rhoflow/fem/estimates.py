@@ -24,8 +24,13 @@ class Estimate:
     reached: float | None  # the largest relative error
 
 
-def estimate(meshes: list[dict[str, Any]], risk_size: float, energy_size: float) -> Estimate:
-    """Errors are NaN unless enough meshes have reached every time that the finest has."""
+def estimate(
+    meshes: list[dict[str, Any]], risk_size: float, energy_size: float, hidden_error: float
+) -> Estimate:
+    """Errors are NaN unless enough meshes have reached every time that the finest has.
+
+    `hidden_error` is the relative error that all the meshes share.
+    """
     finest = {name: np.array(values) for name, values in meshes[-1]["diagnostics"].items()}
     times, is_line = finest["t"].tolist(), "mean_y" not in finest
     usable = [mesh for mesh in meshes[-4:] if mesh["diagnostics"]["t"][: len(times)] == times]
@@ -41,12 +46,15 @@ def estimate(meshes: list[dict[str, Any]], risk_size: float, energy_size: float)
     history = [[mesh["diagnostics"][name][: len(times)] for name in names] for mesh in usable]
     values, errors, is_extrapolated = _limits(sizes, np.array(history))
     scales = _scales(dict(zip(names, values, strict=True)), risk_size, energy_size)
-    errors = errors / scales + 1e-12
+    errors = errors / scales
     # One value's changes can vanish by chance, so none is trusted far beyond its neighbours.
     worst = np.pad(errors.max(axis=0), 1)
     nearby = np.maximum.reduce([worst[:-2], worst[1:-1], worst[2:]])
     for name, row in zip(names, errors, strict=True):
-        row[:] = safety * (row if name == "mass" else np.maximum(row, 0.55 * nearby))
+        if name == "mass":
+            row += 1e-12
+        else:
+            row[:] = safety * np.maximum(row, 0.55 * nearby) + hidden_error
     return Estimate(
         finest
         | {

@@ -37,6 +37,7 @@ class Refinement:
     def __init__(self, problem: Any, job: Job, control: StepControl, notes: list[str]) -> None:
         self._problem, self._job, self._control, self._notes = problem, job, control, notes
         self._meshes: list[dict[str, Any]] = []
+        self._hidden_error = 1e-12
         self._best: DistributedSolution | None = None
 
     def once(self, plan: MeshPlan) -> DistributedSolution:
@@ -63,8 +64,11 @@ class Refinement:
         previous, blow_ups = None, []
         plan = next(plans)
         while True:
-            scale = (first.subdivisions / plan.subdivisions) ** 2
-            control = replace(self._control, tolerance=self._control.tolerance * scale)
+            steps = self._control.tolerance * (first.subdivisions / plan.subdivisions) ** 2
+            if steps < (floor := min(tolerance / 25, self._control.tolerance)):
+                # Shorter steps would buy nothing, but comparing meshes no longer shows their error.
+                steps, self._hidden_error = floor, 3 * floor
+            control = replace(self._control, tolerance=steps)
             evolution = self._run(plan, control, f"pde-{plan.subdivisions}")
             if evolution.ending == "stopped":
                 return self._solution(evolution)
@@ -131,7 +135,7 @@ class Refinement:
         meshes = [*self._meshes, evolution.summary()]
         misfits = self._job.flow.terms(Misfit)
         risk_scale = sum(misfit.target_square / misfit.domain.measure for misfit in misfits)
-        found = estimate(meshes, risk_scale, evolution.energy_size)
+        found = estimate(meshes, risk_scale, evolution.energy_size, self._hidden_error)
         return DistributedSolution(
             self._problem, found.diagnostics, meshes, found.extrapolated, found.reached,
             list(self._notes), evolution,

@@ -44,12 +44,14 @@ class SmoothedMisfit(Convolution):
         self._cover: Array | None = None
         if misfit.bumps_stay_inside:  # ∫_Ω (K∗ρ)² is the integral over all space
             self.symbol = weight / volume * smoothing**2
-            target, square = self._spread_target()
-            smoothed = self.convolve(target / volume, smoothing / self.spline_symbol())
         else:
             with together(space.comm):
                 target, cover = self._sample_target()
             self.symbol, self._cover = smoothing, weight / volume * cover
+        if misfit.bumps_stay_inside or not misfit.target_is_smooth:
+            target, square = self._spread_target()
+            smoothed = self.convolve(target / volume, smoothing / self.spline_symbol())
+        else:  # one rule for all three terms, whose errors then cancel where the fit is good
             square = volume * space.sum((cover * target**2).sum())
             smoothed = self.convolve(cover * target, smoothing)
         self.constant, self.potential = weight * square / 2, -weight * self.window.gather(smoothed)
@@ -78,8 +80,8 @@ class SmoothedMisfit(Convolution):
         return values.reshape(grid.slab_shape), cover.reshape(grid.slab_shape)
 
     def _spread_target(self) -> tuple[Array, float]:
-        """The target spread like a density, and ∫f². No bump sees past Ω, so there the target is
-        continued and faded out: a jump at the wall would ring through the whole spectrum."""
+        """The target spread like a density, and ∫f². If no bump sees past Ω, the target is
+        continued there and faded out, since a jump at the wall rings through the spectrum."""
         grid, misfit, domain = self.grid, self._misfit, self._misfit.domain
         axes = zip(grid.slab_axes(grid.fft), grid.fft.shape[-grid.dim :], strict=True)
         corners = grid.origin + grid.spacing * lattice(
@@ -101,7 +103,8 @@ class SmoothedMisfit(Convolution):
             return misfit.target(domain.nearest(points)) * domain.contains(points)
 
         window = Window(grid, np.vstack([corners[:1], corners[-1:]]) + grid.spacing / 2)
-        slab = window.spread_others((at, weight * values) for at, weight, values in rule(faded))
+        batches = rule(faded if misfit.bumps_stay_inside else cut_off)
+        slab = window.spread_others((at, weight * values) for at, weight, values in batches)
         if misfit.target_is_smooth:
             return slab, misfit.target_square
         # The risk is a small difference of large terms, so all must see the same rough target.

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from solving import solve
+
+import rhoflow as rf
+
+HEAT = rf.GradientFlow(rf.Box([(0, 1), (0, 1)]), rf.Entropy(0.1))
+WAVE = "1 + cos(pi*x)/2"
+
+
+def exact_mean(times):
+    return 0.5 - np.exp(-0.1 * np.pi**2 * times) / np.pi**2
+
+
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-3, 1e-4])
+def test_moments_of_a_moving_gaussian_meet_the_tolerance(tolerance):
+    flow = rf.GradientFlow(rf.Box([(-4, 4)]), rf.Entropy(0.2) + rf.Potential("x**2/2"))
+    result = solve(flow, "exp(-20*(x - 1)**2)", [0.1, 1, 3], tolerance=tolerance, mass=1)
+    columns, t = result.diagnostics, result.times
+    mean, variance = np.exp(-t), 0.2 - 0.175 * np.exp(-2 * t)
+    energy = (mean**2 + variance) / 2 - 0.1 * np.log(2 * np.pi * np.e * variance)
+    for name, exact, scale in [
+        ("mean_x", mean, np.sqrt(variance)),
+        ("variance", variance, variance),
+        ("free_energy", energy, np.abs(energy).max()),
+    ]:
+        assert (np.abs(columns[name] - exact) <= 2 * columns[f"{name}_error"]).all()
+        assert (columns[f"{name}_error"] <= 1.001 * tolerance * scale).all()
+
+
+def test_one_mesh_says_that_it_has_no_estimate():
+    result = solve(HEAT, WAVE, [1], h=0.1)
+    assert [mesh["nodes"] for mesh in result.meshes] == [121]
+    assert result.reached is None
+    assert np.isnan(result.diagnostics["variance_error"]).all()
+    assert any("not estimated" in note for note in result.notes)
+
+
+def test_a_cell_size_with_a_tolerance_gives_both():
+    result = solve(HEAT, WAVE, [1], h=0.02, tolerance=1e-2)
+    assert result.meshes[-1]["cell_size"] <= 0.02
+    errors = np.abs(result.diagnostics["mean_x"] - exact_mean(result.times))
+    assert (errors <= result.diagnostics["mean_x_error"]).all()
+
+
+def test_a_tolerance_out_of_reach_keeps_the_best_result():
+    with pytest.raises(rf.ToleranceNotMet, match="1e-12 is out of reach") as caught:
+        rf.solve(HEAT, WAVE, [1], tolerance=1e-12, max_nodes=20_000)
+    best = caught.value.solution
+    assert 1e-12 < best.reached < 1e-3
+    assert best.diagnostics["mean_x"] == pytest.approx(exact_mean(best.times), abs=best.reached)
+
+
+def test_a_peak_that_coarse_meshes_miss_is_found():
+    flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(1e-3))
+    result = solve(flow, "1 + 100*exp(-((x - 0.3071)/0.002)**2)", [0.1])
+    assert result.diagnostics["mass"][0] == pytest.approx(1 + 0.2 * np.sqrt(np.pi), rel=1e-6)
+
+
+def test_an_indicator_has_its_own_mass_and_energy():
+    flow = rf.GradientFlow(rf.Box([(-1, 1), (-1, 1)]), rf.PorousMedium(2))
+    columns = solve(flow, "2*(r < 0.43)", [0.01], h=0.04).diagnostics
+    assert columns["mass"][0] == pytest.approx(2 * np.pi * 0.43**2, rel=1e-4)
+    assert columns["free_energy"][0] == pytest.approx(4 * np.pi * 0.43**2, rel=1e-4)
+
+
+def test_a_thin_wall_layer_is_resolved_by_grading():
+    flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(1e-3) + rf.Potential("x"))
+    result = solve(flow, "exp(-100*x)", [1], mass=1)
+    assert result.diagnostics["free_energy"][1] == pytest.approx(-1e-3 * np.log(1e-3), rel=1e-3)
+    spacings = np.diff(result.mesh.points[:, 0])
+    assert spacings[0] < spacings[-1] / 20
+
+
+@pytest.mark.parametrize("h", [None, 0.05])
+def test_a_callback_ends_the_run(h):
+    result = rf.solve(HEAT, WAVE, [0.1, 5], h=h, callback=lambda step: step.t > 0.5)
+    assert result.times[:2].tolist() == [0, 0.1]
+    assert 0.5 < result.times[2] < 1
+    assert result.diagnostics["mean_x"] == pytest.approx(exact_mean(result.times), abs=3e-4)
+    assert (result.reached is None) == bool(h)

@@ -1,0 +1,167 @@
+"""Each compiled loop, and the convolution, against plain NumPy."""
+
+import numpy as np
+import pytest
+from scipy.interpolate import BSpline
+
+import rhoflow as rf
+from rhoflow.fem import edge_flux
+from rhoflow.fem.energy import DiscreteEnergy
+from rhoflow.fem.fluxes import Fluxes
+from rhoflow.fem.gradients import NodalGradient
+from rhoflow.fem.plan import MeshPlan
+from rhoflow.fem.positivity import Mover
+from rhoflow.fem.space import Space
+from rhoflow.fem.spline_grid import SplineGrid, Window
+from rhoflow.parallel import WORLD
+
+
+@pytest.fixture(params=[2, 3])
+def space(request, unstructured):
+    return Space(MeshPlan(unstructured(request.param)), WORLD)
+
+
+def inflows(space, fluxes):
+    return np.bincount(space.heads, fluxes, space.size) - np.bincount(
+        space.tails, fluxes, space.size
+    )
+
+
+def test_edge_weights_are_the_stiffness_matrix_of_dolfinx(space):
+    import ufl
+    from dolfinx import fem
+
+    u, v = ufl.TrialFunction(space.function_space), ufl.TestFunction(space.function_space)
+    matrix = fem.assemble_matrix(fem.form(ufl.inner(ufl.grad(u), ufl.grad(v)) * ufl.dx)).to_dense()
+    assert space.weights == pytest.approx(-matrix[space.tails, space.heads], abs=1e-12)
+    assert space.volumes == pytest.approx(fem.assemble_vector(fem.form(v * ufl.dx)).array)
+    assert space.dim == 2 or (space.weights < -1e-6).mean() > 0.1
+
+
+def test_bernoulli():
+    x = np.geomspace(1e-20, 128, 200)
+    assert [edge_flux.bernoulli(value) for value in x] == pytest.approx(x / np.expm1(x), rel=1e-13)
+
+
+@pytest.mark.parametrize("tau", [0, 0.3])
+@pytest.mark.parametrize("is_upwind", [False, True])
+def test_edge_fluxes(space, tau, is_upwind):
+    density, potential = np.random.default_rng(0).random((2, space.size))
+    gradients = NodalGradient(space)(density) if is_upwind else np.empty((0, space.dim))
+    found, vectors = np.empty(len(space.tails)), space.edge_vectors
+    edge_flux.edge_fluxes(
+        space.tails, space.heads, space.weights, density, potential, tau, gradients, vectors, found
+    )
+
+    drop = potential[space.tails] - potential[space.heads]
+    sign, drop = np.sign(drop), np.abs(drop)
+    source, sink = np.where(sign > 0, [space.tails, space.heads], [space.heads, space.tails])
+    up, down = density[source], density[sink]
+    mobility = (up + down) / 2
+    if is_upwind:
+        ratio = (2 * sign * (gradients[source] * vectors).sum(axis=1)) / (down - up) - 1
+        mobility = up + (down - up) / 2 * np.minimum(2 * ratio, (2 + ratio) / 3).clip(0, 2)
+    mobility = np.minimum(mobility, 2 * up)
+    flux = mobility * drop
+    if tau:
+        peclet = drop / tau
+        fitted = drop * (up / -np.expm1(-peclet) - down / np.expm1(peclet))
+        flux = fitted + (1 / np.tanh(peclet / 2) - 2 / peclet) * (mobility - up) * (
+            fitted / up
+        ).clip(0, drop)
+    assert found == pytest.approx(space.weights * sign * flux, abs=1e-11)
+
+    summed = np.empty(space.size)
+    edge_flux.net_inflows(space.tails, space.heads, found, summed)
+    assert summed == pytest.approx(inflows(space, found))
+
+
+def test_nodal_gradients_are_exact_for_linear_values(space):
+    slope = np.arange(1.0, space.dim + 1)
+    assert NodalGradient(space)(space.points @ slope) == pytest.approx(
+        np.tile(slope, (space.size, 1))
+    )
+
+
+@pytest.mark.parametrize("tau", [0, 0.01, 1])
+def test_rough_densities_dissipate_and_empty_nodes_send_nothing(space, tau):
+    generator = np.random.default_rng(1)
+    flow = rf.GradientFlow(space.plan.domain, rf.Entropy(tau))
+    fluxes = Fluxes(space, DiscreteEnergy(flow, space))
+    for _ in range(20):
+        density = generator.random(space.size) ** 8 * (generator.random(space.size) < 0.8)
+        potential = space.points @ generator.normal(size=space.dim) + 0.01 * generator.random(
+            space.size
+        )
+        rates = inflows(space, fluxes(density, potential, np.empty(len(space.tails))))
+        assert rates[density == 0].min() >= 0
+        assert rates @ (potential + tau * np.log(density + 1e-300)) < 0
+
+
+def test_stiffness_bounds_the_spectral_radius(space):
+    flow = rf.GradientFlow(space.plan.domain, rf.PorousMedium(3) + rf.Interaction("exp(-9*r**2)"))
+    fluxes = Fluxes(space, DiscreteEnergy(flow, space))
+
+    def rate(density):
+        flux = fluxes(density, fluxes.energy.potential(density), np.empty(len(space.tails)))
+        return inflows(space, flux) / space.volumes
+
+    density = 1 + space.points[:, 0]
+    jacobian = [(rate(density + 1e-7 * unit) - rate(density)) / 1e-7 for unit in np.eye(space.size)]
+    radius = np.abs(np.linalg.eigvals(jacobian)).max()
+    assert radius <= fluxes.stiffness(density, fluxes.energy.potential(density)) <= 5 * radius
+
+
+def test_the_mover_finds_the_largest_transfers_that_overdraw_nobody(space):
+    generator = np.random.default_rng(2)
+    density, heights = generator.random((2, space.size))
+    density[density < 0.3] = 0
+    wanted = 0.3 * space.volumes.mean() * (heights[space.tails] - heights[space.heads])
+    donors, takers = np.where(wanted > 0, [space.tails, space.heads], [space.heads, space.tails])
+    scales, sent = np.ones(space.size), np.bincount(donors, np.abs(wanted), space.size)
+    for _ in range(100):
+        received = np.bincount(takers, np.abs(wanted) * scales[donors], space.size)
+        scales = np.minimum((density * space.volumes + received) / (sent + 1e-300), 1)
+    assert scales.min() < 0.5
+
+    transfers = wanted.copy()
+    moved = Mover(space).move(density, transfers)
+    assert transfers == pytest.approx(wanted * scales[donors], abs=1e-15)
+    assert moved == pytest.approx(density + inflows(space, transfers) / space.volumes, abs=1e-12)
+    assert moved.min() >= 0
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_spreading_and_gathering(dim):
+    generator = np.random.default_rng(3)
+    points, masses = generator.random((50, dim)), generator.random(50)
+    grid = SplineGrid(WORLD, np.array([[0.0, 1.0]] * dim), np.full(dim, 0.2), 0, np.zeros(dim))
+    indices = np.indices(grid.fft.shape[-dim:]).reshape(dim, -1).T
+    spline = BSpline.basis_element(np.arange(-2, 3), extrapolate=False)
+    matrix = np.nan_to_num(spline((points[:, None] - grid.origin) / 0.2 - indices)).prod(axis=2)
+    window, coefficients = Window(grid, points), generator.random(grid.slab_shape)
+    assert window.spread(masses).ravel() == pytest.approx(masses @ matrix)
+    assert window.gather(coefficients) == pytest.approx(matrix @ coefficients.ravel())
+
+
+@pytest.mark.parametrize(
+    ("kernel", "exact", "bound"),
+    [
+        ("exp(-2*r**2)", lambda r, _: np.exp(-2 * r**2), 2e-3),
+        ("max(1 - r**2, 0)**4", lambda r, _: (1 - r**2).clip(0) ** 4, 5e-3),
+        ("cos(x*xp) + exp(-r**2)", lambda r, xx: np.cos(xx) + np.exp(-(r**2)), 1e-7),
+        (lambda x, xp: x[0] * xp[0], lambda _, xx: xx, 1e-12),
+    ],
+)
+def test_interactions_against_the_dense_sum(space, kernel, exact, bound):
+    density = np.random.default_rng(4).random(space.size)
+    energy = DiscreteEnergy(rf.GradientFlow(space.plan.domain, rf.Interaction(kernel)), space)
+    distances = np.linalg.norm(space.points[:, None] - space.points, axis=2)
+    matrix = exact(distances, np.outer(space.points[:, 0], space.points[:, 0]))
+    assert np.abs(energy.potential(density) - matrix @ (space.volumes * density)).max() < bound / 2
+
+
+def test_a_general_kernel_of_high_rank_is_refused():
+    flow = rf.GradientFlow(rf.Box([(0, 1), (0, 1)]), rf.Interaction("r*x*xp"))
+    with pytest.raises(rf.InputError, match="too rough"):
+        rf.solve(flow, 1, [1], h=0.2)

@@ -1,0 +1,104 @@
+"""Any number of ranks gives the serial answer, and a failure on one ends them all."""
+
+import json
+
+import numpy as np
+import pytest
+from mesh_makers import four_quadrilaterals
+from solving import run_script
+
+CASES = """
+    import json, sys
+    import numpy as np
+    import rhoflow as rf
+    from mpi4py import MPI
+
+    square, cube, tiny = map(rf.Mesh, sys.argv[1:4])
+    line, box = rf.Box([(-1, 1)]), rf.Box([(-1, 1), (0, 1)])
+    Flow, Network, bell = rf.GradientFlow, rf.BumpNetwork, "exp(-4.5*r**2)"
+    fall = rf.Potential("x + y/2") + rf.Entropy(1e-3)
+    cases = {
+        "tiny": (Flow(tiny, fall + rf.Interaction("r")), 1, {}),
+        "table": (Flow(square, fall), 1 + square.nodes @ [1, 2], {}),
+        "line": (Network(line, "2 + x", delta=0.2, tau=0.01), bell, {"h": 0.02}),
+        "adaptive": (Network(box, "2 + x*y", delta=0.3, tau=0.03), bell, {"tolerance": 0.02}),
+        "step": (Network(box, "1 + (x > y)", delta=0.25), bell, {"h": 0.05}),
+        "free": (Network(rf.Ball([0, 0], 1), "2 + x", delta=0.3, projection=False), bell, {"h": 0.1}),
+        "ridges": (Flow(cube, rf.Potential("x/2 + 2*y + 3*z") + rf.Interaction("0.1/r")), 1, {}),
+        "front": (Flow(cube, rf.PorousMedium(2, 0.1) + rf.Interaction("x*xp")), "r < 0.6", {}),
+        "implicit": (Flow(square, fall + rf.PorousMedium(2, 0.1)), bell, {"method": "implicit"}),
+        "implicit line": (Flow(line, rf.Entropy(1) + rf.Interaction("r")), bell, {"h": 0.02, "method": "implicit"}),
+    }
+    found = {}
+    for name in sys.argv[4:] or cases:
+        problem, start, options = cases[name]
+        result = rf.solve(problem, start, [0.4], step_tolerance=5e-3, **options)
+        function, mesh = result.function(), result.meshes[-1]
+        nodes = function.function_space.tabulate_dof_coordinates()[:, : problem.domain.dim]
+        density = result.density()
+        assert np.allclose(function.x.array, density.mesh.interpolate(density.values, nodes))
+        assert mesh["mass_drift"] < 1e-12 and mesh["lowest_density"] >= 0
+        found[name] = {k: v.tolist() for k, v in result.diagnostics.items() if "error" not in k}
+        found[name]["density"] = (density.values / density.values.max()).tolist()
+    if MPI.COMM_WORLD.rank == 0:
+        print(json.dumps(found))
+"""
+
+
+@pytest.fixture(scope="module")
+def run_cases(unstructured, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    meshes = (*unstructured.paths.values(), four_quadrilaterals(folder / "tiny.msh"))
+
+    def run(ranks, *names):
+        process = run_script(folder, ranks, CASES, *meshes, *names)
+        assert process.returncode == 0, process.stderr
+        return json.loads(process.stdout)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def serial(run_cases):
+    return run_cases(1)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "names"),
+    [
+        (2, []),
+        (3, ["table", "line", "step", "ridges", "front"]),
+        (4, ["table"]),
+        (5, ["tiny"]),
+    ],
+)
+def test_ranks_agree(serial, run_cases, ranks, names):
+    for name, columns in run_cases(ranks, *names).items():
+        for column, values in columns.items():
+            assert values == pytest.approx(serial[name][column], rel=1e-6, abs=1e-7), (name, column)
+
+
+def test_nodal_values_follow_the_files_order(serial):
+    first = [serial["table"][name][0] for name in ("mass", "mean_x", "mean_y")]
+    assert np.allclose(first, [2.5, 8 / 15, 17 / 30], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("potential", "callback", "message", "status"),
+    [
+        ("sqrt(1.99 - x - y)", "None", "potential must be finite", 2),
+        ("x", "lambda step: 1 / (MPI.COMM_WORLD.rank - 1) and False", "ZeroDivisionError", 1),
+    ],
+)
+def test_a_failure_on_one_rank_ends_all_with_one_message(
+    tmp_path, potential, callback, message, status
+):
+    script = f"""
+        import rhoflow as rf
+        from mpi4py import MPI
+        flow = rf.GradientFlow(rf.Box([(0, 1), (0, 1)]), rf.Potential("{potential}"))
+        rf.solve(flow, 1, [1], h=0.1, callback={callback})
+    """
+    process = run_script(tmp_path, 3, script)
+    assert process.returncode == status
+    assert process.stderr.count(message) == 1

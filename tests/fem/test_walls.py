@@ -1,0 +1,55 @@
+"""Mass that piles up on a wall or a ridge slides at the speed of the force along it."""
+
+import pytest
+from mesh_makers import disc
+from solving import order, solve
+
+import rhoflow as rf
+
+
+def slide(domain, potential, t, tau=0, **options):
+    flow = rf.GradientFlow(domain, rf.Potential(potential) + rf.Entropy(tau))
+    columns = solve(flow, 1, [t], step_tolerance=1e-3, **options).diagnostics
+    return {name: values[-1] for name, values in columns.items()}
+
+
+@pytest.mark.parametrize("tau", [0, 1e-5])
+def test_sliding_along_a_wall_of_triangles(unstructured, tau):
+    ends = [slide(unstructured(2, refine), "x + y/2", 1, tau) for refine in (2, 3)]
+    errors = [end["mean_y"] - 1 / 8 for end in ends]
+    assert abs(errors[-1]) < 1e-3
+    assert order(errors) > 1
+    assert ends[-1]["mean_x"] < 1e-3
+
+
+def test_sliding_along_a_wall_of_a_box():
+    assert slide(rf.Box([(0, 1), (0, 1)]), "x + y/2", 1, h=0.025)["mean_y"] == pytest.approx(
+        1 / 8, abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("potential", ["x/2 + y/2 + 3*z", "x/2 + 2*y + 3*z"], ids=["face", "ridge"])
+def test_sliding_on_tetrahedra(unstructured, potential):
+    errors = [slide(unstructured(3, refine), potential, 1)["mean_x"] - 1 / 8 for refine in (1, 2)]
+    assert abs(errors[-1]) < 4e-3
+    assert order(errors) > 0.9
+
+
+def test_a_pile_leaves_a_wall_when_the_force_turns(unstructured):
+    # Everything is pressed onto x = 0 where y > 1/2, slides down, and is then carried to x = 1.
+    end = slide(unstructured(2, 1), "6*x*(y - 0.5) + 4*y*(1.2 - x)**2 + y", 3)
+    assert end["mean_x"] > 0.99
+    assert end["mean_y"] < 0.01
+
+
+def test_noise_lifts_mass_off_a_wall(unstructured):
+    flow = rf.GradientFlow(unstructured(2), rf.Entropy(1) + rf.Potential("x"))
+    result = solve(flow, "exp(-1e4*x)", [3], mass=1)
+    assert result.diagnostics["mean_x"][-1] == pytest.approx(0.418023, abs=1e-3)
+
+
+def test_sliding_round_a_disc_agrees_between_unlike_meshes(tmp_path):
+    generated = slide(rf.Ball([0, 0], 1), "x", 1.5, h=0.025)
+    from_file = rf.Mesh(disc(tmp_path / "disc.msh", 0.025))
+    from_file = from_file.scaled(2 / from_file.extents[0])
+    assert slide(from_file, "x", 1.5)["variance"] == pytest.approx(generated["variance"], rel=1e-2)
