@@ -23,6 +23,7 @@ from rhoflow.particles.cells import (
     unsort,
 )
 from rhoflow.particles.data import DataSet
+from rhoflow.particles.faces import forget
 from rhoflow.particles.lanes import (
     Lanes,
     any_below,
@@ -37,7 +38,7 @@ from rhoflow.particles.lanes import (
     total,
 )
 from rhoflow.particles.noise import Noise
-from rhoflow.particles.walls import SIGMAS, Walls, clip, confine, depths, diffuse, kick
+from rhoflow.particles.walls import SIGMAS, Walls, clip, confine, diffuse, kick, may_meet_wall
 
 _EPOCH = np.dtype([("margin", float), ("slack", float), ("end", np.int64), ("visits", np.int64)])
 
@@ -93,10 +94,10 @@ def _begin_epoch(descent: Descent, positions: Array, now: int) -> None:
         length = max(int(min((slack / (SIGMAS * descent.sigma)) ** 2, 1e15)), 1)
         epoch.slack, epoch.end = SIGMAS * descent.sigma * math.sqrt(length), now + length
     sort(cells, positions)
+    reach, walls.faces.trust[0] = epoch.margin + epoch.slack, epoch.margin / 8 + 4 * descent.sigma
     for block in range(count_blocks(cells)):
         descent.clocks[block] = now
-        room = depths(walls, cells.rows, block)
-        descent.is_near_wall[block] = any_below(room, epoch.margin + epoch.slack)
+        descent.is_near_wall[block] = may_meet_wall(walls, cells.rows, block, reach)
         for row in range(block * cells.dim, (block + 1) * cells.dim):
             store(descent.anchors, row, load(cells.rows, row))
 
@@ -189,7 +190,10 @@ def _run_epoch(
                 w += factors * (points[now, axis] - w)
                 store(cells.rows, block * dim + axis, clip(walls, axis, w) if only_clips else w)
             squares = _squared_travel(descent, dim, block)
-            if not only_clips and (descent.is_near_wall[block] or any_below(limit, squares)):
+            if not only_clips and any_below(limit, squares):  # what was known of the walls is void
+                forget(walls.faces, block)
+                descent.is_near_wall[block] = True
+            if not only_clips and descent.is_near_wall[block]:
                 _end_step_at_wall(descent, noise, block, now)
                 squares = _squared_travel(descent, dim, block)
             travel = most(squares, travel)

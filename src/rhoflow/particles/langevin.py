@@ -15,6 +15,7 @@ from rhoflow.parallel import WORLD, together
 from rhoflow.particles.diffusion import Diffusion
 from rhoflow.particles.ensemble import run_ensemble
 from rhoflow.particles.forces import RadialForces, differentiate, pair_sums
+from rhoflow.particles.replica import checksum
 from rhoflow.particles.runs import Runs
 from rhoflow.particles.sampling import Sampler
 from rhoflow.particles.schedule import Schedule
@@ -79,7 +80,9 @@ class _Langevin(Diffusion):
         self.weight = (start.mass or self.sampler.mass()) / self.count if flow.kernels else 0.0
         # In one step, no pair may close or open by more than its own distance.
         self.radial = RadialForces(radial, 0.5 / (self.weight * self.step)) if radial else None
-        self.settings["mass"] = f"{self.weight * self.count:.10g}"
+        probes = self.reflection.enter(self.sampler.probes())
+        self.settings["start"] = checksum(probes)
+        self.settings["energy or mass"] = checksum(self.gradient(probes, 0.0))
 
     def draw_start(self, generator: np.random.Generator) -> Array:
         return self.sampler.draw(generator, self.count)

@@ -67,14 +67,14 @@ def _split_last_normal(polytope: Polytope, last: int) -> float:
 
 
 @internal
-def project_point(polytope: Polytope) -> None:
-    """Move `polytope.point` to the nearest point of the polytope."""
+def project_point(polytope: Polytope, faces: Indices) -> None:
+    """Move `polytope.point` to the nearest point that lies within the listed faces."""
     active, forces, dim = polytope.active, polytope.forces, len(polytope.point)
     held, is_pushing = 0, False
     for _ in range(_MAX_PIVOTS):
         if not is_pushing:
             worst = polytope.tolerance
-            for face in range(len(polytope.offsets)):
+            for face in faces:
                 excess = _excess(polytope, face)
                 if excess > worst:
                     worst, active[held] = excess, face

@@ -15,6 +15,11 @@ from rhoflow.model.checks import Array, Indices
 from rhoflow.particles.schedule import Schedule
 
 
+def checksum(values: Array) -> str:
+    """Tells arrays apart, but not by the round-off of another processor."""
+    return f"checksum {np.abs(values.ravel()) @ np.linspace(1, 2, values.size):.6g}"
+
+
 class Dynamics(ABC):
     task: str  # its name in progress reports
     chunk_steps: int
@@ -124,7 +129,7 @@ class Replica:
         for name, value in self.settings.items():
             if state.get(name) != value:
                 raise InputError(
-                    f"cannot resume with {name} = {value}: the saved run has {state.get(name)}"
+                    f"cannot resume with a changed {name}: {value}, not {state.get(name)}"
                 )
         self.chunk, self.recorded = int(state["chunk"]), int(state["recorded"])
         saves, marks = self._count_records()

@@ -12,8 +12,8 @@ from rhoflow.particles.bumps import Bumps
 
 Risk = Callable[[Array], float]
 
-# By dimension: Gauss points across a bump's radius, wanted and least, and the most in all.
-_RULES = {1: (256, 32, 4e6), 2: (24, 8, 6e6), 3: (16, 4, 2e6), 4: (6, 3, 2e6)}
+# By dimension: Gauss points wanted and needed per bump radius; fewest and most across the domain.
+_RULES = {1: (128, 32, 4096, 4e6), 2: (24, 8, 256, 2400), 3: (16, 4, 48, 128), 4: (6, 3, 16, 40)}
 _BUMP_POINTS = 2**18
 
 
@@ -29,12 +29,10 @@ def population_risk(network: BumpNetwork, activation: Activation, neurons: int) 
     """The mean of (f − f̂)² over the domain, by a Gauss rule wherever one can resolve the bumps."""
     domain, target, bump = network.domain, network.target, network.bump
     assert target is not None and bump is not None
-    wanted, least, most = _RULES.get(domain.dim, (1, math.inf, 1))
+    wanted, needed, fewest, most = _RULES.get(domain.dim, (1, math.inf, 1, 1))
     radii_across = domain.extents.max() / bump.width
-    resolution = min(
-        max(wanted * radii_across, most ** (1 / domain.dim) / 10), most ** (1 / domain.dim)
-    )
-    if resolution < least * radii_across:
+    resolution = min(max(wanted * radii_across, fewest), most)
+    if resolution < needed * radii_across:
         return _risk_around_bumps(network, activation, neurons)
     points, weights = domain.quadrature(math.ceil(resolution))
     return mean_square_error(activation, points, target(points), weights / domain.measure)

@@ -1,7 +1,6 @@
 """Ensembles of bump networks trained by stochastic gradient descent."""
 
 import math
-import zlib
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -15,12 +14,12 @@ from rhoflow.model.checks import Array, Indices, number
 from rhoflow.model.network import BumpNetwork
 from rhoflow.parallel import WORLD, together
 from rhoflow.particles.activation import Activation, activation_of
-from rhoflow.particles.cells import make_cells
+from rhoflow.particles.cells import make_cells, most_blocks
 from rhoflow.particles.data import DataSet, as_data_set
 from rhoflow.particles.descent import descend, make_descent
 from rhoflow.particles.ensemble import run_ensemble
 from rhoflow.particles.noise import make_noise
-from rhoflow.particles.replica import Dynamics
+from rhoflow.particles.replica import Dynamics, checksum
 from rhoflow.particles.risk import Risk, mean_square_error, population_risk
 from rhoflow.particles.runs import SGDRuns
 from rhoflow.particles.sampling import Sampler
@@ -91,21 +90,29 @@ class Training(Dynamics):
         else:
             self.scale = network.target_scale
         home = network.neuron_domain
-        self.sampler = Sampler(network.start(start).density, home)
+        # Ω is far cheaper to draw from than Ω + B(0, δ), and only a result can reach beyond it.
+        fills_home = network.projection or getattr(start, "is_result", False)
+        self.sampler = Sampler(network.start(start).density, home if fills_home else network.domain)
         cells = make_cells(home.bounds, self.neurons, network.delta)
-        walls = make_walls(home, is_open=not network.projection and not network.tau)
+        is_open = not network.projection and not network.tau
+        walls = make_walls(home, most_blocks(cells), is_open=is_open)
         self.descent = make_descent(activation, cells, walls, schedule.step, network.tau)
         # Chunks take some tens of milliseconds at most, since a run can only stop between them.
         visited = self.neurons * (3 * network.delta / network.domain.extents).clip(0, 1)[:3].prod()
-        steps = (2**21 if network.tau else 2**24) / (visited + 1)
-        self.chunk_steps = 2 ** min(max(int(math.log2(steps)), 6), 15)
+        faces = len(walls.polytope.offsets)
+        steps = (2**21 if network.tau else 2**24) / (visited + 1) / (1 + faces / 50)
+        self.chunk_steps = 2 ** min(max(int(math.log2(steps)), 4), 15)
+        probes = network.domain.sample(np.random.default_rng(0), 100)
         self.settings = {
             "domain": str(network.domain.bounds.tolist()),
             "delta": network.delta,
             "tau": network.tau,
             "projection": str(network.projection),
             "label_noise": self.label_noise,
-            "data": f"checksum {zlib.crc32(np.column_stack(self.data))}" if self.data else "none",
+            "kernel": checksum(activation.pieces),
+            "start": checksum(self.sampler.probes()),
+            "target": checksum(network.target(probes)) if network.target else "none",
+            "data": checksum(np.column_stack(self.data)) if self.data else "none",
         }
 
     def draw_start(self, generator: np.random.Generator) -> Array:

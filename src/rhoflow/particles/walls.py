@@ -10,14 +10,13 @@ from rhoflow.model.box import Box
 from rhoflow.model.checks import Array
 from rhoflow.model.dilation import Dilation
 from rhoflow.model.domain import Domain
+from rhoflow.particles.faces import FaceLists, confine_within, make_face_lists, narrow, survey
 from rhoflow.particles.lanes import (
-    WIDTH,
     Lanes,
     any_below,
     floor,
     if_below,
     inlined,
-    internal,
     least,
     load,
     most,
@@ -26,7 +25,7 @@ from rhoflow.particles.lanes import (
     store,
 )
 from rhoflow.particles.noise import Noise, normal, uniform
-from rhoflow.particles.polytope import Polytope, make_polytope, project_point
+from rhoflow.particles.polytope import Polytope, make_polytope
 
 # Noise is taken never to stray further than this many standard deviations: odds of 2e-9.
 SIGMAS = 6.0
@@ -38,11 +37,12 @@ class Walls(NamedTuple):
     low: Array
     high: Array
     polytope: Polytope
+    faces: FaceLists
     radius: float
     is_box: bool
 
 
-def make_walls(domain: Domain, *, is_open: bool = False) -> Walls:
+def make_walls(domain: Domain, blocks: int, *, is_open: bool = False) -> Walls:
     """`is_open` gives no walls at all."""
     core, radius = (domain.core, domain.radius) if isinstance(domain, Dilation) else (domain, 0.0)
     bounds, faces = core.bounds, (np.empty((0, domain.dim)), np.empty(0))
@@ -56,7 +56,8 @@ def make_walls(domain: Domain, *, is_open: bool = False) -> Walls:
         faces = core.halfspaces  # type: ignore[attr-defined]
     polytope = make_polytope(*faces, size=np.abs(domain.bounds).max())
     low, high = bounds.T.copy()
-    return Walls(low, high, polytope, float(radius), not radius and not len(faces[1]))
+    lists = make_face_lists(len(faces[1]), blocks)
+    return Walls(low, high, polytope, lists, float(radius), not radius and not len(faces[1]))
 
 
 @inlined
@@ -65,17 +66,9 @@ def clip(walls: Walls, axis: int, coordinates: Lanes) -> Lanes:
 
 
 @inlined
-def depths(walls: Walls, rows: Array, block: int) -> Lanes:
-    """A lower bound on the distance to the boundary; negative for any neuron that is outside."""
-    dim, polytope = len(walls.low), walls.polytope
-    inside = spread(np.inf)
-    if len(polytope.offsets):
-        for face in range(len(polytope.offsets)):
-            gaps = spread(polytope.offsets[face])
-            for axis in range(dim):
-                gaps -= polytope.normals[face, axis] * load(rows, block * dim + axis)
-            inside = least(gaps, inside)
-        return if_below(inside, 0.0, inside, inside + walls.radius)
+def _depths(walls: Walls, rows: Array, block: int) -> Lanes:
+    """The distance to the boundary, where the core is a box."""
+    dim, inside = len(walls.low), spread(np.inf)
     squares = spread(0.0)
     for axis in range(dim):
         w = load(rows, block * dim + axis)
@@ -85,35 +78,26 @@ def depths(walls: Walls, rows: Array, block: int) -> Lanes:
     return walls.radius + most(inside, 0.0) - root(squares)
 
 
-@internal
-def _confine_to_polytope(walls: Walls, rows: Array, block: int) -> None:
-    dim, point = len(walls.low), walls.polytope.point
-    margins = depths(walls, rows, block)
-    for lane in range(WIDTH):
-        if not any_below(margins * load(_UNIT_LANES, lane), 0.0):
-            continue
-        for axis in range(dim):
-            point[axis] = rows[block * dim + axis, lane]
-        project_point(walls.polytope)
-        square = 0.0
-        for axis in range(dim):
-            square += (rows[block * dim + axis, lane] - point[axis]) ** 2
-        if square > walls.radius**2:
-            for axis in range(dim):
-                beyond = rows[block * dim + axis, lane] - point[axis]
-                kept = beyond * walls.radius / math.sqrt(square)
-                rows[block * dim + axis, lane] = point[axis] + kept
-
-
-_UNIT_LANES = np.eye(WIDTH)
+@inlined
+def may_meet_wall(walls: Walls, rows: Array, block: int, reach: float) -> bool:
+    """Whether a move of up to `reach` may. Before it moves further, the block must be forgotten."""
+    if len(walls.faces.every):
+        return survey(walls.polytope, walls.faces, rows, block, reach)
+    return any_below(_depths(walls, rows, block), reach)
 
 
 @inlined
 def confine(walls: Walls, rows: Array, block: int) -> None:
     """Move each neuron of the block to the nearest point of the domain."""
-    if len(walls.polytope.offsets):
-        _confine_to_polytope(walls, rows, block)
-        return
+    if len(walls.faces.every):
+        near = narrow(walls.polytope, walls.faces, rows, block, 0.0)
+        confine_within(walls.polytope, walls.faces, near, walls.radius, rows, block)
+    else:
+        _confine_to_rounded_box(walls, rows, block)
+
+
+@inlined
+def _confine_to_rounded_box(walls: Walls, rows: Array, block: int) -> None:
     dim, squares = len(walls.low), spread(0.0)
     for axis in range(dim):
         w = load(rows, block * dim + axis)
@@ -166,9 +150,26 @@ def diffuse(walls: Walls, rows: Array, block: int, noise: Noise, sigma: float, s
             else:
                 w += deviation * normal(noise)
             store(rows, block * dim + axis, clip(walls, axis, w))
-    elif steps > 1 and not any_below(depths(walls, rows, block), SIGMAS * deviation):
+    elif len(walls.faces.every):
+        _diffuse_in_polytope(walls, rows, block, noise, sigma, steps)
+    elif steps > 1 and not any_below(_depths(walls, rows, block), SIGMAS * deviation):
         kick(rows, dim, block, noise, deviation)
     else:
         for _ in range(steps):
             kick(rows, dim, block, noise, sigma)
-            confine(walls, rows, block)
+            _confine_to_rounded_box(walls, rows, block)
+
+
+@inlined
+def _diffuse_in_polytope(
+    walls: Walls, rows: Array, block: int, noise: Noise, sigma: float, steps: int
+) -> None:
+    polytope, faces, deviation = walls.polytope, walls.faces, sigma * math.sqrt(steps)
+    reach = SIGMAS * deviation
+    near = narrow(polytope, faces, rows, block, reach)
+    if not near or confine_within(polytope, faces, near, walls.radius, rows, block) > reach:
+        kick(rows, len(walls.low), block, noise, deviation)
+        return
+    for _ in range(steps):
+        kick(rows, len(walls.low), block, noise, sigma)
+        confine_within(polytope, faces, near, walls.radius, rows, block)
