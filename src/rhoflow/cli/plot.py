@@ -22,8 +22,8 @@ def execute(arguments: Namespace) -> None:
 
     directory = arguments.directory
     results = load(directory)
-    if not results.pde:
-        raise InputError(f"{directory} holds no PDE result to draw ({results.status})")
+    if not (results.pde or results.sgd):
+        raise InputError(f"{directory} holds no result to draw ({results.status})")
     written = [page.write_report(results, directory)]
     figures = export.write_figures(results, directory, arguments.format)
     note_figures(directory, figures)

@@ -1,32 +1,29 @@
 """A regular lattice over a domain, or over a slice of one, and a mesh's values on it."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, Indices, number
+from rhoflow.model.checks import Array, Indices
 from rhoflow.model.meshes import CellMesh, GridMesh
 from rhoflow.model.quadrature import lattice
+
+Plane = tuple[str, float] | None  # such as ("z", 0.5), and needed only in 3D
 
 _PIXELS = {1: 1200, 2: 400, 3: 240}  # along the longest side
 _CHUNK = 500_000  # pairs of a cell and a pixel
 
 
-def pixel_axes(bounds: Array, plane: Any) -> list[Array]:
-    """Pixels from wall to wall. In 3D, `plane` is a pair such as ("z", 0.5)."""
+def pixel_axes(bounds: Array, plane: Plane) -> list[Array]:
+    """Pixels from wall to wall."""
     extents = bounds[:, 1] - bounds[:, 0]
     counts = (_PIXELS[len(bounds)] * extents / extents.max()).clip(80).astype(int)
     axes = [
         np.linspace(low, high, count) for (low, high), count in zip(bounds, counts, strict=True)
     ]
-    if len(bounds) == 3:
-        if not isinstance(plane, tuple | list) or len(plane) != 2 or plane[0] not in tuple("xyz"):
-            raise InputError(
-                f'plane must be "x", "y", "z" or a pair like ("z", 0.5), not {plane!r}'
-            )
-        across, position = "xyz".index(plane[0]), number("the plane's position", plane[1])
+    if plane and len(bounds) == 3:
+        across, position = "xyz".index(plane[0]), plane[1]
         low, high = bounds[across]
         if not low <= position <= high:
             raise InputError(f"the plane must lie between {plane[0]} = {low:g} and {high:g}")

@@ -1,5 +1,6 @@
 """What `plot` draws of densities and solutions. Importing this loads Matplotlib."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -7,11 +8,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, time_index
+from rhoflow.model.checks import Array, number, time_index
 from rhoflow.model.measures import Density
 from rhoflow.model.meshes import CellMesh, GridMesh
 from rhoflow.model.network import BumpNetwork
-from rhoflow.model.pixels import Pixels, pixel_axes
+from rhoflow.model.pixels import Pixels, Plane, pixel_axes
 from rhoflow.model.quadrature import lattice
 from rhoflow.plotting.fields import Picture, draw_picture
 from rhoflow.plotting.series import draw_estimate
@@ -56,28 +57,32 @@ def plot_solution(
     return ax
 
 
-def slice_plane(density: Density, plane: Any) -> Any:
+def slice_plane(density: Density, plane: Any) -> Plane:
     """An axis's name alone stands for a plane across it near the centre of mass."""
-    if density.dim < 3 or plane not in tuple("xyz"):
-        return plane
-    along, masses = density.points[:, "xyz".index(plane)], density.mesh.nodal_volumes
-    masses = masses * density.values
+    if density.dim < 3:
+        return None
+    name, *position = plane if isinstance(plane, tuple | list) and len(plane) == 2 else [plane]
+    if name not in ("x", "y", "z"):
+        raise InputError(f'plane must be "x", "y", "z" or a pair like ("z", 0.5), not {plane!r}')
+    if position:
+        return name, number("the plane's position", position[0])
+    along = density.points[:, "xyz".index(name)]
+    masses = density.mesh.nodal_volumes * density.values
     centre = float(masses @ along / masses.sum())
-    if np.abs(along - centre).min() > density.mesh.cell_size:  # between two parts of the mesh
-        centre = along[density.values.argmax()]
+    if np.abs(along - centre).min() > density.mesh.cell_size / 2:  # between two parts of the mesh
+        centre = along[density.mesh.cells[density.values[density.mesh.cells[:, 0]].argmax()]].mean()
     centre = round(centre, 2 - int(np.ceil(np.log10(np.ptp(along))))) + 0.0
-    return plane, float(np.clip(centre, along.min(), along.max()))
+    return name, float(np.clip(centre, along.min(), along.max()))
 
 
 @lru_cache(maxsize=3)  # a report's three planes
-def _pixels(mesh: CellMesh, plane: Any) -> Pixels:
+def _pixels(mesh: CellMesh, plane: Plane) -> Pixels:
     bounds = np.column_stack([mesh.points.min(axis=0), mesh.points.max(axis=0)])
     return Pixels(mesh, pixel_axes(bounds, plane))
 
 
 def density_picture(density: Density, plane: Any = "z") -> Picture:
-    plane = slice_plane(density, tuple(plane) if isinstance(plane, list) else plane)
-    pixels = _pixels(density.mesh, plane)
+    pixels = _pixels(density.mesh, slice_plane(density, plane))
     return Picture(pixels.axes, pixels.sample(density.values), density.mesh.cell_size)
 
 
@@ -97,7 +102,7 @@ def fit_picture(network: BumpNetwork, density: Density, plane: Any = "z") -> Pic
     return bumps_picture(network, density.points, masses, slice_plane(density, plane))
 
 
-def bumps_picture(network: BumpNetwork, centres: Array, masses: Array, plane: Any) -> Picture:
+def bumps_picture(network: BumpNetwork, centres: Array, masses: Array, plane: Plane) -> Picture:
     """Σ m_i K^δ(x − w_i), by convolution on a grid, so that its cost does not depend on δ."""
     bump, dim = network.bump, network.domain.dim
     assert bump is not None
@@ -118,7 +123,7 @@ def bumps_picture(network: BumpNetwork, centres: Array, masses: Array, plane: An
     return _on_domain(network, lambda points: grid.interpolate(values, points), plane)
 
 
-def _on_domain(network: BumpNetwork, function: Any, plane: Any) -> Picture:
+def _on_domain(network: BumpNetwork, function: Callable[[Array], Array], plane: Plane) -> Picture:
     domain = network.domain
     axes = pixel_axes(domain.bounds, plane)
     points = lattice(axes)

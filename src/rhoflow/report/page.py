@@ -62,7 +62,7 @@ def _summary(results: Results) -> list[str]:
     if pde or results.sgd:
         title += f", to t = {results.times[-1]:g}"
     parts = [_tag("title", f"rhoflow: {title}"), _tag("h1", title)]
-    if results.status != "finished":
+    if results.status != "done":
         parts.append(_tag("p", f"{results.status.title()}: {results.message}", ' class="warning"'))
     if pde:
         facts = f"The density is on {pde.meshes[-1]['nodes']:,} nodes."

@@ -11,6 +11,7 @@ from rhoflow.errors import InputError
 from rhoflow.model.checks import Array, number, saved_times, whole_number
 from rhoflow.model.network import BumpNetwork
 from rhoflow.parallel import WORLD, together
+from rhoflow.particles.schedule import Schedule
 from rhoflow.studies.records import Comparison, LimitComparison
 from rhoflow.studies.reference import History, Reference, Setup, resolve_w2
 from rhoflow.studies.result import Study
@@ -64,6 +65,8 @@ def study(
             "label_noise": number("label_noise", label_noise, at_least=0),
         }
         max_nodes = _MAX_NODES[network.domain.dim] if max_nodes is None else max_nodes
+        for count, size in sizes:  # it refuses an ensemble that is too long or too large
+            Schedule("neurons", count, network.domain.dim, save, size, replicas, seed, 0, 1)
         setup = Setup(
             start, saved_times(save), _positive("tolerance", tolerance),
             _positive("pde_error", pde_error), _count("max_nodes", max_nodes), comm, progress,
@@ -98,7 +101,7 @@ def _values(name: str, given: Any, check: Callable[[str, Any], Any]) -> list[Any
 
 
 def _sizes(neurons: Any, step: Any, paired: bool) -> list[tuple[int, float]]:
-    """Pairs of N and the step, the closest to the PDE first: if one is refused, it is that one."""
+    """Pairs of N and the step, the closest to the PDE first."""
     if neurons is None and step is None:
         return []
     if neurons is None or step is None:
