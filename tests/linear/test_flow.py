@@ -3,12 +3,13 @@ import pytest
 from linear.linear_cases import ALL, BUILT_IN, assert_close, each, problem
 from matplotlib.figure import Figure
 from scipy import optimize, sparse
-from scipy.integrate import solve_ivp
+from scipy.integrate import BDF, solve_ivp
 
 from rhoflow import linear
 from rhoflow.errors import SolverError
 from rhoflow.linear import smooth_flow
 from rhoflow.linear.links import LINKS
+from rhoflow.linear.problem import Problem
 
 METRIC = np.array([[2, 1, 0], [1, 2, 1], [0, 1, 2]])
 CUBIC = linear.Link(lambda v: -v - v**3)
@@ -218,3 +219,11 @@ def test_plot_draws_each_weight():
     drawn = sorted(line.get_ydata()[-1] for line in ax.lines)
     assert drawn == sorted(result.weights[-1])
     assert ax.get_xscale() == "symlog" and "time" in ax.get_xlabel()
+
+
+def test_the_stiff_fallback_agrees_and_comes_to_rest():
+    A, y, _ = problem()
+    rho, times = linear.Power(1.5), np.array([0.1, 1, 1e9])
+    integrator = smooth_flow.SmoothFlow(Problem(A, y, rho, 0.01), 1e-7)
+    integrator._method = BDF
+    assert_close(integrator.run(times), linear.flow(A, y, rho, 0.01, times).weights[1:], 3e-7)

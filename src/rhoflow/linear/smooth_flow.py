@@ -28,6 +28,9 @@ class SmoothFlow:
         self._relative_tolerance = self._tolerance / 2
         self._peak = largest(problem.start)
         self._method = LSODA
+        # Linearised corrections pay when the Jacobian is much smaller than A, and A is not tiny.
+        shape = problem.A.shape
+        self._linearise = max(shape) > 4 * min(shape) > 100 and not sparse.issparse(problem.A)
         self._steps = self._jacobians = 0
         self._next_review = 0.0
 
@@ -47,9 +50,13 @@ class SmoothFlow:
         due = times[len(duals) :] - begin
         solver = self._solver(due, precision)
         states: list[Array] = []
+        self._jacobians = 0
         while len(states) < len(due):
             solver.step()
             self._steps += 1
+            if solver.status == "failed" and isinstance(solver, BDF):
+                self._method = LSODA
+                break
             if solver.status == "failed" or self._steps > _MOST_STEPS:
                 raise _failure(begin + solver.t, solver.status == "failed")
             if solver.t >= due[len(states)]:
@@ -62,8 +69,7 @@ class SmoothFlow:
             if self._has_entered_long_run(begin + solver.t):
                 self._system.stop_drift()
                 break
-            if self._steps % 256 == 0 and self._has_missed_stiffness(solver):
-                self._method = BDF
+            if self._changes_method(solver):
                 break
         if states:
             duals.extend(self._system.dual(np.array(states)))
@@ -72,12 +78,9 @@ class SmoothFlow:
         return begin + solver.t
 
     def _solver(self, due: Array, precision: float) -> OdeSolver:
-        system, shape = self._system, self._problem.A.shape
+        system = self._system
         velocity, jacobian = lambda t, x: system.velocity(x), lambda t, x: system.jacobian(x)
-        jacobian_is_small = max(shape) > 4 * min(shape) > 100 and not sparse.issparse(
-            self._problem.A
-        )
-        if self._method is LSODA and jacobian_is_small:
+        if self._method is LSODA and self._linearise:
             corrector = LinearisedCorrector(system.velocity, system.jacobian)
             velocity, jacobian = corrector.velocity, corrector.jacobian
         return self._method(
@@ -133,14 +136,22 @@ class SmoothFlow:
         self._next_review = np.inf if entered else np.clip(1e5 / rate, 10 * time, 1e6 * time)
         return entered
 
-    def _has_missed_stiffness(self, solver: OdeSolver) -> bool:
-        """LSODA can keep to explicit steps at their stability limit when its errors are tiny."""
-        was_explicit, self._jacobians = solver.njev == self._jacobians, solver.njev
-        return (
-            self._method is LSODA
-            and was_explicit
-            and solver.step_size * self._system.fastest_rate(8) > 0.3
-        )
+    def _changes_method(self, solver: OdeSolver) -> bool:
+        """Switch away from a method that is struggling in its known way."""
+        if isinstance(solver, BDF):
+            # Near a rest point BDF mistakes rounding noise for divergence.
+            self._method = LSODA if solver.njev > 100 else BDF
+            return self._method is LSODA
+        if self._steps % 1024:
+            return False
+        jacobians, self._jacobians = solver.njev - self._jacobians, solver.njev
+        if self._linearise and jacobians > 100:
+            self._linearise = False  # so stiff a flow needs exact corrections
+            return True
+        # LSODA can keep to explicit steps at their stability limit when its errors are tiny.
+        if jacobians == 0 and solver.step_size * self._system.fastest_rate(8) > 0.3:
+            self._method = BDF
+        return self._method is BDF
 
 
 def _failure(time: float, collapsed: bool) -> SolverError:
