@@ -1,0 +1,45 @@
+"""Run a tiny job of each kind, so that numba's cache holds every kernel."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import rhoflow as rf
+
+ROOT = Path(__file__).parents[1]
+START, SAVE = "exp(-r**2)", [0.01]
+
+
+def solve_flows(domain: rf.Box | rf.Ball | rf.Mesh, h: float | None) -> None:
+    smooth = rf.Entropy(0.1) + rf.Potential("x") + rf.Interaction("r**2/2")
+    for energy in (smooth, rf.PorousMedium(2) + rf.Potential("x"), rf.Interaction("-log(r)")):
+        for method in ("explicit", "implicit"):
+            rf.solve(rf.GradientFlow(domain, energy), START, SAVE, h=h, method=method)
+    flow = rf.GradientFlow(domain, smooth)
+    rf.langevin(flow, START, save=SAVE, particles=20, step=1e-3)
+    rf.nonlinear_dynamics(rf.solve(flow, START, SAVE, h=h), particles=20, step=1e-3)
+
+
+def train_network(domain: rf.Box | rf.Ball, h: float) -> None:
+    network = rf.BumpNetwork(domain, "4 - r**2", delta=0.5, tau=0.01)
+    density = rf.solve(network, START, SAVE, h=h).density()
+    particles = rf.sgd(network, START, save=SAVE, neurons=200, step=1e-3).particles(SAVE[0], 0)
+    rf.transport_plan(density, particles, tolerance=0.1)
+    rf.w2(density, rf.Density(domain, "2 + x", h=h), tolerance=0.5)
+
+
+def main() -> None:
+    for dim, h in [(1, 0.1), (2, 0.25), (3, 0.5)]:
+        for domain in (rf.Box([(-1, 1)] * dim), rf.Ball([0] * dim, 1)):
+            solve_flows(domain, h)
+            train_network(domain, h)
+        rf.w2(*np.random.default_rng(0).random((2, 2000, dim)))
+    solve_flows(rf.Mesh(ROOT / "meshes" / "plate_with_holes.msh"), None)
+    with tempfile.TemporaryDirectory() as folder:
+        short = ["time.save=[0.01]", "solver.tolerance=0.01", "sgd.replicas=1"]
+        rf.run(ROOT / "examples" / "concave_2d.toml", Path(folder), settings=short)
+
+
+if __name__ == "__main__":
+    main()
