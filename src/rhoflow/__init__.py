@@ -38,6 +38,7 @@ _HOMES = {
     "Results": "storage.results",
     "load": "case.loading",
     "run": "case.runner",
+    "save": "case.saving",
 }
 __all__ = sorted(_HOMES)
 

@@ -1,22 +1,19 @@
 """A case made ready to run: its objects built, its files read, and its calls set up."""
 
-import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from mpi4py import MPI
 
 from rhoflow.case.loading import load
 from rhoflow.case.problem import build_problem
-from rhoflow.case.schema import Case, CaseSource, files, resolve
+from rhoflow.case.schema import Case, CaseSource, resolve
 from rhoflow.errors import InputError
+from rhoflow.fem.solve import solve
 from rhoflow.journal import Journal, State
 from rhoflow.model.measures import Density
-from rhoflow.model.mesh_domain import Mesh
 from rhoflow.model.messages import prefixing_input_errors
-from rhoflow.model.readers.archive import pack_mesh
 from rhoflow.model.solution import Solution
 from rhoflow.parallel import together
 from rhoflow.particles.runs import Runs
@@ -28,12 +25,10 @@ class Job:
     def __init__(self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm) -> None:
         self.comm = comm
         with together(comm):
-            case = resolve(source, settings) if comm.rank == 0 else None
-        self.case: Case = comm.bcast(case)
-        initial = self.case["initial"]
-        with together(comm):
+            self.case: Case = resolve(source, settings)
+            initial = self.case["initial"]
             self.problem = build_problem(self.case)
-            self.start = initial.get("density") or _earlier_density(initial)
+            self.start = initial["density"] if "density" in initial else _earlier_density(initial)
             self.problem.start(self.start, initial.get("mass"))
             if "sgd" in self.case:
                 with suppress(_Accepted), prefixing_input_errors("[sgd]"):
@@ -46,8 +41,6 @@ class Job:
         return "sgd" not in self.case or (has_target and self.problem.domain.dim <= 3)
 
     def solve(self, journal: Journal) -> Solution:
-        from rhoflow.fem.solve import solve
-
         case = self.case
         return solve(
             self.problem, self.start, case["time"]["save"], h=case["domain"].get("h"),
@@ -69,22 +62,6 @@ class Job:
 
             method, keywords["mass"] = langevin, self.case["initial"].get("mass")
         return method(self.problem, self.start, comm=comm, journal=journal, **keywords)
-
-    def inputs(self) -> tuple[dict[str, dict[str, str]], dict[str, bytes]]:
-        """The manifest's record of the files read, and copies of those that define the problem."""
-        records, copies = {}, {}
-        for key, path in files(self.case).items():
-            domain, name = self.problem.domain, key + Path(path).suffix
-            if key == "domain.mesh" and isinstance(domain, Mesh):
-                name, content = f"{key}.npz", pack_mesh(domain.nodes, domain.blocks)
-            elif key == "initial.result":
-                content = self.start.values.tobytes()
-            else:
-                content = Path(path).read_bytes()
-            records[key] = {"checksum": hashlib.sha256(content).hexdigest()}
-            if key.startswith(("domain.", "network.", "energy.")):
-                records[key]["copy"], copies[name] = name, content
-        return records, copies
 
 
 def _earlier_density(initial: dict[str, Any]) -> Density:

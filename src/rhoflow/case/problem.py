@@ -5,7 +5,8 @@ from operator import add
 from pathlib import Path
 from typing import Any
 
-from rhoflow.case.schema import Case, with_files
+from rhoflow.case.schema import Case, with_values
+from rhoflow.errors import InputError
 from rhoflow.model.ball import Ball
 from rhoflow.model.box import Box
 from rhoflow.model.domain import Domain
@@ -50,4 +51,10 @@ def stored_problem(directory: Path, manifest: Manifest) -> Problem:
         for key, entry in manifest.inputs.items()
         if "copy" in entry
     }
-    return build_problem(with_files(manifest.case, copies))
+    for key in manifest.inputs.keys() - copies.keys():
+        if key.startswith(("network.", "energy.")):
+            raise InputError(
+                f"the problem in {directory} cannot be rebuilt: its {key} was a Python object, "
+                "which is not stored. Build the problem again and assign it to `pde.problem`"
+            )
+    return build_problem(with_values(manifest.case, copies))

@@ -1,6 +1,5 @@
 """The keys of a case, and checking a case against them."""
 
-import copy
 import difflib
 import os
 from collections.abc import Iterable, Mapping
@@ -15,6 +14,7 @@ from rhoflow.case.values import (
     choice,
     flag,
     function,
+    is_python_object,
     number,
     numbers,
     one_or_more,
@@ -45,7 +45,7 @@ TABLES = {
         target=function,
         delta=(_NON_NEGATIVE, REQUIRED),
         tau=(_NON_NEGATIVE, 0),
-        kernel=(text, DEFAULT_BUMP),
+        kernel=(function, DEFAULT_BUMP),
         projection=(flag, True),
     ),
     "energy": Table(
@@ -87,7 +87,7 @@ _MAYBE_FILES = ("network.target", "energy.potential", "initial.density")
 def resolve(source: CaseSource, settings: Iterable[str] = ()) -> Case:
     """The checked case, with its defaults filled in, its numbers worked out, and full paths."""
     if isinstance(source, Mapping):
-        tables, home = copy.deepcopy(dict(source)), Path()
+        tables, home = _copied(source), Path()
     else:
         path = Path(source).expanduser()
         tables, home = read_case_file(path), path.parent
@@ -99,7 +99,7 @@ def resolve(source: CaseSource, settings: Iterable[str] = ()) -> Case:
         raise _unknown_key(*error.args) from None
     _check_combinations(case)
     full = {key: os.path.abspath(home / os.path.expanduser(at)) for key, at in files(case).items()}
-    return with_files(case, full)
+    return with_values(case, full)
 
 
 def _unknown_key(prefix: str, key: str, valid: list[str]) -> InputError:
@@ -158,7 +158,7 @@ def _check_combinations(case: Case) -> None:
 
 def flattened(tables: Mapping[str, Any] | list[Any], prefix: str = "") -> dict[str, Any]:
     """Values by dotted key. Only the energy's terms are lists of separate things."""
-    found = {}
+    found: dict[str, Any] = {}
     for key, value in enumerate(tables) if isinstance(tables, list) else tables.items():
         if isinstance(value, dict) or (isinstance(value, list) and prefix == "energy."):
             found |= flattened(value, f"{prefix}{key}.")
@@ -176,8 +176,20 @@ def files(case: Case) -> dict[str, str]:
     }
 
 
-def with_files(case: Case, replacements: Mapping[str, Any]) -> Case:
-    case = copy.deepcopy(case)
+def python_objects(case: Case) -> dict[str, Any]:
+    """The functions, arrays and densities that stand for formulas, by dotted key."""
+    return {key: value for key, value in flattened(case).items() if is_python_object(value)}
+
+
+def _copied(value: Any) -> Any:
+    """Tables and lists are copied, and the user's objects in them are not."""
+    if isinstance(value, Mapping):
+        return {key: _copied(each) for key, each in value.items()}
+    return [*map(_copied, value)] if isinstance(value, list) else value
+
+
+def with_values(case: Case, replacements: Mapping[str, Any]) -> Case:
+    case = _copied(case)
     for dotted, value in replacements.items():
         table, key, *index = dotted.split(".")
         if index:

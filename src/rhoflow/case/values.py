@@ -72,10 +72,16 @@ def choice(*options: str) -> Reader:
     return read
 
 
-def function(name: str, value: Any) -> str:
+def is_python_object(value: Any) -> bool:
+    return callable(value) or isinstance(value, np.ndarray)
+
+
+def function(name: str, value: Any) -> Any:
     """A formula, which may be a bare number, or the path of a table."""
+    if is_python_object(value):
+        return value
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return repr(value)
+        return str(value)
     if not isinstance(value, str | os.PathLike):
         raise _refusal(name, "a formula or a file name, in quotes", value)
     return text(name, value)

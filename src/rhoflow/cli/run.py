@@ -33,7 +33,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from rhoflow.case.runner import AlreadyFinished, run
+    from rhoflow.case.changes import AlreadyDone
+    from rhoflow.case.runner import run
     from rhoflow.fem.failures import IncompleteSolve
     from rhoflow.journal import Interrupted
 
@@ -46,7 +47,7 @@ def execute(arguments: Namespace) -> None:
             )  # fmt: skip
         finally:
             progress.close()
-    except AlreadyFinished:
+    except AlreadyDone:
         if arguments.out:
             raise
         _show(out, f"Nothing was run: {out} already holds these results. --overwrite runs again.")

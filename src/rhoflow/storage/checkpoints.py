@@ -1,5 +1,6 @@
 """The journal that keeps a job's state on disk."""
 
+import math
 import signal
 import threading
 import time
@@ -29,31 +30,32 @@ class DiskJournal(Journal):
     def __init__(
         self, directory: Path, blocks: BlockWriter, interval: float, progress: Progress | None
     ) -> None:
+        self.directory, self.writer = directory, blocks.writer
         self._folder, self._blocks = directory / CHECKPOINTS, blocks
         self._interval, self._progress = interval, progress
-        self._densities = DensityWriter(directory, blocks)
-        self._stop_requested = False
-        self.has_been_due = False
+        self.densities = DensityWriter(directory, blocks)
+        self._first_signal = math.inf
         self._restart_clock()
 
     def _restart_clock(self) -> None:
         self._due_at = time.monotonic() + self._interval
 
     def is_due(self) -> bool:
-        is_due = time.monotonic() >= self._due_at
-        self.has_been_due |= is_due
-        return is_due
+        return time.monotonic() >= self._due_at
 
     def must_stop(self) -> bool:
-        return self._stop_requested
+        return self._first_signal < math.inf
 
     @contextmanager
     def stopping_on_signals(self) -> Iterator[None]:
         """Enter this after PETSc is imported, since PETSc replaces the handlers."""
 
-        def request_stop(*_: Any) -> None:
-            self._stop_requested = True
-            self._blocks.writer.end_grace()
+        def request_stop(number: int, _: Any) -> None:
+            self._first_signal = min(self._first_signal, time.monotonic())
+            # A launcher may deliver one signal twice; a later Ctrl-C means now.
+            if number == signal.SIGINT and time.monotonic() > self._first_signal + 1:
+                raise KeyboardInterrupt
+            self.writer.end_grace()
 
         is_main = threading.current_thread() is threading.main_thread()
         earlier = {each: signal.signal(each, request_stop) for each in STOP_SIGNALS if is_main}
@@ -68,11 +70,11 @@ class DiskJournal(Journal):
             self._progress(task, fraction)
 
     def publish(self, solution: Any) -> None:
-        self._densities.write(solution)
+        self.densities.write(solution)
         self._restart_clock()
 
     def save(self, key: str, state: State) -> None:
-        self._blocks.writer.write_arrays(self._folder / f"{key}.npz", state)
+        self.writer.write_arrays(self._folder / f"{key}.npz", state)
         self._restart_clock()
 
     def load(self, key: str) -> State | None:
@@ -94,4 +96,4 @@ class DiskJournal(Journal):
         if self._blocks.comm.rank == 0:
             for path in (self._folder / f"{key}.npz", self._folder / f"{key}.h5"):
                 path.unlink(missing_ok=True)
-                self._blocks.writer.unsynced.discard(path)
+                self.writer.unsynced.discard(path)

@@ -29,6 +29,11 @@ class DensityWriter:
             stored = read_json(path) if self._comm.rank == 0 and path.exists() else None
         self._stored: dict[str, Any] | None = self._comm.bcast(stored)
 
+    @property
+    def count(self) -> int:
+        """Of the times that are stored."""
+        return len(self._stored["diagnostics"]["t"]) if self._stored else 0
+
     def write(self, solution: Any) -> None:
         """An extended run climbs through its coarser meshes again. Those are passed over."""
         nodes = solution.meshes[-1]["nodes"]

@@ -59,7 +59,7 @@ class Folder:
     def begin(self, manifest: Manifest, copies: dict[str, bytes]) -> None:
         """Start a new run. Earlier results are set aside, for `undo` to bring back."""
         directory, names = self.directory, self.existing()
-        self.drop_replaced()
+        self._drop_replaced()
         figures = [f"{FIGURES}/{name}" for name in _figures(directory)] if names else []
         (directory / CLEARING).touch()
         for name in names + figures:
@@ -72,9 +72,10 @@ class Folder:
         self.write_manifest(manifest)
         (directory / CLEARING).unlink()
 
-    @property
-    def has_replaced(self) -> bool:
-        return (self.directory / _REPLACED).exists()
+    def end(self, manifest: Manifest) -> None:
+        self._writer.end_grace()
+        self.write_manifest(manifest)
+        self._drop_replaced()
 
     def undo(self) -> None:
         """Take back `begin`, and all that was written since. This needs no free space."""
@@ -86,9 +87,9 @@ class Folder:
             with suppress(FileNotFoundError):
                 (replaced / name).rename(directory / name)
         (directory / CLEARING).unlink(missing_ok=True)
-        self.drop_replaced()
+        self._drop_replaced()
 
-    def drop_replaced(self) -> None:
+    def _drop_replaced(self) -> None:
         _remove(self.directory / _REPLACED)
 
     def _remove_own_files(self) -> None:

@@ -27,6 +27,8 @@ OWN_NAMES = (
 )
 CLEARING = ".rhoflow-clearing"  # while it exists, rhoflow's files are rubbish
 
+UNFINISHED = "the run is still going, or was killed; --resume continues it"
+
 _PACKAGES = ("numpy", "scipy", "fenics-dolfinx", "petsc4py", "mpi4py", "numba", "pot", "h5py")
 
 

@@ -29,7 +29,7 @@ class StoredSolution(Solution):
         self._build_problem, self._written = build_problem, self._when_written()
 
     @cached_property
-    def problem(self) -> Any:  # type: ignore[override]
+    def problem(self) -> Any:
         return self._build_problem()
 
     def _when_written(self) -> int:

@@ -1,0 +1,50 @@
+"""What a results folder keeps of a case's files and Python functions."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rhoflow.case.schema import Case, files, python_objects, with_values
+from rhoflow.model.domain import Domain
+from rhoflow.model.fields import as_field
+from rhoflow.model.kernels import Bump, PairKernel, interaction_kernel
+from rhoflow.model.mesh_domain import Mesh
+from rhoflow.model.readers.archive import pack_mesh
+from rhoflow.storage.layout import UNFINISHED, Manifest
+
+
+def new_manifest(case: Case, domain: Domain, start: Any) -> tuple[Manifest, dict[str, bytes]]:
+    """With a checksum of each input, and copies of the files that define the problem."""
+    objects, records, copies = python_objects(case), {}, {}
+    for key, source in (files(case) | objects).items():
+        suffix = None
+        if key == "domain.mesh" and isinstance(domain, Mesh):
+            suffix, content = ".npz", pack_mesh(domain.nodes, domain.blocks)
+        elif key == "initial.result":
+            content = start.values.tobytes()
+        elif key in objects:  # single precision, since other machines round differently
+            content = _samples(key, source, domain).astype(np.float32).tobytes()
+        else:
+            suffix, content = Path(source).suffix, Path(source).expanduser().read_bytes()
+        records[key] = {"checksum": hashlib.sha256(content).hexdigest()}
+        if suffix and key.startswith(("domain.", "network.", "energy.")):
+            records[key]["copy"], copies[key + suffix] = key + suffix, content
+    names = {
+        key: f"<Python {getattr(source, '__name__', type(source).__name__).strip('<>')}>"
+        for key, source in objects.items()
+    }
+    return Manifest("unfinished", UNFINISHED, with_values(case, names), records), copies
+
+
+def _samples(key: str, source: Any, domain: Domain) -> np.ndarray:
+    points, radii = domain.sample(np.random.default_rng(0), 1000), np.linspace(1e-3, 1, 1000)
+    if key == "network.kernel":
+        return Bump(source, domain.dim, 1).profile(radii)
+    if not key.startswith("energy.interaction"):
+        return as_field(source, domain, key)(points)
+    kernel = interaction_kernel(source, domain)
+    if isinstance(kernel, PairKernel):
+        return kernel.matrix(points[:30], points[30:60])
+    return kernel(kernel.reach * radii)
