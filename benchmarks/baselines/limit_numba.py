@@ -29,7 +29,9 @@ def _rate_along_rows(density: np.ndarray, target: np.ndarray, scale: float) -> n
     return rate
 
 
-def solve(cells: int, steps: int) -> Outcome:
+def solve(tau: float, cells: int, steps: int) -> Outcome:
+    if tau:
+        raise ValueError("this scheme has no linear diffusion")
     grid = Grid(cells)
     scale, transposed_target = NU / grid.cell_area, grid.target.T.copy()
 
