@@ -18,7 +18,7 @@ RUN --mount=type=secret,id=certificates \
         export SSL_CERT_FILE=$bundle PIP_CERT=$bundle MAMBA_SSL_VERIFY=$bundle; \
     fi \
     && export HOME=/tmp/build MAMBA_ROOT_PREFIX=/tmp/build/mamba \
-    && mkdir -p $HOME src/rhoflow examples meshes && touch src/rhoflow/__init__.py \
+    && mkdir $HOME src \
     && ./run true \
     && rm -rf $HOME .environment/micromamba .environment/build.log
 

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 import rhoflow as rf
+from rhoflow.model.domain import Domain
 
 ROOT = Path(__file__).parents[1]
 START, SAVE = "exp(-r**2)", [0.01]
 
 
-def solve_flows(domain: rf.Box | rf.Ball | rf.Mesh, h: float | None) -> None:
+def solve_flows(domain: Domain, h: float | None) -> None:
     smooth = rf.Entropy(0.1) + rf.Potential("x") + rf.Interaction("r**2/2")
     for energy in (smooth, rf.PorousMedium(2) + rf.Potential("x"), rf.Interaction("-log(r)")):
         for method in ("explicit", "implicit"):
@@ -21,8 +22,8 @@ def solve_flows(domain: rf.Box | rf.Ball | rf.Mesh, h: float | None) -> None:
     rf.nonlinear_dynamics(rf.solve(flow, START, SAVE, h=h), particles=20, step=1e-3)
 
 
-def train_network(domain: rf.Box | rf.Ball, h: float) -> None:
-    network = rf.BumpNetwork(domain, "4 - r**2", delta=0.5, tau=0.01)
+def train_network(domain: Domain, h: float | None) -> None:
+    network = rf.BumpNetwork(domain, "4 - r**2", delta=0.4, tau=0.01)
     density = rf.solve(network, START, SAVE, h=h).density()
     particles = rf.sgd(network, START, save=SAVE, neurons=200, step=1e-3).particles(SAVE[0], 0)
     rf.transport_plan(density, particles, tolerance=0.1)
@@ -36,6 +37,7 @@ def main() -> None:
             train_network(domain, h)
         rf.w2(*np.random.default_rng(0).random((2, 2000, dim)))
     solve_flows(rf.Mesh(ROOT / "meshes" / "plate_with_holes.msh"), None)
+    train_network(rf.Mesh(ROOT / "meshes" / "polygon.msh"), None)
     with tempfile.TemporaryDirectory() as folder:
         short = ["time.save=[0.01]", "solver.tolerance=0.01", "sgd.replicas=1"]
         rf.run(ROOT / "examples" / "concave_2d.toml", Path(folder), settings=short)
