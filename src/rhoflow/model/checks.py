@@ -29,7 +29,7 @@ def number(
 
 
 def whole_number(name: str, value: Any, *, at_least: int = 0) -> int:
-    if number(name, value, at_least=at_least) != int(value):
+    if number(name, value, at_least=at_least) % 1:
         raise InputError(f"{name} must be a whole number, not {value}")
     return int(value)
 
