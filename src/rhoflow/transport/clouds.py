@@ -20,6 +20,7 @@ _PRICED = 6  # arcs offered to each point in a round
 _KEPT = 6  # arcs for each point that stay for the next round
 _COARSE_GOAL = Goal(tolerance=1e-2, floor=1e-9, known=0)
 _MAX_ROUNDS = 1000
+_TOTAL_MASS = 2.0**16  # POT leaves out flows below an absolute threshold
 
 
 def solve_clouds(a: Atoms, b: Atoms, goal: Goal) -> Bracket:
@@ -30,7 +31,12 @@ def solve_clouds(a: Atoms, b: Atoms, goal: Goal) -> Bracket:
         i, j, masses = _ungroup(plan, a, first_groups, b, second_groups)
         return Moves(a.points[i], b.points[j], masses, (i, j))
 
-    return Bracket(min(lower, upper), upper, upper, moves)
+    # Round-off in the plan's marginals matters only at very light points that lie very far out.
+    slack = sum(
+        np.abs(atoms.masses - plan.sum(axis=axis)) @ (squared_norms(atoms.points) - 100).clip(0)
+        for atoms, axis in ((first, 1), (second, 0))
+    )
+    return Bracket(lower - slack, upper, upper + slack, moves)
 
 
 def _distinct(atoms: Atoms) -> tuple[Atoms, Indices]:
@@ -123,7 +129,7 @@ def _network_simplex(
     # POT's tolerances are absolute, and its default iteration limit only warns.
     unit = costs.max() or 1.0
     matrix = coo_array((costs / unit, (i, j)), shape=(len(a), len(b)))
-    plan, log = ot.emd(a, b, matrix, numItermax=2**62, log=True)
+    plan, log = ot.emd(_TOTAL_MASS * a, _TOTAL_MASS * b, matrix, numItermax=2**62, log=True)
     if log["warning"]:
         raise SolverError(f"POT's network simplex failed: {log['warning']}")
-    return plan, unit * log["u"], unit * log["v"]
+    return plan / _TOTAL_MASS, unit * log["u"], unit * log["v"]

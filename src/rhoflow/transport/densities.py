@@ -17,7 +17,7 @@ from rhoflow.transport.laguerre import Cells, Integrals, find_cells
 from rhoflow.transport.line import solve_on_line
 from rhoflow.transport.measures import Atoms, Pieces, monotone_coupling, squared_norms
 from rhoflow.transport.newton import iterates
-from rhoflow.transport.semidiscrete import dual_value, group_close_points, plan_cost
+from rhoflow.transport.semidiscrete import dual_value, group_close_points, plan_cost, round_off
 from rhoflow.transport.starts import in_spatial_order
 from rhoflow.transport.tree import spatial_order
 
@@ -114,7 +114,7 @@ def _solve_with(a: Pieces, b: Pieces, count: int, allowed_gap: float) -> Bracket
     estimate += squared_norms(np.sqrt(held_a.variances) - np.sqrt(held_b.variances))
     upper = plan_cost(held_a, atoms, targets) + held_b.variances.sum()
     lower = held_a.costs.sum() - cells_a.potentials @ held_a.masses + _transform(cells_a, b)
-    slack = (abs(held_a.masses.sum() - 1) + ROUND_OFF) * (a.reach + b.reach) ** 2
+    slack = round_off(a, cells_a, held_a, atoms) + round_off(b, cells_b, held_b, atoms)
 
     def moves() -> Moves:
         (sources, in_a), (ends, in_b) = _listed(a, cells_a, atoms), _listed(b, cells_b, atoms)
@@ -133,7 +133,7 @@ def _cut(density: Pieces, count: int) -> tuple[Cells, Integrals]:
     for remaining in (2, 1, 0):  # Lloyd's iteration
         sites = sites[spatial_order(sites)]
         cells = find_cells(sites, np.zeros(len(sites)), density.box)
-        held = cells.integrate(density.table)
+        held = cells.integrate(density)
         if remaining:
             sites = (sites + held.offsets)[held.masses > 1e-12 / count]
     return cells, held
@@ -146,7 +146,7 @@ def _transform(cells: Cells, b: Pieces) -> float:
     members = np.unique(groups, return_index=True)[1]
     members = members[spatial_order(cells.vertices[members])]
     dual = find_cells(cells.vertices[members], cells.lowest[members], b.box)
-    held = dual.integrate(b.table)
+    held = dual.integrate(b)
     # Allow for the vertices left out, and for any mass that round-off put in two cells or none.
     scale = (b.reach + np.sqrt(squared_norms(cells.vertices).max())) ** 2
     slack = scale * (100 * radius + abs(held.masses.sum() - 1))
@@ -155,7 +155,7 @@ def _transform(cells: Cells, b: Pieces) -> float:
 
 def _listed(density: Pieces, cells: Cells, atoms: Atoms) -> tuple[Array, Array]:
     """Small parts of the density, cell by cell, in an order that is alike in any two cells."""
-    owners, parts = cells.fragments(density.refined(_PLAN_PIECES).table, atoms.masses)
+    owners, parts = cells.fragments(density.refined(_PLAN_PIECES), atoms.masses)
     slabs = math.ceil((_PLAN_PIECES / len(atoms.masses)) ** (1 / density.dim))
     groups: Indices = owners * 2
     for k in range(density.dim):  # slabs of equal mass, then strips within them, back and forth

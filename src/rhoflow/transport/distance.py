@@ -63,38 +63,47 @@ class Standardised:
     anchor: Array  # one of its points: kept apart from the mean, to lose no digits to an offset
     mean: Array  # from the anchor
     spread: float
-    weights: Array | None  # of a cloud, zeros included
+    weights: Array | None  # of a cloud, with 0 for the points left out
+    left_out: float  # their distance from the anchor: the root of the sum of weighted squares
 
     @classmethod
     def of(cls, given: Any) -> "Standardised":
         measure: Atoms | Pieces
         if isinstance(given, Density):
-            weights, (vertices, values) = None, given.pieces()
-            anchor, extent = given.points[0], float(np.ptp(given.points, axis=0).max())
-            measure = _pieces((vertices - anchor) / extent, values)
+            anchor, extent = given.points[0], float(np.abs(given.points - given.points[0]).max())
+            measure, weights = _pieces(*given.pieces(), anchor, extent), None
+            left_out = 0.0
         else:
             cloud = given if isinstance(given, Cloud) else Cloud(given)
-            weights, points = cloud.weights, cloud.points[cloud.weights > 0]
-            anchor, extent = points[weights[weights > 0].argmax()], np.ptp(points, axis=0).max()
-            measure = Atoms((points - anchor) / (extent or 1), weights[weights > 0])
+            anchor = cloud.points[cloud.weights.argmax()]
+            offsets, weights = cloud.points - anchor, cloud.weights.copy()
+            light = weights < 1e-16 / len(weights)  # together, less than the others' round-off
+            left_out = math.hypot(*(offsets[light] * np.sqrt(weights[light, None])).flat)
+            weights[light], extent = 0, float(np.abs(offsets[~light]).max())
+            measure = Atoms(offsets[~light] / (extent or 1), weights[~light])
         mean = measure.mean
         measure = measure.moved(mean, 1)
         spread = math.sqrt(measure.second_moment)
-        return cls(
-            measure.moved(0 * mean, spread or 1), anchor, mean * extent, spread * extent, weights
-        )
+        measure = measure.moved(0 * mean, spread or 1)
+        return cls(measure, anchor, mean * extent, spread * extent, weights, left_out)
 
     def restore(self, points: Array) -> Array:
         return self.anchor + (self.mean + self.spread * points)
 
 
-def _pieces(vertices: Array, values: Array) -> Pieces:
+def _pieces(vertices: Array, values: Array, anchor: Array, extent: float) -> Pieces:
     if not np.isfinite(values).all() or values.min() < 0 or not values.any():
         raise InputError("a density must be finite and non-negative, with some mass")
-    values, volumes = values / values.max(), simplex_volumes(vertices)
-    masses = volumes * np.einsum("nv->n", values) / values.shape[1]
+    table = np.empty((*values.shape, values.shape[1]), order="F")
+    table[:, :, :-1], table[:, :, -1] = vertices, values / values.max()
+    table[:, :, :-1] -= anchor
+    table[:, :, :-1] /= extent
+    volumes = simplex_volumes(table[:, :, :-1])
+    masses = volumes * table[:, :, -1].mean(axis=1)
+    table[:, :, -1] /= masses.sum()
+    pieces = Pieces(table, volumes)
     seen = masses > 1e-24 * masses.sum()  # all the rest together is below round-off
-    return Pieces(np.dstack([vertices, values / masses.sum()])[seen], volumes[seen])
+    return pieces if seen.all() else pieces.take(np.flatnonzero(seen))
 
 
 def solve(
@@ -116,6 +125,7 @@ def solve(
         math.hypot(known, unit * math.sqrt(max(square, 0)))
         for square in (bracket.lower, bracket.estimate, bracket.upper)
     )
+    upper = math.hypot(upper, 2 * a.left_out, 2 * b.left_out)
     margin = 1e-14 * (upper + a.spread + b.spread)
     distance = Distance(min(max(value, lower), upper), max(lower - margin, 0.0), upper + margin)
     return distance, bracket

@@ -1,7 +1,6 @@
 """Laguerre cells in 2D and 3D, and exact integrals of a piecewise-linear density over them.
 
-Site i's cell is where |x − y_i|² − ψ_i is least. Pieces are an (n, d + 1, d + 1) array: the
-coordinates of each simplex's vertices, then the density there.
+Site i's cell is where |x − y_i|² − ψ_i is least.
 """
 
 from dataclasses import dataclass
@@ -10,9 +9,11 @@ import numpy as np
 
 from rhoflow.model.checks import Array, Indices
 from rhoflow.transport.compiled import inlined, kernel
-from rhoflow.transport.measures import Atoms, squared_norms
+from rhoflow.transport.measures import Atoms, Pieces, squared_norms
 from rhoflow.transport.polytopes import FACE, Axes, clip, integrate, set_box, set_simplex
-from rhoflow.transport.tree import LEAF, MAX_DEPTH, build_tree, least_in_node
+from rhoflow.transport.tree import LEAF, MAX_DEPTH, build_tree, cheapest, least_in_node
+
+_GRAZING = 1e-13  # a cut no deeper than this is round-off where many cells meet
 
 
 @dataclass
@@ -53,24 +54,33 @@ class Cells:
     def is_empty(self) -> np.ndarray:
         return self.uniform.masses == 0
 
-    def integrate(self, pieces: Array) -> Integrals:
-        return self._sweep(pieces, room=0)[0]
+    def opened_potentials(self) -> Array:
+        """The potentials, with those of empty cells raised until the cells are about to open."""
+        potentials, hidden = self.potentials.copy(), self.is_empty
+        if hidden.any():
+            raised = cheapest(self.sites[hidden], self.vertices, self.lowest, 1)[1]
+            potentials[hidden] = raised[:, 0]
+        return potentials
 
-    def fragments(self, pieces: Array, masses: Array) -> tuple[Indices, Atoms]:
+    def integrate(self, density: Pieces) -> Integrals:
+        return self._sweep(density, room=0)[0]
+
+    def fragments(self, density: Pieces, masses: Array) -> tuple[Indices, Atoms]:
         """Each intersection of a piece with a cell: the cell, and its share of the cell's mass."""
-        count = self._sweep(pieces, room=0)[1]
-        owners, moments = self._sweep(pieces, room=count)[2:]
+        count = self._sweep(density, room=0)[1]
+        owners, moments = self._sweep(density, room=count)[2:]
         (real,) = np.nonzero((moments[:, 0] > 1e-30) & (masses[owners] > 0))
         owners, parts = owners[real], Integrals(moments[real], np.empty(0))
         shares = parts.masses / np.bincount(owners, parts.masses)[owners]
         return owners, Atoms(self.sites[owners] + parts.offsets, shares * masses[owners])
 
-    def _sweep(self, pieces: Array, room: int) -> tuple[Integrals, int, Indices, Array]:
+    def _sweep(self, density: Pieces, room: int) -> tuple[Integrals, int, Indices, Array]:
         count, dim = self.sites.shape
         integrals = Integrals(np.zeros((count, 2 + dim)), np.zeros(len(self.neighbours)))
         owners, fragments = np.zeros(room, int), np.zeros((room, 2 + dim))
         found = _integrate_pieces(
-            pieces, self.sites, self.potentials, self.starts, self.neighbours,
+            np.ascontiguousarray(density.table.T), self.sites, self.potentials,
+            self.starts, self.neighbours,
             integrals.moments, integrals.faces, owners, fragments,
             *_workspace(count, dim), np.empty(count, int), tuple(range(dim)),
         )  # fmt: skip
@@ -107,18 +117,18 @@ def _cuts(
     corners: Array, count: int, sites: Array, potentials: Array, i: int, j: int, axes: Axes
 ) -> bool:
     """Whether site j beats site i at any vertex, and by how much. The origin is at site i."""
-    dim = len(axes)
-    offset, most = potentials[j] - potentials[i], 0.0
-    x, y = sites[j, 0] - sites[i, 0], sites[j, 1] - sites[i, 1]
-    z = sites[j, 2] - sites[i, 2] if dim == 3 else 0.0
-    offset = 0.5 * (offset - x * x - y * y - z * z)
+    dim, most = len(axes), 0.0
+    own, other = np.uint64(i), np.uint64(j)  # spares the test for a negative index
+    x, y = sites[other, 0] - sites[own, 0], sites[other, 1] - sites[own, 1]
+    z = sites[other, 2] - sites[own, 2] if dim == 3 else 0.0
+    offset = 0.5 * (potentials[other] - potentials[own] - x * x - y * y - z * z)
     for v in range(count):
         excess = offset + x * corners[v, 0] + y * corners[v, 1]
         if dim == 3:
             excess += z * corners[v, 2]
         corners[v, dim + 1] = excess
         most = max(most, excess)
-    return most > 0
+    return most > _GRAZING * (abs(x) + abs(y) + abs(z))
 
 
 @inlined
@@ -225,6 +235,36 @@ def _build_cells(
     return found
 
 
+@inlined
+def _walk(
+    pieces: Array,
+    piece: int,
+    sites: Array,
+    potentials: Array,
+    starts: Indices,
+    neighbours: Indices,
+    i: int,
+    axes: Axes,
+) -> int:
+    """The cell that holds a piece's centroid, by descent from cell i."""
+    for _ in range(len(sites)):
+        best, most = i, 0.0
+        for entry in range(starts[i], starts[i + 1]):
+            j = neighbours[entry]
+            gain = potentials[j] - potentials[i]
+            for k in range(len(axes)):
+                centre = 0.0
+                for v in range(len(axes) + 1):
+                    centre += pieces[k, v, piece] * (1 / (len(axes) + 1))
+                gain += (sites[j, k] - sites[i, k]) * (2 * centre - sites[i, k] - sites[j, k])
+            if gain > most and starts[j] < starts[j + 1]:
+                best, most = j, gain
+        if best == i:
+            break
+        i = best
+    return i
+
+
 @kernel
 def _integrate_pieces(
     pieces: Array,
@@ -245,24 +285,10 @@ def _integrate_pieces(
     dim, home, found = len(axes), np.int64(0), 0
     while home < len(sites) - 1 and starts[home + 1] == 0:
         home += 1
-    for piece in range(len(pieces)):
-        for _ in range(len(sites)):  # walk to the cell that holds the centroid
-            for k in range(dim):
-                total = 0.0
-                for v in range(dim + 1):
-                    total += pieces[piece, v, k]
-                corners[0, k] = total * (1 / (dim + 1)) - sites[home, k]
-            before = home
-            for entry in range(starts[home], starts[home + 1]):
-                j = neighbours[entry]
-                beaten = _cuts(corners, np.int64(1), sites, potentials, home, j, axes)
-                if beaten and starts[j] < starts[j + 1]:
-                    home = j
-                    break
-            if home == before:
-                break
-        queue[0], queued[home], waiting = home, piece, 1
-        while waiting:  # then spread across the faces that cut the piece
+    for piece in range(pieces.shape[2]):
+        # Start from a cell that the last piece met, and spread across the faces that cut this one.
+        queue[0], queued[home], waiting, is_lost = home, piece, 1, True
+        while waiting:
             waiting -= 1
             i = queue[waiting]
             if starts[i] == starts[i + 1] and i != home:  # an empty cell, met by round-off
@@ -272,6 +298,15 @@ def _integrate_pieces(
             for entry in range(starts[i], starts[i + 1]):
                 if _cuts(corners, count, sites, potentials, i, neighbours[entry], axes):
                     count = clip(corners, graph, count, entry, axes)
+                    if count == 0:
+                        break
+            if count == 0:
+                if is_lost:
+                    queued[home] = -1
+                    home = _walk(pieces, piece, sites, potentials, starts, neighbours, home, axes)
+                    queue[0], queued[home], waiting, is_lost = home, piece, 1, False
+                continue
+            is_lost = False
             for v in range(count):
                 for k in range(dim):
                     entry = graph[v, FACE, k]

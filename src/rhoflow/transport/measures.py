@@ -50,7 +50,9 @@ class Atoms:
 class Pieces:
     """A density that is linear on each of a set of simplices."""
 
-    table: Array  # (n, d + 1, d + 1): each vertex's coordinates, then the density there
+    # (n, d + 1, d + 1): each vertex's coordinates, then the density there. In Fortran order, so
+    # that NumPy's inner loops run over the pieces.
+    table: Array
     volumes: Array
 
     @property
@@ -67,7 +69,7 @@ class Pieces:
 
     @cached_property
     def _averages(self) -> Array:
-        return sum(self.table[:, v] for v in range(self.dim + 1)) / np.float64(self.dim + 1)
+        return self.table.mean(axis=1)
 
     @property
     def centres(self) -> Array:
@@ -81,8 +83,7 @@ class Pieces:
     @cached_property
     def box(self) -> Array:
         """The lowest and the highest corner."""
-        axes = self.vertices.transpose(2, 0, 1)
-        return np.array([[axis.min() for axis in axes], [axis.max() for axis in axes]])
+        return np.array([self.vertices.min(axis=(0, 1)), self.vertices.max(axis=(0, 1))])
 
     @property
     def reach(self) -> float:
@@ -110,22 +111,19 @@ class Pieces:
         return float(self.volumes @ moments) / (n * (n + 1) * (n + 2))
 
     def moved(self, origin: Array, unit: float) -> "Pieces":
-        table = self.table.copy()
-        for k, coordinate in enumerate(origin):
-            table[:, :, k] -= coordinate
-        table /= unit
-        table[:, :, -1] *= unit ** (self.dim + 1)
+        table = self.table - [*origin, 0]
+        table /= [unit] * self.dim + [unit**-self.dim]
         return Pieces(table, self.volumes / unit**self.dim)
 
     def take(self, indices: Indices) -> "Pieces":
-        return Pieces(self.table.take(indices, axis=0), self.volumes[indices])
+        return Pieces(self.table.T.take(indices, axis=2).T, self.volumes[indices])
 
     def refined(self, count: int) -> "Pieces":
         """The same density in about `count` pieces, if that is more."""
         parts = max(1, round((count / len(self.table)) ** (1 / self.dim)))
         weights, cells = reference_subdivision(self.dim, parts)
         table = (weights[cells] / parts @ self.table[:, None]).reshape(-1, *self.table.shape[1:])
-        return Pieces(table, self.volumes.repeat(len(cells)) / len(cells))
+        return Pieces(np.asfortranarray(table), self.volumes.repeat(len(cells)) / len(cells))
 
     def scatter(self, count: int, power: float = 1) -> Atoms:
         """An even sample of the density to this power, without randomness."""
@@ -133,7 +131,7 @@ class Pieces:
         pieces = np.searchsorted(ends, ranks / count * ends[-1])
         cuts = np.sort(ranks[:, None] * np.sqrt([2, 3, 5][: self.dim]) % 1, axis=1)
         shares = np.diff(cuts, prepend=0, append=1)
-        rows = np.einsum("nv,nvk->nk", shares, self.table.take(pieces, axis=0))
+        rows = np.einsum("nv,nvk->nk", shares, self.take(pieces).table)
         weights = rows[:, -1] ** power  # within a piece the points are uniform
         weights *= np.bincount(pieces)[pieces] / np.bincount(pieces, weights)[pieces]
         return Atoms(rows[:, :-1].copy(), weights / count)

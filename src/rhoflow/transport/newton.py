@@ -1,7 +1,7 @@
 """Damped Newton steps on the potentials, until each Laguerre cell holds its site's mass.
 
 A little uniform density, which vanishes with the error, keeps cells in a vacuum coupled to the
-rest. It only steers the search: the integrals handed back are those of the true density.
+rest, and light sites' cells open. It only steers the search: the integrals handed back are those of the true density.
 """
 
 from collections.abc import Generator, Iterator
@@ -15,7 +15,6 @@ from rhoflow.transport.laguerre import Cells, Integrals, find_cells
 from rhoflow.transport.laplacian import solve_laplacian
 from rhoflow.transport.measures import Atoms, Pieces, squared_norms
 from rhoflow.transport.starts import discrete_start, marginal_start
-from rhoflow.transport.tree import cheapest
 
 _ROUND_OFF_ERROR = 1e-7  # a search that stalls below this total error in mass has met round-off
 
@@ -37,8 +36,12 @@ class _State:
         )
 
     @cached_property
+    def aim(self) -> Array:
+        return (1 - self.floor) * self.wanted + self.floor / len(self.wanted)
+
+    @cached_property
     def residual(self) -> Array:
-        return self.wanted - self.blend.masses
+        return self.aim - self.blend.masses
 
     @cached_property
     def error(self) -> float:
@@ -72,7 +75,7 @@ def iterates(density: Pieces, atoms: Atoms) -> Iterator[tuple[Cells, Integrals]]
     cheap = marginal_start(density, atoms)
     error = yield from _search(density, atoms, cheap, floor=0.1, patience=6)
     # Thin layers and isolated peaks can stall the search. It then starts again from much nearer.
-    for points_per_site, mixed, patience in ((4, 1e-6, 100), (16, 1e-4, 5000)):
+    for points_per_site, mixed, patience in ((4, 1e-6, 100), (16, 1e-3, 2000)):
         if error < _ROUND_OFF_ERROR:
             return
         start = discrete_start(density, atoms, points_per_site)
@@ -86,19 +89,29 @@ def _search(
 ) -> Generator[tuple[Cells, Integrals], None, float]:
     """Step until the damping, counted in halvings, has used up `patience`. Returns the error."""
     cells = find_cells(atoms.points, potentials, density.box)
-    state, step = _State(cells, cells.integrate(density.table), atoms.masses, floor), 1.0
+    state, step = _State(cells, cells.integrate(density), atoms.masses, floor), 1.0
     yield state.cells, state.held
-    allowance = float(patience)
+    allowance, stride = float(patience), 0.0
     while allowance > 0:
         state = state.with_lower_floor()
-        direction, step = state.newton_direction(), min(1, 2 * step)
+        direction = state.newton_direction()
+        # Across a vacuum the direction is far too long, and that says nothing of the next one.
+        length = np.abs(direction).max() + 1e-300
+        step = first = min(
+            1,
+            max(2 * step, stride / length),
+            (density.reach + np.abs(atoms.points).max()) ** 2 / length,
+        )
         while not (advanced := _try_step(density, state, direction, step)):
             step /= 2
-            if step < 2 ** -min(allowance, 40) or state.error < _ROUND_OFF_ERROR * step:
+            if step < first * 2 ** -min(allowance, 30) or (
+                state.error < _ROUND_OFF_ERROR and step < first / 8
+            ):
                 return state.error
         state, step = advanced
+        stride = step * length
         yield state.cells, state.held
-        allowance -= max(-np.log2(step) - 1, 0) + 0.15
+        allowance -= np.clip(-np.log2(step) - 1, 0, 3) + 0.15
     return state.error
 
 
@@ -108,19 +121,14 @@ def _try_step(
     """The state after a step of this length, or half of a full one, if it is an improvement."""
     before, box = state.cells, density.box
     cells = find_cells(before.sites, before.potentials + min(1, 2 * step) * direction, box, before)
-    hidden = cells.is_empty
-    if step < 1 or hidden.any():
-        # Raise the potentials of the cells that a step twice as long would close, until they are
-        # about to open; then go half-way. Each cell keeps at least a half-size copy of itself, so
-        # a few small cells do not hold back all the others.
-        target, step = cells.potentials.copy(), min(step, 0.5)
-        if hidden.any():
-            raised = cheapest(cells.sites[hidden], cells.vertices, cells.lowest, 1)[1]
-            target[hidden] = raised[:, 0]
-        cells = find_cells(before.sites, (before.potentials + target) / 2, box, before)
-    trial = _State(cells, cells.integrate(density.table), state.wanted, state.floor)
-    least = 0.1 * np.minimum(state.blend.masses, state.wanted) - 1e-6 * state.error / len(hidden)
-    if (trial.blend.masses < least).any():
+    if step < 1 or cells.is_empty.any():
+        # Go half-way to a step twice as long, in which no cell is closed by more than a point. Each
+        # cell keeps a half-size copy of itself, so a few small cells do not hold back the others.
+        middle, step = (before.potentials + cells.opened_potentials()) / 2, min(step, 0.5)
+        cells = find_cells(before.sites, middle, box, before)
+    trial = _State(cells, cells.integrate(density), state.wanted, state.floor)
+    least = 0.1 * np.minimum(state.blend.masses, state.aim) - 1e-6 * state.error / len(direction)
+    if (trial.blend.masses < least).any() or (cells.is_empty > before.is_empty).any():
         return None
     promised = step * (direction @ state.residual)
     if promised > 1e-12:

@@ -36,7 +36,7 @@ def set_simplex(corners: Array, graph: Indices, pieces: Array, piece: int, axes:
     dim = len(axes)
     for v in range(dim + 1):
         for k in range(dim + 1):
-            corners[v, k] = pieces[piece, v, k]
+            corners[v, k] = pieces[k, v, piece]
         for k in range(dim):
             other = k + (k >= v)
             graph[v, FACE, k], graph[v, LINK, k] = -1 - other, other

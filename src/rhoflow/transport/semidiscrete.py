@@ -26,6 +26,7 @@ from rhoflow.transport.newton import iterates
 from rhoflow.transport.tree import spatial_order
 
 _PLAN_PIECES = 200_000
+_INDEPENDENT = 2.0  # the cost of the product of two standardised measures
 
 
 def solve_density_cloud(density: Pieces, cloud: Atoms, goal: Goal) -> Bracket:
@@ -35,9 +36,9 @@ def solve_density_cloud(density: Pieces, cloud: Atoms, goal: Goal) -> Bracket:
         atoms, shift, spared = _simplified(cloud, density, goal.tolerance, max(dual, ROUND_OFF))
         for cells, held in iterates(density, atoms):
             dual, cost = dual_value(cells, held, atoms), plan_cost(held, atoms, atoms.points)
-            slack = spared + abs(held.masses.sum() - 1) * density.reach**2 + ROUND_OFF
+            slack = spared + round_off(density, cells, held, atoms)
             lower = max(np.sqrt(max(dual - slack, 0)) - shift, 0) ** 2
-            upper = (np.sqrt(cost + slack) + shift) ** 2
+            upper = min((np.sqrt(cost + slack) + shift) ** 2, _INDEPENDENT)
             if goal.is_met(lower, upper):
                 # The dual's error is of second order in the masses', so it is the better value.
                 return Bracket(lower, dual, upper, partial(_moves, density, atoms, cells))
@@ -51,6 +52,16 @@ def solve_density_cloud(density: Pieces, cloud: Atoms, goal: Goal) -> Bracket:
 
 def dual_value(cells: Cells, held: Integrals, atoms: Atoms) -> float:
     return float(held.costs.sum() + cells.potentials @ (atoms.masses - held.masses))
+
+
+def round_off(density: Pieces, cells: Cells, held: Integrals, atoms: Atoms) -> float:
+    """The error to allow for in `dual_value` and `plan_cost`, stray mass included."""
+    terms = held.costs.sum() + np.abs(cells.potentials) @ (held.masses + atoms.masses)
+    stray = abs(held.masses.sum() - 1)
+    if stray > 1e-8:
+        return np.inf
+    scale = density.reach**2 + np.abs(cells.lowest).max(initial=0)
+    return float(ROUND_OFF + 1e-14 * terms + stray * scale)
 
 
 def plan_cost(held: Integrals, atoms: Atoms, targets: Array) -> float:
@@ -96,5 +107,5 @@ def _simplified(
 
 
 def _moves(density: Pieces, atoms: Atoms, cells: Cells) -> Moves:
-    owners, parts = cells.fragments(density.refined(_PLAN_PIECES).table, atoms.masses)
+    owners, parts = cells.fragments(density.refined(_PLAN_PIECES), atoms.masses)
     return Moves(parts.points, atoms.points[owners], parts.masses)

@@ -12,6 +12,8 @@ from rhoflow.transport.compiled import inlined, kernel
 LEAF = 8
 MAX_DEPTH = 64
 _LOW, _HIGH, _SLOPE, _OFFSET = range(4)
+_MANY_DIMENSIONS = 7  # from here the tree prunes too little to beat a vectorised scan
+_BLOCK = 256
 
 
 def spatial_order(points: Array) -> Indices:
@@ -42,6 +44,9 @@ def cheapest(points: Array, sites: Array, potentials: Array, count: int) -> tupl
     """For each point, the `count` sites of least |x − y|² − ψ and those values, least first."""
     shape = (len(points), min(count, len(sites)))
     found, values = np.zeros(shape, int), np.full(shape, np.inf)
+    if sites.shape[1] >= _MANY_DIMENSIONS:
+        _scan(points, np.ascontiguousarray(sites.T), potentials, found, values, np.empty(_BLOCK))
+        return found, values
     tree, stack = build_tree(sites, potentials), np.empty(MAX_DEPTH, int)
     _search(points, sites, potentials, tree, found, values, stack, np.empty(MAX_DEPTH))
     return found, values
@@ -127,10 +132,35 @@ def _search(
                 value = -potentials[j]
                 for k in range(dim):
                     value += (points[i, k] - sites[j, k]) ** 2
-                if value < values[i, last]:
-                    place = last
-                    while place and values[i, place - 1] > value:
-                        values[i, place] = values[i, place - 1]
-                        found[i, place] = found[i, place - 1]
-                        place -= 1
-                    values[i, place], found[i, place] = value, j
+                _offer(found, values, i, j, value)
+
+
+@kernel
+def _scan(
+    points: Array, axes: Array, potentials: Array, found: Indices, values: Array, block: Array
+) -> None:
+    for start in range(0, len(potentials), _BLOCK):
+        own = potentials[start : start + _BLOCK]
+        for i in range(len(points)):
+            for j in range(len(own)):
+                block[j] = -own[j]
+            for k in range(len(axes)):
+                x, row = points[i, k], axes[k, start : start + _BLOCK]
+                for j in range(len(row)):
+                    block[j] += (x - row[j]) ** 2
+            worst = values[i, -1]
+            for j in range(len(own)):
+                if block[j] < worst:
+                    _offer(found, values, i, start + j, block[j])
+                    worst = values[i, -1]
+
+
+@inlined
+def _offer(found: Indices, values: Array, i: int, j: int, value: float) -> None:
+    """Put site j in point i's sorted list, if it belongs there."""
+    place = found.shape[1] - 1
+    if value < values[i, place]:
+        while place and values[i, place - 1] > value:
+            values[i, place], found[i, place] = values[i, place - 1], found[i, place - 1]
+            place -= 1
+        values[i, place], found[i, place] = value, j

@@ -1,0 +1,43 @@
+import numpy as np
+import ot
+import pytest
+
+import rhoflow as rf
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3, 9])
+@pytest.mark.parametrize("sizes", [(400, 400), (700, 90), (3, 5000)])
+@pytest.mark.parametrize("kind", ["plain", "weighted", "lattice"])
+def test_distance_and_plan_agree_with_the_dense_solver(dim, sizes, kind):
+    rng = np.random.default_rng(dim)
+    x, y = rng.random((sizes[0], dim)), rng.normal(size=(sizes[1], dim))
+    if kind == "lattice":  # duplicates and ties
+        x, y = np.round(3 * x), np.round(2 * y)
+    weights = [rng.random(n) ** 20 * (np.arange(n) != 1) for n in sizes]
+    a, b = map(rf.Cloud, (x, y), weights if kind == "weighted" else (None, None))
+    costs = ot.dist(x, y)
+    exact = ot.emd2(a.weights, b.weights, costs, numItermax=10**9) ** 0.5
+
+    distance, matrix = rf.w2(a, b), rf.transport_plan(a, b).matrix
+    assert [distance.lower, distance, distance.upper] == pytest.approx([exact] * 3, rel=1e-10)
+    np.testing.assert_allclose(matrix.sum(axis=1), a.weights, atol=1e-14)
+    np.testing.assert_allclose(matrix.sum(axis=0), b.weights, atol=1e-14)
+    assert (matrix * costs).sum() == pytest.approx(exact**2, rel=1e-10)
+
+
+def test_a_tiny_perturbation_is_resolved():
+    rng = np.random.default_rng(0)
+    points, noise = rng.random((1000, 2)), 1e-9 * rng.normal(size=(1000, 2))
+    assert rf.w2(points, points + noise) == pytest.approx(np.linalg.norm(noise) / 1000**0.5, 1e-6)
+
+
+def test_a_weightless_outlier_stays_within_the_bounds():
+    distance = rf.w2(rf.Cloud([[0, 0], [1e20, 0]], [1, 1e-40]), [[0, 1]])
+    assert distance.lower <= 2**0.5 <= distance.upper
+
+
+def test_sixty_thousand_points_need_no_dense_matrix():
+    x = np.random.default_rng(0).random((60_000, 2))
+    y = x + 0.3 * x**2 + 0.1 * x[:, ::-1]  # the gradient of a convex function, so optimal
+    distance = rf.w2(x, y[::-1])
+    assert distance == pytest.approx(np.linalg.norm(x - y) / 60_000**0.5, rel=1e-10)
