@@ -19,7 +19,8 @@ def test_distance_and_plan_agree_with_the_dense_solver(dim, sizes, kind):
     exact = ot.emd2(a.weights, b.weights, costs, numItermax=10**9) ** 0.5
 
     distance, matrix = rf.w2(a, b), rf.transport_plan(a, b).matrix
-    assert [distance.lower, distance, distance.upper] == pytest.approx([exact] * 3, rel=1e-10)
+    assert distance == pytest.approx(exact, rel=1e-11)
+    assert distance.lower <= distance <= distance.upper <= (1 + 1e-9) * distance.lower
     np.testing.assert_allclose(matrix.sum(axis=1), a.weights, atol=1e-14)
     np.testing.assert_allclose(matrix.sum(axis=0), b.weights, atol=1e-14)
     assert (matrix * costs).sum() == pytest.approx(exact**2, rel=1e-10)

@@ -1,4 +1,4 @@
-"""What every solver is asked for and returns, in squared distances between standardised measures."""
+"""What solvers are asked for and return: squared distances between standardised measures."""
 
 import math
 from collections.abc import Callable

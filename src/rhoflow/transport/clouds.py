@@ -20,7 +20,7 @@ _PRICED = 6  # arcs offered to each point in a round
 _KEPT = 6  # arcs for each point that stay for the next round
 _COARSE_GOAL = Goal(tolerance=1e-2, floor=1e-9, known=0)
 _MAX_ROUNDS = 1000
-_TOTAL_MASS = 2.0**16  # POT leaves out flows below an absolute threshold
+_TOTAL_MASS = 2.0**20  # POT leaves out flows below an absolute threshold
 
 
 def solve_clouds(a: Atoms, b: Atoms, goal: Goal) -> Bracket:
@@ -75,6 +75,7 @@ def solve_ordered(a: Atoms, b: Atoms, goal: Goal) -> tuple[coo_array, Array, flo
     def costs(i: Indices, j: Indices) -> Array:
         return squared_norms(a.points.take(i, axis=0) - b.points.take(j, axis=0))
 
+    arcs: Indices
     if n * m <= _ALL_ARCS:
         arcs, potentials = np.arange(n * m), np.zeros(m)
     else:

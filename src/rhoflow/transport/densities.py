@@ -37,9 +37,9 @@ def solve_densities(
 ) -> Bracket:
     dim = a.dim
     goal = Goal(tolerance or _TOLERANCE[dim], 10 * ROUND_OFF, known)
-    if (in_place := _in_place(a, b)) and goal.is_met(0, in_place.upper):
-        if in_place.upper <= goal.floor or not for_plan:
-            return in_place
+    in_place = _in_place(a, b)
+    if in_place and goal.is_met(0, in_place.upper):
+        return in_place
     # A thin layer is easier to cut into cells than to fit cells to.
     if a.values.max() > b.values.max():
         return solve_densities(b, a, tolerance, known, for_plan).reversed()
@@ -121,7 +121,7 @@ def _solve_with(a: Pieces, b: Pieces, count: int, allowed_gap: float) -> Bracket
         i, j, masses = monotone_coupling(in_a, in_b)
         return Moves(sources[i], ends[j], masses)
 
-    return Bracket(lower - slack, float(estimate), upper + slack, moves)
+    return Bracket(float(lower) - slack, float(estimate), upper + slack, moves)
 
 
 def _cut(density: Pieces, count: int) -> tuple[Cells, Integrals]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rhoflow.errors import InputError
 from rhoflow.model.checks import Array, number
+from rhoflow.model.limits import require_memory
 from rhoflow.model.measures import Cloud, Density
 from rhoflow.model.meshes import simplex_volumes
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal
@@ -17,6 +18,7 @@ from rhoflow.transport.measures import Atoms, Pieces
 _EXACT = 1e-11
 _DENSITY_CLOUD = {2: 1e-5, 3: 1e-3}
 _SMALLEST_TOLERANCE = 1e-9
+_BYTES_PER_POINT = 2000
 
 
 class Distance(float):
@@ -137,6 +139,8 @@ def _bracket(
     # The solvers are imported here so that one dimension needs neither numba nor POT.
     if a.dim == 1:
         return solve_on_line(a, b)
+    count = sum(len(side.masses) for side in (a, b) if isinstance(side, Atoms))
+    require_memory(count * _BYTES_PER_POINT, f"W2 with {count:,} points", "use fewer points")
     if isinstance(b, Pieces):
         if isinstance(a, Atoms):
             return _bracket(b, a, tolerance, known, for_plan).reversed()

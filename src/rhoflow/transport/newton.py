@@ -1,7 +1,8 @@
 """Damped Newton steps on the potentials, until each Laguerre cell holds its site's mass.
 
-A little uniform density, which vanishes with the error, keeps cells in a vacuum coupled to the
-rest, and light sites' cells open. It only steers the search: the integrals handed back are those of the true density.
+A little uniform density and a little equal weight, which vanish with the error, keep cells in a
+vacuum coupled to the rest and light sites' cells open. They only steer the search: the integrals
+handed back are those of the true density.
 """
 
 from collections.abc import Generator, Iterator
@@ -130,7 +131,7 @@ def _try_step(
     least = 0.1 * np.minimum(state.blend.masses, state.aim) - 1e-6 * state.error / len(direction)
     if (trial.blend.masses < least).any() or (cells.is_empty > before.is_empty).any():
         return None
-    promised = step * (direction @ state.residual)
+    promised = step * float(direction @ state.residual)
     if promised > 1e-12:
         improved = trial.dual - state.dual > 0.1 * promised
     else:  # too little for the dual value to show

@@ -102,8 +102,8 @@ def _simplified(
 
     groups = group_close_points(heavy.points, gap / np.sqrt(square) / 20)
     atoms = heavy.merged(groups)
-    shift = np.sqrt(heavy.masses @ squared_norms(heavy.points - atoms.points[groups]))
-    return atoms.take(spatial_order(atoms.points)), shift, risks[order[:light]].sum()
+    shift = float(heavy.masses @ squared_norms(heavy.points - atoms.points[groups])) ** 0.5
+    return atoms.take(spatial_order(atoms.points)), shift, float(risks[order[:light]].sum())
 
 
 def _moves(density: Pieces, atoms: Atoms, cells: Cells) -> Moves:

@@ -21,7 +21,7 @@ def spatial_order(points: Array) -> Indices:
     count = len(points)
     size = 1 << (count - 1).bit_length()
     padded = np.pad(points.T, ((0, 0), (0, size - count)), constant_values=np.nan)
-    order = np.arange(size)
+    order: Indices = np.arange(size)
     while size > 2:
         order = order.reshape(-1, size)
         runs = np.take(padded, order, axis=1)
