@@ -59,7 +59,9 @@ def test_the_page_stands_alone_and_has_the_numbers(line):
         == (line.directory / "overview.png").read_bytes()
     )
     risk, error = line.diagnostics["risk"][-1], line.diagnostics["risk_error"][-1]
-    assert {f"{risk:.6g} ± {error:.1e}", f"{line.w2[-1].mean():.4g}", "2 + x"} <= set(page.texts)
+    shown = next(text for text in page.texts[page.texts.index("0.2") :] if "±" in text)
+    assert list(map(float, shown.split("±"))) == pytest.approx([risk, error], abs=error / 10)
+    assert {f"{line.w2[-1].mean():.4g}", "2 + x"} <= set(page.texts)
     assert page.texts.count("passed") == 3 and f"{line.status.title()}: " not in page.texts
     assert list(Panels(line).overview()) == [
         "fit", "densities", "density", "risk", "free_energy", "w2",

@@ -22,6 +22,9 @@ def draw_particles(
         style = styled(style, color=VERMILION, alpha=0.35, fill=True, label=f"{count:,} particles")
         ax.stairs(mass * heights, edges, **style)
         ax.set(xlabel="x", ylabel="density")
+        if ax.lines:  # make room, but keep the density beneath readable
+            high = ax.get_ylim()[1]
+            ax.set_ylim(top=float(np.clip(1.2 * mass * heights.max(), high, 2 * high)))
         return
     shown = [0, 1] if over is None else over.shown
     if over is not None and dim == 3:

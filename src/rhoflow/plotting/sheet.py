@@ -23,7 +23,8 @@ def sheet(panels: Sequence[Panel], columns: int, dpi: int = 100) -> Figure:
     for index, panel in enumerate(panels):
         row, column = divmod(index, columns)
         ax = figure.add_axes((0, 0, 1, 1))
-        ax.locator_params(nbins=5, steps=[1, 2, 5, 10])  # most of the drawing time goes on ticks
+        ax.locator_params("x", nbins=5, steps=[1, 2, 5, 10])  # ticks take most of the drawing time
+        ax.locator_params("y", nbins=6)
         panel(ax)
         width = _WIDTH - _LEFT - _RIGHT - _COLOUR_BAR * bool(ax.images)
         ax.set_position((

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from PIL import Image
+
 from rhoflow.errors import InputError
 from rhoflow.plotting.sheet import as_image, sheet
 from rhoflow.report.panels import Panels
@@ -31,8 +33,10 @@ def write_animation(results: Results, directory: str | Path) -> Path:
     """A frame for each saved time, or for an even choice of them."""
     panels, path = Panels(results), Path(directory, "animation.gif")
     times = panels.spread_times(_MOST_FRAMES)
-    planes = [panels.densities(times, plane) for plane in panels.planes]
-    first, *rest = (as_image(sheet(row, 3, dpi=120)) for row in zip(*planes, strict=True))
+    planes = [panels.densities(times, plane, ratio=6) for plane in panels.planes]
+    frames = (as_image(sheet(row, 3, dpi=120)) for row in zip(*planes, strict=True))
+    # The default palette would leave out the colours of a small peak.
+    first, *rest = (frame.quantize(method=Image.Quantize.MAXCOVERAGE) for frame in frames)
     pauses = [min(600, 6000 // len(times))] * len(rest) + [1500]  # in milliseconds
     with Writer().replacing(path) as file:
         first.save(file, "gif", save_all=True, append_images=rest, duration=pauses, loop=0)

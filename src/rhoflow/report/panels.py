@@ -65,12 +65,12 @@ class Panels:
     def spread_times(self, most: int) -> np.ndarray:
         return self.times[spread_indices(len(self.times), most)]
 
-    def densities(self, times: np.ndarray, plane: Any) -> list[Panel]:
-        """With the first replica's particles. They share a scale unless some would be dark."""
+    def densities(self, times: np.ndarray, plane: Any, ratio: float = 2.5) -> list[Panel]:
+        """With the first replica's particles. They share a scale if theirs are within `ratio`."""
         if not self.results.pde:
             return [partial(self._draw_particles, t) for t in times]
         tops = [density_picture(self.results.density(t), plane).top for t in times]
-        top = max(tops) if max(tops) < 5 * min(tops) else None
+        top = max(tops) if max(tops) < ratio * min(tops) else None
         return [partial(self.results.plot, t=t, plane=plane, top=top) for t in times]
 
     def _fields(self, pde: Solution) -> dict[str, Panel]:

@@ -1,6 +1,7 @@
 """The report's tables, as rows of plain text under a row of headings."""
 
 import json
+import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ _ROUND_OFF = 1e-12
 
 
 def _with_error(value: float, error: float) -> str:
-    return f"{value:.6g} ± {error:.1e}" if np.isfinite(error) else f"{value:.6g}"
+    if not 0 < error < np.inf:
+        return f"{value:.6g}"
+    known = round(value, 1 - math.floor(math.log10(error))) + 0.0  # and no minus sign on 0
+    return f"{known:.10g} ± {error:.1e}"
 
 
 def diagnostics(pde: Solution) -> Rows:
