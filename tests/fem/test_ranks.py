@@ -17,17 +17,19 @@ CASES = """
     line, box = rf.Box([(-1, 1)]), rf.Box([(-1, 1), (0, 1)])
     Flow, Network, bell = rf.GradientFlow, rf.BumpNetwork, "exp(-4.5*r**2)"
     fall = rf.Potential("x + y/2") + rf.Entropy(1e-3)
+    disc, clump = rf.Ball([0, 0], 1), rf.Entropy(1) + rf.Interaction("r")
     cases = {
         "tiny": (Flow(tiny, fall + rf.Interaction("r")), 1, {}),
         "table": (Flow(square, fall), 1 + square.nodes @ [1, 2], {}),
         "line": (Network(line, "2 + x", delta=0.2, tau=0.01), bell, {"h": 0.02}),
         "adaptive": (Network(box, "2 + x*y", delta=0.3, tau=0.03), bell, {"tolerance": 0.02}),
         "step": (Network(box, "1 + (x > y)", delta=0.25), bell, {"h": 0.05}),
-        "free": (Network(rf.Ball([0, 0], 1), "2 + x", delta=0.3, projection=False), bell, {"h": 0.1}),
+        "free": (Network(disc, "2 + x", delta=0.3, projection=False), bell, {"h": 0.1}),
+        "skin": (Network(disc, "2 + x", delta=0.3, tau=0.01), 1, {"tolerance": 0.03}),
         "ridges": (Flow(cube, rf.Potential("x/2 + 2*y + 3*z") + rf.Interaction("0.1/r")), 1, {}),
         "front": (Flow(cube, rf.PorousMedium(2, 0.1) + rf.Interaction("x*xp")), "r < 0.6", {}),
         "implicit": (Flow(square, fall + rf.PorousMedium(2, 0.1)), bell, {"method": "implicit"}),
-        "implicit line": (Flow(line, rf.Entropy(1) + rf.Interaction("r")), bell, {"h": 0.02, "method": "implicit"}),
+        "implicit line": (Flow(line, clump), bell, {"h": 0.02, "method": "implicit"}),
     }
     found = {}
     for name in sys.argv[4:] or cases:

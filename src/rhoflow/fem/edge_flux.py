@@ -107,9 +107,12 @@ def edge_fluxes(
         if len(gradients):
             vector = vectors[block]
             for k in range(count):
-                node, rise = (tail[k] if drops[k] > 0 else head[k]), 0.0
-                for axis in range(vectors.shape[1]):
-                    rise += gradients[node, axis] * vector[k, axis]
+                node = tail[k] if drops[k] > 0 else head[k]
+                rise = gradients[node, 0] * vector[k, 0]
+                if vectors.shape[1] > 1:
+                    rise += gradients[node, 1] * vector[k, 1]
+                if vectors.shape[1] > 2:
+                    rise += gradients[node, 2] * vector[k, 2]
                 mobilities[k] = rise
             for k in range(count):
                 rise = mobilities[k] if drops[k] > 0 else -mobilities[k]

@@ -1,6 +1,6 @@
 """A free energy on a mesh: its value, and its derivative with respect to the nodal masses."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,8 @@ class DiscreteEnergy:
         if self.couplings:
             total = total + self.interaction(density)
         for term in self.pressures:
-            total = total + _pressure(term, density)
+            pressure = _pressure(term, density)
+            total = np.add(pressure, total, out=pressure)
         return total
 
     def level(self, density: Array, potential: Array) -> Level:
@@ -82,7 +83,7 @@ class DiscreteEnergy:
         density, potential = density[:owned], potential[:owned]
         masses = self._volumes * density
         # Each term is homogeneous in ρ, so it is its part of ∫ρΨ over its degree.
-        parts = [masses @ self._external[:owned]]
+        parts: list[Any] = [masses @ self._external[:owned]]
         parts += [masses @ _pressure(term, density) for term in self.pressures]
         parts.append(masses @ potential - sum(parts) if self.couplings else 0.0)
         entropy = self._volumes @ self.entropy_integrand(density) if self.tau else 0.0

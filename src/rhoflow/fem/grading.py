@@ -1,33 +1,57 @@
-"""Finding, from a coarse run on a box, the walls at which mass gathers in a thin layer."""
+"""Finding, from a coarse run, the walls at which mass gathers in a thin layer."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from rhoflow.fem.evolution import Evolution
+from rhoflow.fem.evolution import Evolution, Job
+from rhoflow.fem.plan import MeshPlan
+from rhoflow.fem.space import Space
+from rhoflow.fem.stepping import StepControl
+from rhoflow.journal import Journal
+from rhoflow.model.ball import Ball
+from rhoflow.model.box import Box
 from rhoflow.model.checks import Array
+from rhoflow.model.energies import Misfit, PorousMedium
 
 
-def layer_widths(pilot: Evolution, negligible_energy: float) -> Array:
+def layer_widths(job: Job, plan: MeshPlan, control: StepControl, tolerance: float) -> Array:
     """Collective: τ over the force on each wall, or inf where a uniform mesh will do."""
-    space, tau = pilot.space, pilot.energy.tau
-    assert space.grid
-    widths = np.full((space.dim, 2), np.inf)
-    positions = np.array(np.unravel_index(space.labels, space.grid.shape))
-    for index in np.unique(np.linspace(1, len(pilot.rows) - 1, 8).round().astype(int)):
-        density = pilot.density(min(index, len(pilot.rows) - 1))
+    flow, tau = job.flow, job.flow.tau
+    widths = np.full(2 * plan.domain.dim, np.inf)
+    has_pressure = flow.terms(PorousMedium) or any(not term.bump for term in flow.terms(Misfit))
+    if not isinstance(plan.domain, Box | Ball) or plan.h or not tau or has_pressure:
+        return widths
+    job = replace(job, journal=Journal(), callback=None)
+    pilot = Evolution(job, plan, replace(control, tolerance=0.05), "pilot")
+    pilot.run(lambda: None)
+    space, last = pilot.space, len(pilot.rows) - 1
+    negligible = 0.1 * tolerance * np.abs(pilot.summary()["diagnostics"]["free_energy"]).max()
+    ends = np.array([np.r_[space.tails, space.heads], np.r_[space.heads, space.tails]])
+    for index in np.unique(np.linspace(min(1, last), last, 8).round().astype(int)):
+        density = pilot.density(index)
         potential, masses = pilot.energy.potential(density), space.volumes * density
-        mass = space.sum(masses[: space.owned].sum())
-        for axis, side in np.ndindex(widths.shape):
-            walls, inner = (space.heads, space.tails) if side else (space.tails, space.heads)
-            on_wall = positions[axis] == side * (space.grid.shape[axis] - 1)
-            leaving = on_wall[walls] & ~on_wall[inner] & (walls < space.owned)
-            walls, inner = walls[leaving], inner[leaving]
-            rises = (potential[inner] - potential[walls]).clip(0)
-            pile, work = space.sum(np.array([masses[walls].sum(), masses[walls] @ rises]))
-            h = space.grid.axes[axis][1] - space.grid.axes[axis][0]
-            # An unresolved layer misjudges the entropy by about τ log(h / width) per unit of mass.
-            if work > 0.5 * tau * pile > 0 and pile > 1e-3 * mass:
-                peclet = work / (tau * pile)
-                if tau * pile * np.log1p(peclet) > negligible_energy:
-                    widths[axis, side] = min(widths[axis, side], h / peclet)
+        masses[space.owned :] = 0
+        mass = space.sum(masses.sum())
+        for wall, depths in enumerate(_depths(space)):
+            on_wall = depths < 1e-6 * space.cell_size
+            outer, inner = ends[:, on_wall[ends[0]] & ~on_wall[ends[1]]]
+            shares = masses[outer] / np.bincount(outer)[outer]
+            rises = (potential[inner] - potential[outer]).clip(0)
+            pile, work, reach = space.sum(
+                np.array([np.ones(len(outer)), rises, depths[inner]]) @ shares
+            )
+            if pile > 1e-3 * mass and (peclet := work / (tau * pile)) > 0.5:
+                # An unresolved layer misjudges the entropy by about τ log(h / width) a unit mass.
+                matters = tau * pile * np.log1p(peclet) > negligible
+                widths[wall] = min(widths[wall], reach / pile / peclet if matters else np.inf)
     # On a ladder of values, so that round-off between rank counts cannot change the mesh.
     return 2 ** (np.round(2 * np.log2(widths) + 0.118) / 2)
+
+
+def _depths(space: Space) -> Array:
+    """Each node's distance from each wall."""
+    domain = space.plan.domain
+    if isinstance(domain, Ball) and domain.dim > 1:
+        return domain.depth(space.points)[None]
+    return np.abs(space.points[:, :, None] - domain.bounds).reshape(space.size, 2 * space.dim).T

@@ -14,9 +14,7 @@ from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.resolution import finer_plans
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.stepping import StepControl
-from rhoflow.journal import Journal
-from rhoflow.model.box import Box
-from rhoflow.model.energies import Misfit, PorousMedium
+from rhoflow.model.energies import Misfit
 from rhoflow.model.limits import BYTES_PER_NODE, machine_memory
 
 MAX_NODES = {1: 20_000, 2: 300_000, 3: 1_000_000}
@@ -58,10 +56,11 @@ class Refinement:
         if saved:
             layers, least = saved["layers"], int(saved["least"])
         else:
-            layers = self._grading(first, tolerance)
+            layers = layer_widths(job, first, self._control, tolerance)
         plans = finer_plans(replace(first, layers=layers))
         memory = job.comm.allreduce(machine_memory(), MPI.MIN) / machine_share(job.comm)
-        previous, blow_ups = None, []
+        previous: Evolution | None = None
+        blow_ups: list[float] = []
         plan = next(plans)
         while True:
             steps = self._control.tolerance * (first.subdivisions / plan.subdivisions) ** 2
@@ -110,17 +109,6 @@ class Refinement:
                 )
                 failure.solution = solution
                 raise failure
-
-    def _grading(self, plan: MeshPlan, tolerance: float) -> Any:
-        flow = self._job.flow
-        has_pressure = flow.terms(PorousMedium) or any(not m.bump for m in flow.terms(Misfit))
-        if not isinstance(plan.domain, Box) or plan.h or not flow.tau or has_pressure:
-            return np.full((plan.domain.dim, 2), np.inf)
-        job = replace(self._job, journal=Journal(), callback=None)
-        pilot = Evolution(job, plan, replace(self._control, tolerance=0.05), "pilot")
-        pilot.run(lambda: None)
-        energies = pilot.summary()["diagnostics"]["free_energy"]
-        return layer_widths(pilot, 0.1 * tolerance * np.abs(energies).max())
 
     def _run(self, plan: MeshPlan, control: StepControl, key: str) -> Evolution:
         evolution = Evolution(self._job, plan, control, key)

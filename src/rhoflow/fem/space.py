@@ -69,8 +69,8 @@ class Space:
             self.cell_volumes = Exchange(comm, len(whole), wanted).pull(whole)
         corners = self.cells.shape[1]
         self.volumes = self.extend(self.assemble(np.repeat(self.cell_volumes / corners, corners)))
-        has_walls = isinstance(source, SimplexMesh) and self.dim > 1
-        self.walls: WallGeometry | None = comm.bcast(WallGeometry(source) if has_walls else None)
+        walls = WallGeometry(source) if isinstance(source, SimplexMesh) and self.dim > 1 else None
+        self.walls: WallGeometry | None = comm.bcast(walls)
 
     def _connect(self, global_dofs: Indices, dofs: Indices) -> None:
         """Sum the edges' weights over ranks, and find the neighbours of the owned nodes."""

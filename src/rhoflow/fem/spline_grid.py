@@ -42,9 +42,9 @@ class SplineGrid:
     def angles(self) -> list[Array]:
         return self.fft.angles()[-self.dim :]
 
-    def slab_axes(self, fft: SlabFFT) -> list[Indices]:
+    def slab_axes(self, fft: SlabFFT) -> list[Array]:
         """The indices along each axis of this rank's slab."""
-        axes: list[Indices] = [np.arange(count) for count in fft.shape]
+        axes = [np.arange(float(count)) for count in fft.shape]
         axes[0] = axes[0][fft.rows]
         return axes[1:] if self.dim == 1 and len(axes[0]) else axes[: self.dim]
 
