@@ -20,7 +20,7 @@ _PRICED = 6  # arcs offered to each point in a round
 _KEPT = 6  # arcs for each point that stay for the next round
 _COARSE_GOAL = Goal(tolerance=1e-2, floor=1e-9, known=0)
 _MAX_ROUNDS = 1000
-_TOTAL_MASS = 2.0**20  # POT leaves out flows below an absolute threshold
+_TOTAL_MASS = 2.0**52
 
 
 def solve_clouds(a: Atoms, b: Atoms, goal: Goal) -> Bracket:
@@ -31,12 +31,12 @@ def solve_clouds(a: Atoms, b: Atoms, goal: Goal) -> Bracket:
         i, j, masses = _ungroup(plan, a, first_groups, b, second_groups)
         return Moves(a.points[i], b.points[j], masses, (i, j))
 
-    # Round-off in the plan's marginals matters only at very light points that lie very far out.
-    slack = sum(
+    # Rounding the masses moves slivers between neighbours, and matters most at far outliers.
+    slack = 1e-15 * (plan.nnz * upper) ** 0.5 + sum(
         np.abs(atoms.masses - plan.sum(axis=axis)) @ (squared_norms(atoms.points) - 100).clip(0)
         for atoms, axis in ((first, 1), (second, 0))
     )
-    return Bracket(lower - slack, upper, upper + slack, moves)
+    return Bracket(lower - slack - 1e-15, upper, upper + slack, moves)
 
 
 def _distinct(atoms: Atoms) -> tuple[Atoms, Indices]:
@@ -70,6 +70,7 @@ def _share_out(
 
 def solve_ordered(a: Atoms, b: Atoms, goal: Goal) -> tuple[coo_array, Array, float, float]:
     """For clouds in spatial order: the plan, b's potentials, and the bounds."""
+    a, b = _in_whole_units(a), _in_whole_units(b)
     n, m = len(a.masses), len(b.masses)  # arc i → j is numbered i m + j
 
     def costs(i: Indices, j: Indices) -> Array:
@@ -107,6 +108,14 @@ def solve_ordered(a: Atoms, b: Atoms, goal: Goal) -> tuple[coo_array, Array, flo
             cheap = np.argpartition(reduced - u[i] - v[j], room)[:room]
             arcs = np.r_[arcs[cheap], plan.row.astype(int) * m + plan.col]
     raise SolverError("the transport between the clouds did not converge")
+
+
+def _in_whole_units(atoms: Atoms) -> Atoms:
+    """With masses whose sums are exact: POT drops small flows, and refuses small imbalances."""
+    levels = np.cumsum(atoms.masses, dtype=np.longdouble)
+    units = np.diff(np.round(levels / levels[-1] * _TOTAL_MASS), prepend=0).astype(float).clip(1)
+    units[units.argmax()] += _TOTAL_MASS - units.sum()
+    return Atoms(atoms.points, units / _TOTAL_MASS)
 
 
 def _from_coarse(a: Atoms, b: Atoms) -> tuple[Indices, Array]:
