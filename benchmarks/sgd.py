@@ -19,7 +19,8 @@ import rhoflow as rf
 STEP = 1e-5
 TARGETS = {1: "1 - exp(x - 1)", 2: "3 - x**2 - y**2"}
 START = "exp(-4.5*r**2)"
-CASES = [(1, 200, 0.05), (1, 200, 0.1), (1, 200, 0.2), (2, 2000, 0.1), (2, 2000, 0.2)]
+CASES = [(1, 200, delta) for delta in (0.05, 0.1, 0.2)]
+CASES += [(2, 2000, delta) for delta in (0.1, 0.2, 1 / 3)]
 
 
 @njit(fastmath=True, error_model="numpy")
@@ -115,11 +116,11 @@ def nanoseconds(run: Callable[[], object], steps: int) -> float:
 
 def measure(dim: int, neurons: int, delta: float, tau: float) -> list[float]:
     network = rf.BumpNetwork(rf.Box([(-1, 1)] * dim), TARGETS[dim], delta=delta, tau=tau)
-    steps = 1_000_000 if tau else 4_000_000
+    steps = 500_000 if tau else 3_000_000
     ours = partial(rf.sgd, network, START, neurons=neurons, step=STEP)
     times = [nanoseconds(partial(ours, save=[steps * STEP]), steps)]
 
-    steps = (20_000_000 if tau else 100_000_000) // (neurons * dim)
+    steps = (8_000_000 if tau else 50_000_000) // (neurons * dim)
     generator = np.random.Generator(np.random.SFC64(0))
     w, points = ours(save=[5]).particles(), network.domain.sample(generator, steps)
     samples = points, network.target(points)
@@ -147,7 +148,7 @@ def main() -> None:
         for tau in (0, 0.01):
             ours, loop, tuned, *scan = measure(dim, neurons, delta, tau)
             best = min([loop, *scan])
-            cells = [dim, neurons, delta, tau, f"{ours:,.0f}", f"{loop:,.0f}"]
+            cells = [dim, neurons, f"{delta:.2g}", tau, f"{ours:,.0f}", f"{loop:,.0f}"]
             cells += [f"{scan[0]:,.0f}" if scan else "skipped", f"{best / ours:.1f}×"]
             cells += [f"{tuned:,.0f}", f"{min(best, tuned) / ours:.1f}×"]
             print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -30,8 +30,8 @@ from rhoflow.particles.lanes import (
     compiled,
     empty_rows,
     inlined,
-    internal,
     load,
+    merged,
     most,
     spread,
     store,
@@ -74,7 +74,7 @@ def make_descent(
     )
 
 
-@internal
+@merged
 def _begin_epoch(descent: Descent, positions: Array, now: int) -> None:
     cells, walls, epoch = descent.cells, descent.walls, descent.epoch[0]
     delta = descent.activation.delta
@@ -112,7 +112,7 @@ def _squared_travel(descent: Descent, dim: int, block: int) -> Lanes:
     return squares
 
 
-@inlined
+@merged
 def _pay_noise(descent: Descent, noise: Noise, block: int, now: int) -> None:
     cells, owed = descent.cells, now - descent.clocks[block]
     descent.clocks[block] = now
@@ -122,7 +122,7 @@ def _pay_noise(descent: Descent, noise: Noise, block: int, now: int) -> None:
         kick(cells.rows, cells.dim, block, noise, descent.sigma * math.sqrt(owed))
 
 
-@internal
+@merged
 def _settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
     """Write every neuron's position at step `now`."""
     for block in range(count_blocks(descent.cells) if descent.sigma else 0):
@@ -130,7 +130,7 @@ def _settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
     unsort(descent.cells, positions)
 
 
-@inlined
+@merged
 def _update_found(
     descent: Descent, noise: Noise, points: Array, now: int, found: int
 ) -> tuple[int, Lanes]:
@@ -148,7 +148,7 @@ def _update_found(
     return count, travel
 
 
-@inlined
+@merged
 def _end_step_at_wall(descent: Descent, noise: Noise, block: int, now: int) -> None:
     """The step's gradient and its noise are projected together, so this noise cannot wait."""
     if descent.sigma:

@@ -43,11 +43,11 @@ class Trials(NamedTuple):
 class Sampler:
     def __init__(self, density: Field, domain: Domain) -> None:
         self.density, self.domain, self._measure = density, domain, domain.measure
-        self._proposal: Proposal | None = None  # uniform on the domain
         generator = np.random.default_rng(0)
         trials = pilot = self._search(None, generator)
         # Every proposal is judged on the best points of all rounds, so one that lost a mode loses.
-        witnesses, proposals = [pilot.strongest()], [self._proposal]
+        witnesses = [pilot.strongest()]
+        proposals: list[Proposal | None] = [None]  # uniform on the domain
         frame = np.eye(domain.dim)
         for _ in range(_MAX_FRAMES if domain.dim > 1 else 1):
             if trials.acceptance >= _GOOD_ACCEPTANCE:

@@ -17,8 +17,10 @@ from rhoflow.particles.lanes import (
     floor,
     if_below,
     inlined,
+    internal,
     least,
     load,
+    merged,
     most,
     root,
     spread,
@@ -78,7 +80,7 @@ def _depths(walls: Walls, rows: Array, block: int) -> Lanes:
     return walls.radius + most(inside, 0.0) - root(squares)
 
 
-@inlined
+@merged
 def may_meet_wall(walls: Walls, rows: Array, block: int, reach: float) -> bool:
     """Whether a move of up to `reach` may. Before it moves further, the block must be forgotten."""
     if len(walls.faces.every):
@@ -86,7 +88,7 @@ def may_meet_wall(walls: Walls, rows: Array, block: int, reach: float) -> bool:
     return any_below(_depths(walls, rows, block), reach)
 
 
-@inlined
+@merged
 def confine(walls: Walls, rows: Array, block: int) -> None:
     """Move each neuron of the block to the nearest point of the domain."""
     if len(walls.faces.every):
@@ -132,7 +134,7 @@ def _walk_beside_wall(gaps: Lanes, noise: Noise, sigma: float, steps: int) -> La
     return end - least(gaps + lowest, 0.0)
 
 
-@inlined
+@internal
 def diffuse(walls: Walls, rows: Array, block: int, noise: Noise, sigma: float, steps: int) -> None:
     """`steps` rounds of w ← P(w + σ g), in law.
 
@@ -160,7 +162,7 @@ def diffuse(walls: Walls, rows: Array, block: int, noise: Noise, sigma: float, s
             _confine_to_rounded_box(walls, rows, block)
 
 
-@inlined
+@merged
 def _diffuse_in_polytope(
     walls: Walls, rows: Array, block: int, noise: Noise, sigma: float, steps: int
 ) -> None:
