@@ -23,7 +23,7 @@ import rhoflow as rf
 from rhoflow.model.limits import machine_memory
 
 DENSE_BYTES_PER_ARC = 50
-DENSE_ARCS = 4e7  # without --full
+DENSE_ARCS = 3e7  # without --full
 Timing = tuple[float, float]  # seconds, and the distance
 
 

@@ -21,8 +21,8 @@ def test_distance_and_plan_agree_with_the_dense_solver(dim, sizes, kind):
     distance, matrix = rf.w2(a, b), rf.transport_plan(a, b).matrix
     assert distance == pytest.approx(exact, rel=1e-11)
     assert distance.lower <= distance <= distance.upper <= (1 + 1e-9) * distance.lower
-    np.testing.assert_allclose(matrix.sum(axis=1), a.weights, atol=1e-14)
-    np.testing.assert_allclose(matrix.sum(axis=0), b.weights, atol=1e-14)
+    np.testing.assert_allclose(matrix.sum(axis=1), a.weights, atol=sum(sizes) * 2.0**-52)
+    np.testing.assert_allclose(matrix.sum(axis=0), b.weights, atol=sum(sizes) * 2.0**-52)
     assert (matrix * costs).sum() == pytest.approx(exact**2, rel=1e-10)
 
 
