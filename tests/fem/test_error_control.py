@@ -83,7 +83,7 @@ def test_a_callback_ends_the_run(h):
 
 def test_a_ball_is_graded_towards_its_wall():
     flow = rf.GradientFlow(rf.Ball([0, 0], 1), rf.Entropy(1e-3) + rf.Potential("-r**2/2"))
-    result = solve(flow, "exp(100*(r**2 - 1))", [0.3], mass=1)
+    result = solve(flow, "r**8", [4], mass=1)
     # The Gibbs state has Z = 2πτ e^(1/2τ), and 1 − r² is exponential with mean 2τ.
     exact = -0.5 - 1e-3 * np.log(2e-3 * np.pi)
     assert result.diagnostics["free_energy"][1] == pytest.approx(exact, rel=1e-4)

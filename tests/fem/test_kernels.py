@@ -109,7 +109,8 @@ def test_stiffness_bounds_the_spectral_radius(space):
     density = 1 + space.points[:, 0]
     jacobian = [(rate(density + 1e-7 * unit) - rate(density)) / 1e-7 for unit in np.eye(space.size)]
     radius = np.abs(np.linalg.eigvals(jacobian)).max()
-    assert radius <= fluxes.stiffness(density, fluxes.energy.potential(density)) <= 5 * radius
+    potential = fluxes.energy.potential(density)
+    assert radius <= fluxes.rates(density, potential, space.weights * 0, 1.5)[0] <= 5 * radius
 
 
 def test_the_mover_finds_the_largest_transfers_that_overdraw_nobody(space):

@@ -166,23 +166,32 @@ def net_inflows(tails: Indices, heads: Indices, fluxes: Array, inflows: Array) -
 
 
 @compiled
-def fastest_rate(
+def fastest_rates(
     tails: Indices,
     heads: Indices,
     weights: Array,
     diffusivities: Array,
     potential: Array,
+    fluxes: Array,
+    density: Array,
     volumes: Array,
-) -> float:
-    """Gershgorin's bound on the local part of the Jacobian, over the nodes with `volumes`."""
-    sums = np.zeros(len(potential))
+    trace: float,
+) -> tuple[float, float]:
+    """Over the nodes with `volumes`: Gershgorin's bound on the local part of the Jacobian; and the
+    rate at which drift, where it outruns diffusion, empties a node that holds more than a `trace`.
+    """
+    sums, outflows = np.zeros(len(density)), np.zeros(len(density))
     for edge in range(len(tails)):
         tail, head = tails[edge], heads[edge]
         drop, weight = potential[tail] - potential[head], abs(weights[edge])
         diffusivity = max(diffusivities[tail], diffusivities[head])
         sums[tail] += weight * (diffusivity + max(drop, 0.0))
         sums[head] += weight * (diffusivity + max(-drop, 0.0))
-    rate = 0.0
+        if abs(drop) > 2 * diffusivity:
+            outflows[tail if drop > 0 else head] += fluxes[edge] if drop > 0 else -fluxes[edge]
+    stiffness = drift = 0.0
     for node in range(len(volumes)):
-        rate = max(rate, 2 * sums[node] / volumes[node])
-    return rate
+        stiffness = max(stiffness, 2 * sums[node] / volumes[node])
+        if outflows[node] > 0 and density[node] > trace:
+            drift = max(drift, outflows[node] / (density[node] * volumes[node]))
+    return stiffness, drift

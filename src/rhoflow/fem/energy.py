@@ -116,12 +116,6 @@ class DiscreteEnergy:
         ]
         return sum(slopes, np.zeros_like(density))
 
-    def interaction_stiffness(self, density: Array) -> float:
-        if not self.couplings:
-            return 0.0
-        mass = self.space.sum(self._volumes @ density[: self.space.owned])
-        return sum(coupling.stiffness(mass) for coupling in self.couplings)
-
 
 def _pressure(term: PorousMedium, density: Array) -> Array:
     m = term.exponent

@@ -9,13 +9,15 @@ from rhoflow.fem.sliding import Sliding
 from rhoflow.fem.space import Space
 from rhoflow.model.checks import Array
 
+_TRACE = 1e-9  # of the mean density: too little to limit the time step
+
 
 class Fluxes:
     """Collective. Densities come with their ghosts up to date."""
 
     def __init__(self, space: Space, energy: DiscreteEnergy) -> None:
         self.space, self.energy, self.tau = space, energy, energy.tau
-        self.evaluations = 0
+        self.evaluations, self._measure = 0, space.plan.domain.measure
         # Pressure damps the wiggles of a central mobility; without it, lean upwind.
         self._gradient = None if energy.pressures else NodalGradient(space)
         self._no_gradients = np.empty((0, space.dim))
@@ -57,11 +59,14 @@ class Fluxes:
             drops = chemical[space.tails[edges]] - chemical[space.heads[edges]]
             fluxes[edges[fluxes[edges] * drops < 0]] *= 0.99 * downhill / uphill
 
-    def stiffness(self, density: Array, potential: Array) -> float:
-        """A bound on the Jacobian's spectral radius."""
-        space = self.space
-        local = edge_flux.fastest_rate(
-            space.tails, space.heads, space.weights, self.energy.diffusivities(density),
-            potential, space.volumes[: space.owned],
+    def rates(
+        self, density: Array, potential: Array, flux: Array, mass: float
+    ) -> tuple[float, float]:
+        """A bound on the Jacobian's spectral radius, and the cells that drift crosses a unit time."""
+        space, energy = self.space, self.energy
+        local, drift = edge_flux.fastest_rates(
+            space.tails, space.heads, space.weights, energy.diffusivities(density), potential, flux,
+            density, space.volumes[: space.owned], _TRACE * mass / self._measure,
         )  # fmt: skip
-        return space.max(local) + self.energy.interaction_stiffness(density)
+        coupled = sum(coupling.stiffness(mass) for coupling in energy.couplings)
+        return space.max(local) + coupled, space.max(drift)

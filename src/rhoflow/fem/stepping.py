@@ -18,6 +18,7 @@ from rhoflow.model.checks import Array
 # Explicit stages that cost as much as one implicit step, by dimension.
 CROSSOVER = {1: 100, 2: 400, 3: 400}
 ROUND_OFF = 2e-14
+_COURANT = 1.5  # Chebyshev stages add stability for diffusion, and none for drift
 _MAX_REJECTIONS = 40
 _RUNGS_PER_OCTAVE = 32
 
@@ -46,7 +47,7 @@ class Integrator:
         self._mover, self._explicit = Mover(self._space), ChebyshevStepper(fluxes)
         self.implicit: RosenbrockStepper | None = None
         self.t, self.state = t, self._evaluate(density)
-        self._stiffness = fluxes.stiffness(density, self.state.potential)
+        self._measure_rates()
         if not math.isfinite(self._stiffness + self.state.energy.total):
             raise SolverError(f"the free energy overflows at t = {t:.6g}")
         self.step = step or _rung(1 / max(self._stiffness, 1e-100))
@@ -60,10 +61,16 @@ class Integrator:
         flux = fluxes(density, potential, np.empty(len(self._space.tails)))
         return State(density, potential, flux, fluxes.energy.level(density, potential))
 
+    def _measure_rates(self) -> None:
+        density, potential, flux, energy = self.state
+        self._stiffness, self._drift = self._fluxes.rates(density, potential, flux, energy.mass)
+
     def advance(self, until: float) -> None:
         """Take one accepted step, the first of equal ones that would land on `until`."""
         growth = 4.0
         for _ in range(_MAX_REJECTIONS):
+            if self.step * self._drift > _COURANT and self._is_explicit(self.step):
+                self.step = _rung(_COURANT / self._drift)
             parts = math.ceil((until - self.t) / self.step * (1 - 1e-9))
             step = (until - self.t) / parts
             if parts > 1 and self.t + step == self.t:
@@ -84,7 +91,7 @@ class Integrator:
                     reason, factor = "the free energy rose", 0.5
                 else:
                     self.t, self.state = until if parts == 1 else self.t + step, state
-                    self._stiffness = self._fluxes.stiffness(state.density, state.potential)
+                    self._measure_rates()
                     # A step cut short by a saved time says little against a longer one.
                     self.step = _rung(max(factor * step, self.step if factor == growth else 0))
                     return
@@ -104,10 +111,13 @@ class Integrator:
         error, transport = self._space.sum(_transport(self._fluxes.edge_lengths, defect, transfers))
         return state, float(error / (self._control.tolerance * (transport + self._idle)))
 
+    def _is_explicit(self, step: float) -> bool:
+        if self._control.method == "auto":
+            return count_stages(step, self._stiffness) <= CROSSOVER[self._space.dim]
+        return self._control.method == "explicit"
+
     def _choose(self, step: float) -> ChebyshevStepper | RosenbrockStepper:
-        method = self._control.method
-        is_cheap = count_stages(step, self._stiffness) <= CROSSOVER[self._space.dim]
-        if method == "explicit" or (method == "auto" and is_cheap):
+        if self._is_explicit(step):
             return self._explicit
         self.implicit = self.implicit or RosenbrockStepper(
             self._fluxes, self._control.petsc_options
