@@ -62,6 +62,8 @@ def _share_out(
     groups: Indices, masses: Array, ends: Indices, flows: Array
 ) -> tuple[Indices, Indices, Array]:
     """Share the flows that end at each group among its members: the member, flow and mass."""
+    # Each group's flows must sum to its mass, or the difference would carry over to the next.
+    flows = flows * (np.bincount(groups, masses)[ends] / np.bincount(ends, flows)[ends])
     members, arcs = groups.argsort(kind="stable"), ends.argsort(kind="stable")
     i, j, shares = monotone_coupling(masses[members], flows[arcs])
     real = groups[members[i]] == ends[arcs[j]]  # the rest is round-off
