@@ -20,6 +20,7 @@ from rhoflow.storage.checkpoints import DiskJournal, Progress
 from rhoflow.storage.files import Writer
 from rhoflow.storage.folder import Folder
 from rhoflow.storage.layout import Manifest
+from rhoflow.storage.signals import StopRequest
 
 _UNSYNCED_SECONDS = 10.0
 
@@ -44,6 +45,7 @@ class Recording:
         work: Callable[[DiskJournal], SolverError | None],
         interval: float = float("inf"),
         progress: Progress | None = None,
+        stop: StopRequest | None = None,
     ) -> None:
         """`work` returns a failure whose results are worth a report, and raises any other."""
         writer, began = Writer(grace=0 if self.resume else _UNSYNCED_SECONDS), time.monotonic()
@@ -52,14 +54,11 @@ class Recording:
                 if self.comm.rank == 0:
                     self._folder = Folder(self.directory, writer)
                     self._begin(self._folder)
-            journal = DiskJournal(
-                self.directory, BlockWriter(writer, self.comm), interval, progress
-            )
-            with journal.stopping_on_signals():
-                failure = work(journal)
-                with together(self.comm):
-                    if self._folder:
-                        self._finish(self._folder, failure)
+            blocks = BlockWriter(writer, self.comm)
+            failure = work(DiskJournal(self.directory, blocks, interval, progress, stop))
+            with together(self.comm):
+                if self._folder:
+                    self._finish(self._folder, failure)
         except (InputError, SolverError, OSError, Interrupted) as error:
             if self._folder and self._has_begun:
                 with suppress(OSError):  # the disk may be full; report the first error

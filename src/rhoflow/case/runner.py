@@ -18,6 +18,7 @@ from rhoflow.fem.failures import IncompleteSolve, ToleranceNotMet
 from rhoflow.parallel import WORLD, together
 from rhoflow.storage.checkpoints import DiskJournal, Progress
 from rhoflow.storage.results import Results
+from rhoflow.storage.signals import catching_stop_signals
 
 
 def run(
@@ -39,7 +40,7 @@ def run(
     if resume and overwrite:
         raise InputError("resume and overwrite cannot both be asked for")
     directory = Path(out).expanduser()
-    with explaining_missing_packages():
+    with explaining_missing_packages(), catching_stop_signals() as stop:
         job = Job(case, settings, comm)
         source = job.case["initial"].get("result")
         if source and Path(source).resolve() == directory.resolve():
@@ -47,7 +48,8 @@ def run(
         with together(comm):
             manifest, copies = new_manifest(job.case, job.problem.domain, job.start)
         recording = Recording(directory, job.problem, manifest, copies, comm, resume, overwrite)
-        recording.perform(partial(_compute, job), job.case["checkpoint"]["interval"], progress)
+        interval = job.case["checkpoint"]["interval"]
+        recording.perform(partial(_compute, job), interval, progress, stop)
     return load(directory)
 
 

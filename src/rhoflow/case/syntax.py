@@ -57,6 +57,8 @@ def read_case_file(path: Path) -> dict[str, Any]:
             text = file.read(MAX_BYTES + 1)
         if len(text) > MAX_BYTES:
             raise InputError(f"it is larger than {MAX_BYTES // 10**6} MB, so not a case file")
+        if not text.strip():
+            raise InputError("it is empty; `rhoflow init` lists examples to start from")
         if "\0" in text:
             raise InputError("it is not UTF-8 text; save it as UTF-8")
         return _parse(text.replace("\xa0", " ").replace("−", "-"))

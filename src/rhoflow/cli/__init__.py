@@ -5,6 +5,8 @@ its help. It imports what it needs inside `execute`, so that `--help` loads no N
 """
 
 import argparse
+import atexit
+import gc
 import os
 from collections.abc import Sequence
 from importlib import import_module
@@ -47,6 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ.setdefault(name, os.environ.get("OMP_NUM_THREADS", "1"))
     # PETSc's handlers would turn a closed pipe or an early signal into a crash report.
     os.environ["PETSC_OPTIONS"] = f"-no_signal_handler {os.environ.get('PETSC_OPTIONS', '')}"
+    atexit.register(gc.freeze)  # or collecting the libraries' objects adds 0.4 s to every exit
     is_collective = True
     try:
         with explaining_missing_packages():

@@ -1,11 +1,7 @@
 """The journal that keeps a job's state on disk."""
 
-import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +14,7 @@ from rhoflow.storage.blocks import BlockWriter, read_block
 from rhoflow.storage.densities import DensityWriter
 from rhoflow.storage.files import read_arrays
 from rhoflow.storage.layout import CHECKPOINTS
-
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+from rhoflow.storage.signals import StopRequest
 
 Progress = Callable[[str, float], None]
 
@@ -28,13 +23,17 @@ class DiskJournal(Journal):
     """Asks for a checkpoint every `interval` seconds. Construction is collective."""
 
     def __init__(
-        self, directory: Path, blocks: BlockWriter, interval: float, progress: Progress | None
+        self,
+        directory: Path,
+        blocks: BlockWriter,
+        interval: float,
+        progress: Progress | None,
+        stop: StopRequest | None,
     ) -> None:
         self.directory, self.writer = directory, blocks.writer
         self._folder, self._blocks = directory / CHECKPOINTS, blocks
-        self._interval, self._progress = interval, progress
+        self._interval, self._progress, self._stop = interval, progress, stop
         self.densities = DensityWriter(directory, blocks)
-        self._first_signal = math.inf
         self._restart_clock()
 
     def _restart_clock(self) -> None:
@@ -44,26 +43,7 @@ class DiskJournal(Journal):
         return time.monotonic() >= self._due_at
 
     def must_stop(self) -> bool:
-        return self._first_signal < math.inf
-
-    @contextmanager
-    def stopping_on_signals(self) -> Iterator[None]:
-        """Enter this after PETSc is imported, since PETSc replaces the handlers."""
-
-        def request_stop(number: int, _: Any) -> None:
-            self._first_signal = min(self._first_signal, time.monotonic())
-            # A launcher may deliver one signal twice; a later Ctrl-C means now.
-            if number == signal.SIGINT and time.monotonic() > self._first_signal + 1:
-                raise KeyboardInterrupt
-            self.writer.end_grace()
-
-        is_main = threading.current_thread() is threading.main_thread()
-        earlier = {each: signal.signal(each, request_stop) for each in STOP_SIGNALS if is_main}
-        try:
-            yield
-        finally:
-            for each, handler in earlier.items():
-                signal.signal(each, handler or signal.SIG_DFL)
+        return bool(self._stop)
 
     def report(self, task: str, fraction: float) -> None:
         if self._progress:

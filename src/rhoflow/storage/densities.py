@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rhoflow.model.meshes import GridMesh
+from rhoflow.model.curved import signed_volumes
+from rhoflow.model.meshes import CellMesh, GridMesh
 from rhoflow.model.solution import Solution
 from rhoflow.parallel import block_bounds, together
 from rhoflow.storage.blocks import BlockWriter
@@ -78,7 +79,7 @@ class DensityWriter:
         else:
             dim, corners = comm.bcast(mesh and (mesh.dim, mesh.cells.shape[1]))
             points = mesh.points if mesh else np.empty((0, dim))
-            cells = mesh.cells if mesh else np.empty((0, corners), int)
+            cells = _oriented(mesh) if mesh else np.empty((0, corners), int)
             arrays = {"volumes": mesh.volumes if mesh else np.empty(0)}
         arrays["points"] = np.pad(points, [(0, 0), (0, 3 - points.shape[1])])
         arrays["cells"] = cells.astype(np.int64, copy=False)
@@ -104,6 +105,15 @@ class DensityWriter:
         for folder in (directory / DATA).glob("mesh-*"):
             if folder != directory / mesh["folder"]:
                 shutil.rmtree(folder)
+
+
+def _oriented(mesh: CellMesh) -> np.ndarray:
+    """ParaView counts the volume of an inside-out simplex as negative."""
+    cells = mesh.cells.copy()
+    for part in np.array_split(cells, 1 + len(cells) // 100_000):
+        is_inverted = signed_volumes(mesh.points[part]) < 0
+        part[is_inverted, :2] = part[is_inverted, 1::-1]
+    return cells
 
 
 def _grid_share(grid: GridMesh, rank: int, ranks: int) -> tuple[np.ndarray, np.ndarray]:

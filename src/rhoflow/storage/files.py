@@ -89,7 +89,8 @@ def _sync(path: Path) -> None:
 
 
 def _plain(value: np.ndarray | np.generic) -> Any:
-    return value.tolist()
+    """JSON has no NaN."""
+    return np.where(value == value, np.asarray(value, object), np.array(None)).tolist()
 
 
 @contextmanager

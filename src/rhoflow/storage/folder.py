@@ -31,6 +31,7 @@ class Folder:
 
     def __init__(self, directory: Path, writer: Writer) -> None:
         self.directory, self._writer = directory, writer
+        self._holds_earlier_files = True
         try:
             self._made = [path for path in (directory, *directory.parents) if not path.exists()]
             self._lock = _lock(directory)
@@ -60,12 +61,14 @@ class Folder:
         """Start a new run. Earlier results are set aside, for `undo` to bring back."""
         directory, names = self.directory, self.existing()
         self._drop_replaced()
+        if (directory / CLEARING).exists():
+            self._remove_own_files()
         figures = [f"{FIGURES}/{name}" for name in _figures(directory)] if names else []
         (directory / CLEARING).touch()
         for name in names + figures:
             (directory / _REPLACED / name).parent.mkdir(parents=True, exist_ok=True)
             (directory / name).rename(directory / _REPLACED / name)
-        self._remove_own_files()
+        self._holds_earlier_files = False
         for name, content in copies.items():
             with self._writer.replacing(directory / INPUTS / name) as file:
                 file.write(content)
@@ -80,9 +83,10 @@ class Folder:
     def undo(self) -> None:
         """Take back `begin`, and all that was written since. This needs no free space."""
         directory, replaced = self.directory, self.directory / _REPLACED
-        if (directory / MANIFEST).exists():
-            (directory / MANIFEST).replace(directory / CLEARING)
-        self._remove_own_files()
+        if not self._holds_earlier_files:  # `begin` itself may have failed
+            with suppress(FileNotFoundError):
+                (directory / MANIFEST).replace(directory / CLEARING)
+            self._remove_own_files()
         for name in [*OWN_NAMES, *(f"{FIGURES}/{p.name}" for p in replaced.glob(f"{FIGURES}/*"))]:
             with suppress(FileNotFoundError):
                 (replaced / name).rename(directory / name)

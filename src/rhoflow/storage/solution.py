@@ -24,7 +24,9 @@ class StoredSolution(Solution):
         with reading(directory / SOLUTION):
             self._layout = record.pop("mesh")
             vars(self).update(record)
-            self.diagnostics = {name: np.array(row) for name, row in self.diagnostics.items()}
+            self.diagnostics = {
+                name: np.array(row, float) for name, row in self.diagnostics.items()
+            }
             self._folder = directory / self._layout["folder"]
         self._build_problem, self._written = build_problem, self._when_written()
 

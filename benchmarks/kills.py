@@ -1,0 +1,152 @@
+"""Kill runs with SIGKILL at random moments, and check that nothing is lost.
+
+    ./run python benchmarks/kills.py [--kills 10] [--seed 0]
+
+After each kill, every output must be readable. The run is resumed on a random number of ranks, and
+once it ends it must equal an unbroken run. The last row is for kills during compilation.
+"""
+
+import argparse
+import csv
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import meshio
+import numpy as np
+import psutil
+
+import rhoflow as rf
+
+CASE = """
+[domain]
+box = [[-1, 1], [-1, 1]]
+h = 0.04
+[network]
+target = "3 - x**2 - y**2"
+delta = 0.2
+tau = 0.01
+[initial]
+density = "exp(-4.5*(x**2 + y**2))"
+[time]
+save = { every = 0.25, until = 2 }
+[sgd]
+neurons = 300
+step = 1e-5
+replicas = 3
+[checkpoint]
+interval = 0.02 # so that many kills fall in the middle of a write
+"""
+
+
+def start(case: Path, out: Path, ranks: int, **environment: str) -> psutil.Popen:
+    launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
+    command = [*launcher, sys.executable, "-m", "rhoflow", "run", case, "--out", out, "--resume"]
+    with case.with_name("log").open("w") as log:
+        return psutil.Popen(command, stdout=log, stderr=log, env=os.environ | environment)
+
+
+def wait_for_start(job: psutil.Popen, out: Path) -> None:
+    """Until the job has rewritten the manifest: start-up before that leaves nothing to damage."""
+
+    def written() -> int | None:
+        manifest = out / "rhoflow.json"
+        return manifest.stat().st_mtime_ns if manifest.exists() else None
+
+    before, deadline = written(), time.monotonic() + 300
+    while job.poll() is None and written() == before and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def kill_after(job: psutil.Popen, seconds: float) -> bool:
+    """Whether the job was still running. If it was not, it must have succeeded."""
+    with suppress(psutil.TimeoutExpired):
+        assert job.wait(seconds) == 0, "a resumed run failed"
+        return False
+    for process in [job, *job.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    job.wait(60)
+    return True
+
+
+def read_everything(out: Path) -> str:
+    """Raises if an output is damaged. Returns the stage that the run had reached."""
+    results = rf.load(out)
+    for path in out.glob("*.csv"):
+        header, *rows = csv.reader(path.read_text().splitlines())
+        assert rows and all(len(row) == len(header) for row in rows), path
+    if (out / "density.xdmf").exists():
+        with meshio.xdmf.TimeSeriesReader(out / "density.xdmf") as reader:
+            points, _ = reader.read_points_cells()
+            for index in range(reader.num_steps):
+                assert len(reader.read_data(index)[1]["density"]) == len(points)
+    times = results.times if results.pde else []
+    assert all(abs(results.density(t).mass - 1) < 1e-12 for t in times)
+    assert results.status != "done" or (out / "report.html").exists()
+    if len(times) <= len(results.case["time"]["save"]):
+        return "the PDE"
+    return "the report" if results.sgd else "SGD or W2"
+
+
+def difference(out: Path, unbroken: Path) -> float:
+    """The largest relative one in the PDE. The particles must be identical."""
+    ours, theirs = rf.load(out), rf.load(unbroken)
+    assert ours.status == "done" and np.array_equal(ours.times, theirs.times)
+    assert np.array_equal(ours.sgd.positions, theirs.sgd.positions)
+    assert np.allclose(ours.w2, theirs.w2, rtol=1e-5, atol=0)
+    pairs = [(ours.density(t).values, theirs.density(t).values) for t in ours.times]
+    pairs.append((ours.diagnostics["risk"], theirs.diagnostics["risk"]))
+    largest = max(float(np.abs(a - b).max() / b.max()) for a, b in pairs)
+    assert largest < 1e-8, largest
+    return largest
+
+
+def experiment(folder: Path, kills: int, generator: random.Random) -> None:
+    (case := folder / "case.toml").write_text(CASE)
+    unbroken, stages, differences = folder / "unbroken", Counter[str](), []
+    wait_for_start(job := start(case, unbroken, 1), unbroken)
+    began = time.monotonic()
+    assert not kill_after(job, 600)
+    length = time.monotonic() - began
+    while stages.total() < kills:
+        out, is_running = folder / f"run-{len(differences)}", True
+        while is_running:
+            wait_for_start(job := start(case, out, generator.choice([1, 2, 3])), out)
+            delay = generator.uniform(0, length / 2) if stages.total() < kills else 600
+            if is_running := kill_after(job, delay):
+                stages[read_everything(out)] += 1
+        differences.append(difference(out, unbroken))
+
+    out, cache = folder / "cold", str(folder / "cache")
+    for _ in range(3):
+        wait_for_start(job := start(case, out, 2, NUMBA_CACHE_DIR=cache), out)
+        stages["compilation"] += kill_after(job, generator.uniform(0.5, 3))
+        read_everything(out)
+    assert not kill_after(start(case, out, 2, NUMBA_CACHE_DIR=cache), 900)
+    differences.append(difference(out, unbroken))
+
+    print("| killed during | kills, each leaving all output readable |\n|---|---|")
+    print("\n".join(f"| {stage} | {count} |" for stage, count in stages.items()))
+    print(
+        f"\nAll {len(differences)} runs ended with the unbroken run's particles, and with its "
+        f"densities and risk to {max(differences):.0e}."
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        try:
+            experiment(Path(name), arguments.kills, random.Random(arguments.seed))
+        except AssertionError:
+            print(Path(name, "log").read_text(), file=sys.stderr)
+            raise
