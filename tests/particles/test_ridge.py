@@ -62,3 +62,11 @@ def test_centres_that_are_repeated_or_out_of_reach():
 def test_bad_input(candidates, penalties, fault):
     with pytest.raises(rf.InputError, match=fault):
         rf.ridge(candidates, samples(9, 0), holdout=samples(9, 1), penalties=penalties)
+
+
+@pytest.mark.parametrize(("header", "order"), [("y,x2,x1", [2, 1, 0]), ("a,b,c", [0, 1, 2])])
+def test_a_tables_named_coordinates_may_stand_anywhere(tmp_path, header, order):
+    data, path = samples(50, 0), tmp_path / "data.csv"
+    np.savetxt(path, np.column_stack(data)[:, order], delimiter=",", header=header, comments="")
+    fits = [rf.ridge((NET, data[0][:9]), given, holdout=data) for given in (path, data)]
+    assert fits[0].weights == pytest.approx(fits[1].weights)

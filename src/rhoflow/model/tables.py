@@ -26,6 +26,12 @@ class Table:
     values: Array  # (rows, columns), all finite
     columns: list[str] | None = None
 
+    def find_columns(self, wanted: list[str]) -> list[int] | None:
+        """Where the columns with these lower-case names are, if each is there just once."""
+        names = [name.lower() for name in self.columns or []]
+        is_found = all(names.count(name) == 1 for name in wanted)
+        return [*map(names.index, wanted)] if is_found else None
+
 
 def read_table(path: str | os.PathLike[str]) -> Table:
     """A .npy file or delimited text, without the column of row labels that pandas adds."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from rhoflow.errors import InputError
 from rhoflow.model.checks import Array, as_points, finite_array
+from rhoflow.model.tables import read_table
 
 
 class DataSet(NamedTuple):
@@ -15,9 +16,7 @@ class DataSet(NamedTuple):
 def as_data_set(name: str, data: Any, dim: int) -> DataSet:
     """From a pair (X, y), an array of x…, y rows, or the path of a table of such rows."""
     if isinstance(data, str | os.PathLike):
-        from rhoflow.model.tables import read_table
-
-        name, data = f"{name} ({data})", read_table(data).values
+        name, data = f"{name} ({data})", _read_rows(data, dim)
     if isinstance(data, tuple | list) and len(data) == 2 and not _are_two_rows(data):
         points = as_points(f"X of {name}", data[0], dim)
         labels = finite_array(f"y of {name}", data[1])
@@ -34,6 +33,14 @@ def as_data_set(name: str, data: Any, dim: int) -> DataSet:
     if not len(points):
         raise InputError(f"{name} is empty")
     return DataSet(points.copy(order="C"), labels.flatten())
+
+
+def _read_rows(path: str | os.PathLike[str], dim: int) -> Array:
+    """Columns named x1, x2, ..., or x on a line, come first wherever the table has them."""
+    table = read_table(path)
+    found = table.find_columns([f"x{axis + 1}" for axis in range(dim)])
+    found = found or (dim == 1 and table.find_columns(["x"])) or []
+    return table.values[:, [*found, *(k for k in range(table.values.shape[1]) if k not in found)]]
 
 
 def _are_two_rows(data: tuple | list) -> bool:
