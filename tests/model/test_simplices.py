@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import rhoflow as rf
-from rhoflow.model.meshes import GridMesh, SimplexMesh, simplex_volumes
+from rhoflow.model.meshes import GridMesh, SimplexMesh
 from rhoflow.model.quadrature import interval_rule, simplex_rule
-from rhoflow.model.subdivision import row_keys, subdivide
+from rhoflow.model.simplices import determinants, neighbours_of, row_keys, simplex_volumes
+from rhoflow.model.subdivision import subdivide
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])
@@ -40,6 +41,21 @@ def test_subdivision_is_even_and_conforming_in_any_vertex_order(dim, parts):
     assert np.array_equal(mesh.points[: grid.node_count], grid.points)
     assert mesh.volumes == pytest.approx(2**dim / len(cells))
     assert simplex_volumes(mesh.points[mesh.boundary[0]]).sum() == pytest.approx(dim * 2**dim)
+
+
+@pytest.mark.parametrize("size", range(5))
+def test_determinants_agree_with_lapack(size):
+    matrices = np.random.default_rng(0).normal(size=(5, 7, size, size))
+    assert determinants(matrices) == pytest.approx(np.linalg.det(matrices), abs=1e-13)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+def test_a_neighbour_shares_all_but_the_opposite_vertex(dim):
+    cells = GridMesh([np.arange(4.0)] * dim).simplices
+    cells = np.random.default_rng(0).permuted(cells, axis=1)
+    for (cell, k), neighbour in np.ndenumerate(neighbours_of(cells)):
+        holders = np.isin(cells, np.delete(cells[cell], k)).sum(axis=1) == dim
+        assert set(np.flatnonzero(holders)) == {cell, neighbour} - {-1}
 
 
 def test_row_keys_do_not_overflow():

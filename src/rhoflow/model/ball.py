@@ -9,8 +9,9 @@ from rhoflow.errors import InputError
 from rhoflow.model.box import Box
 from rhoflow.model.checks import Array, finite_array, number
 from rhoflow.model.domain import Domain
-from rhoflow.model.meshes import CellMesh, SimplexMesh, simplex_volumes
+from rhoflow.model.meshes import CellMesh, SimplexMesh
 from rhoflow.model.quadrature import interval_rule
+from rhoflow.model.simplices import simplex_volumes
 from rhoflow.model.subdivision import shortest_diagonal_order, subdivide
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from rhoflow.model.checks import Array, Indices
 from rhoflow.model.meshes import SimplexMesh
 from rhoflow.model.quadrature import simplex_rule
+from rhoflow.model.simplices import determinants, signed_volumes
 from rhoflow.model.subdivision import reference_subdivision, subdivide
 
 _CHUNK_NUMBERS = 2_000_000
@@ -33,10 +34,6 @@ def lagrange_basis(degree: int, barycentric: np.ndarray) -> np.ndarray:
     factors = np.ones((*barycentric.shape, degree + 1), barycentric.dtype)
     factors[..., 1:] = ((degree * barycentric[..., None] - steps) / (steps + 1)).cumprod(axis=-1)
     return math.prod(factors[:, k, column] for k, column in enumerate(counts.T))  # type: ignore[return-value]
-
-
-def signed_volumes(vertices: Array) -> Array:
-    return np.linalg.det(vertices[:, 1:] - vertices[:, :1]) / math.factorial(vertices.shape[2])
 
 
 class CurvedMesh:
@@ -71,7 +68,7 @@ class CurvedMesh:
         for part in chunks(len(self.bent), len(nodes) * self.dim**2):
             sides = axes @ self.points[self.cells[self.bent[part]]]
             bends = (slopes @ self.bulges[part]).reshape(len(sides), -1, self.dim, self.dim)
-            jacobians[part] = np.linalg.det(sides[:, None] + bends)
+            jacobians[part] = determinants(sides[:, None] + bends)
         return jacobians / (math.factorial(self.dim) * self.flat_volumes[self.bent, None])
 
     def _child_volumes(self, parts: int) -> Array:

@@ -5,9 +5,8 @@ import numpy as np
 from rhoflow.errors import InputError
 from rhoflow.model.cell_shapes import CellBlock
 from rhoflow.model.checks import Array, Indices
-from rhoflow.model.curved import signed_volumes
 from rhoflow.model.messages import format_point
-from rhoflow.model.subdivision import row_keys
+from rhoflow.model.simplices import facets_of, row_keys, signed_volumes
 
 _NOT_FLAT = {
     1: "its cells are lines that do not run along one axis. If they bound a surface, add a "
@@ -52,9 +51,8 @@ def check_cells(points: Array, cells: Indices) -> int:
     refuse_cells(is_flat, points, cells, "it has degenerate cells, of zero measure,")
 
     # Each facet may have one cell on either side.
-    facets = np.concatenate([np.delete(cells, k, axis=1) for k in range(dim + 1)])
     sides = np.concatenate([(volumes > 0) ^ (k % 2 == 1) for k in range(dim + 1)])
-    keys = 2 * row_keys(facets) + sides
+    keys = 2 * row_keys(facets_of(cells)) + sides
     ordered = np.sort(keys)
     if len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         overlaps = np.isin(keys, repeated).reshape(dim + 1, -1).any(axis=0)

@@ -10,12 +10,13 @@ import numpy as np
 
 from rhoflow.errors import InputError
 from rhoflow.model.checks import Array, whole_number
-from rhoflow.model.curved import CurvedMesh, lagrange_nodes, signed_volumes
+from rhoflow.model.curved import CurvedMesh, lagrange_nodes
 from rhoflow.model.domain import Domain
 from rhoflow.model.mesh_checks import check_cells, flat_coordinates, refuse_cells
 from rhoflow.model.meshes import SimplexMesh
 from rhoflow.model.messages import prefixing_input_errors
 from rhoflow.model.readers.dolfinx_objects import is_dolfinx
+from rhoflow.model.simplices import signed_volumes
 from rhoflow.model.splitting import Splitting
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ import numpy as np
 
 from rhoflow.model.checks import Array, Indices
 from rhoflow.model.quadrature import lattice
+from rhoflow.model.simplices import CELLS_IN_CACHE, facets_of, match_facets, simplex_volumes
 
 
 class CellMesh(ABC):
@@ -56,15 +57,6 @@ class CellMesh(ABC):
     def interpolate(self, values: Array, points: Array) -> Array:
         nodes, weights, _ = self.locate(points)
         return (values[nodes] * weights).sum(axis=1)
-
-
-def simplex_volumes(vertices: Array) -> Array:
-    """The measures of (n, k + 1, d) simplices, for any k up to d."""
-    sides = vertices[:, 1:] - vertices[:, :1]
-    order = sides.shape[1]
-    if order == sides.shape[2]:
-        return np.abs(np.linalg.det(sides)) / math.factorial(order)
-    return np.sqrt(np.abs(np.linalg.det(sides @ sides.swapaxes(1, 2)))) / math.factorial(order)
 
 
 def kuhn_paths(dim: int) -> Indices:
@@ -137,9 +129,14 @@ class SimplexMesh(CellMesh):
 
     @cached_property
     def cell_size(self) -> float:  # type: ignore[override]
-        pairs = list(itertools.combinations(self.cells.T, 2))
-        lengths = sum(np.linalg.norm(self.points[a] - self.points[b], axis=1) for a, b in pairs)
-        return float(np.max(lengths)) / len(pairs)
+        tails, heads = np.triu_indices(self.dim + 1, 1)
+        widest = 0.0
+        for cells in np.array_split(self.cells, 1 + len(self.cells) // CELLS_IN_CACHE):
+            vertices = self.points.take(cells.T, axis=0)
+            sides = vertices[heads] - vertices[tails]
+            lengths = np.sqrt(np.einsum("end,end->en", sides, sides))
+            widest = max(widest, float(lengths.mean(axis=0).max()))
+        return widest
 
     @property
     def simplices(self) -> Indices:
@@ -148,11 +145,8 @@ class SimplexMesh(CellMesh):
     @cached_property
     def boundary(self) -> tuple[Indices, Indices]:
         """The nodes of each boundary facet, and the cell that it belongs to."""
-        ordered = np.sort(self.cells, axis=1)
-        facets = np.concatenate([np.delete(ordered, k, axis=1) for k in range(self.dim + 1)])
-        order = np.lexsort(facets.T)
-        changes = np.r_[True, (facets[order[1:]] != facets[order[:-1]]).any(axis=1), True]
-        single = order[changes[:-1] & changes[1:]]
+        facets = facets_of(np.sort(self.cells, axis=1))
+        single = match_facets(facets)[0]
         return facets[single], single % len(self.cells)
 
     def locate(self, points: Array) -> tuple[Indices, Array, Array]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from rhoflow.model.cell_shapes import CellBlock, Shape
 from rhoflow.model.checks import Array, Indices
-from rhoflow.model.subdivision import row_keys, shortest_diagonal_order
+from rhoflow.model.simplices import determinants, row_keys
+from rhoflow.model.subdivision import shortest_diagonal_order
 
 
 class Splitting:
@@ -36,7 +37,7 @@ class Splitting:
         """The degree that simplices need to follow the cells' faces exactly."""
         for face in self._quadrilateral_faces():
             sides = points[face[:, 1:]] - points[face[:, :1]]
-            twists = np.abs(np.linalg.det(sides)) / np.linalg.norm(sides, axis=2).prod(axis=1)
+            twists = np.abs(determinants(sides)) / np.linalg.norm(sides, axis=2).prod(axis=1)
             if self.order > 1 or twists.max() > 1e-11:
                 return 2 * self.order
         return self.order

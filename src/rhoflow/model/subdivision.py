@@ -6,16 +6,7 @@ import numpy as np
 
 from rhoflow.model.checks import Array, Indices
 from rhoflow.model.meshes import kuhn_paths
-
-
-def row_keys(rows: Indices) -> Indices:
-    """An integer for each row of node numbers, in the rows' order and equal where they are."""
-    base, keys = int(rows.max()) + 1, np.zeros(len(rows), np.int64)
-    for column in rows.T:
-        if (int(keys.max()) + 1) * base >= 2**62:
-            keys = np.unique(keys, return_inverse=True)[1]
-        keys = keys * base + column
-    return keys
+from rhoflow.model.simplices import row_keys
 
 
 def reference_subdivision(dim: int, parts: int) -> tuple[Indices, Indices]:

@@ -17,8 +17,9 @@ from rhoflow.model.location import SimplexLocator
 from rhoflow.model.mesh_domain import Mesh
 from rhoflow.model.messages import format_point, prefixing_input_errors
 from rhoflow.model.readers.dolfinx_objects import read_dolfinx_function
+from rhoflow.model.simplices import row_keys
 from rhoflow.model.splitting import Splitting
-from rhoflow.model.subdivision import row_keys, subdivide
+from rhoflow.model.subdivision import subdivide
 from rhoflow.model.tables import Table, read_table, table_from_array
 
 # Rows that do not fill a grid are triangulated, at a cost that climbs steeply with the dimension.
@@ -62,7 +63,7 @@ def _arranged(table: Table, domain: Domain) -> Array:
         return rows.T
     names = [name.lower() for name in table.columns or []]
     for axes in (list("xyz"[:dim]), [f"x{axis + 1}" for axis in range(dim)]):
-        if len(axes) == dim and all(names.count(axis) == 1 for axis in axes):
+        if len(axes) == dim and (found := table.find_columns(axes)):
             others = [k for k, name in enumerate(names) if name not in axes]
             if len(others) > 1:  # such as the z of a flat mesh
                 others = [k for k in others if names[k] not in ("y", "z") or np.ptp(rows[:, k])]
@@ -71,7 +72,7 @@ def _arranged(table: Table, domain: Domain) -> Array:
                     f"it must have one column of values beside {', '.join(axes)}, "
                     f"but its columns are {', '.join(names)}"
                 )
-            return rows[:, [*map(names.index, axes), *others]]
+            return rows[:, [*found, *others]]
     if rows.shape[1] not in (1, dim + 1):
         raise InputError(
             f"it has {rows.shape[1]} columns; in {dim}D it needs {dim + 1}, the coordinates and "

@@ -8,7 +8,7 @@ import numpy as np
 from rhoflow.model.checks import Array, Indices
 from rhoflow.model.domain import Domain
 from rhoflow.model.location import SimplexLocator
-from rhoflow.model.meshes import simplex_volumes
+from rhoflow.model.simplices import neighbours_of, simplex_volumes
 from rhoflow.particles.lanes import compiled
 
 _MAX_BOUNCES = 100
@@ -70,7 +70,7 @@ class _Billiard(Reflection):
             mesh = domain.mesh(subdivisions=parts)
         vertices = mesh.points[mesh.cells]
         self._locator = SimplexLocator(mesh.points, mesh.cells)
-        self._neighbours = _neighbours(mesh.cells)
+        self._neighbours = neighbours_of(mesh.cells)
         self._centres = vertices.mean(axis=1)
         slopes = np.linalg.inv(vertices[:, 1:] - vertices[:, :1]).swapaxes(1, 2)
         self._slopes = np.concatenate([-slopes.sum(axis=1, keepdims=True), slopes], axis=1).copy()
@@ -90,19 +90,6 @@ class _Billiard(Reflection):
 
     def havens(self) -> tuple[Array, Array]:
         return self._centres.take(self._cells, axis=0), self._radii[self._cells]
-
-
-def _neighbours(cells: Indices) -> Indices:
-    """The cell across the facet opposite each vertex, or −1 at a wall."""
-    corners = cells.shape[1]
-    facets = np.stack([np.delete(cells, k, axis=1) for k in range(corners)], axis=1)
-    facets = np.sort(facets.reshape(cells.size, -1), axis=1)
-    order = np.lexsort(facets.T)
-    is_shared = (facets[order[1:]] == facets[order[:-1]]).all(axis=1)
-    first, second = order[:-1][is_shared], order[1:][is_shared]
-    neighbours = np.full(cells.size, -1)
-    neighbours[first], neighbours[second] = second // corners, first // corners
-    return neighbours.reshape(cells.shape)
 
 
 @compiled

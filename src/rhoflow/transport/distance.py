@@ -10,7 +10,7 @@ from rhoflow.errors import InputError
 from rhoflow.model.checks import Array, number
 from rhoflow.model.limits import require_memory
 from rhoflow.model.measures import Cloud, Density
-from rhoflow.model.meshes import simplex_volumes
+from rhoflow.model.simplices import simplex_volumes
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal
 from rhoflow.transport.line import solve_on_line
 from rhoflow.transport.measures import Atoms, Pieces
