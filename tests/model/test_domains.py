@@ -6,7 +6,7 @@ import pytest
 from scipy.optimize import nnls
 
 import rhoflow as rf
-from rhoflow.model.meshes import simplex_volumes
+from rhoflow.model.simplices import simplex_volumes
 
 MAKERS = {
     "interval": make.interval,
@@ -186,6 +186,14 @@ def test_a_dilated_square_has_steiners_area(domains):
         rounded = core.dilated(0.2)
         assert rounded.measure == pytest.approx(1 + 4 * 0.2 + np.pi * 0.2**2, rel=1e-4)
         assert rounded.mesh(0.05).volumes.sum() == pytest.approx(rounded.measure, rel=2e-3)
+
+
+@pytest.mark.parametrize("radius", [1e-6, 0.2, 30])
+def test_a_dilations_outer_nodes_lie_on_its_wall(domains, radius):
+    for core in (rf.Box([(0, 1), (5, 5.1), (0, 3)]), domains["square"]):
+        mesh = core.dilated(radius).mesh(subdivisions=3)
+        rim = mesh.points[np.unique(mesh.boundary[0])]
+        assert np.linalg.norm(rim - core.nearest(rim), axis=1) == pytest.approx(radius, abs=1e-12)
 
 
 def test_a_ball_in_four_dimensions():

@@ -9,6 +9,8 @@ from rhoflow.model.checks import Array
 from rhoflow.model.domain import Domain
 from rhoflow.model.meshes import SimplexMesh
 
+_MAX_NEWTON_STEPS = 50
+
 
 class Dilation(Domain):
     """The points within `radius` of a convex core, meshed as a ball stretched along each ray."""
@@ -26,13 +28,24 @@ class Dilation(Domain):
     def _stretch(self, points: Array) -> tuple[Array, Array]:
         """The image of points of the unit ball, and the map's Jacobian."""
         rays = points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-300) * self.extents
-        low, high = np.zeros(len(points)), np.full(len(points), np.sqrt(self.dim))
-        for _ in range(50):
-            middle = (low + high) / 2
-            inside = self.depth(self.centroid + middle[:, None] * rays) > 0
-            low, high = np.where(inside, middle, low), np.where(inside, high, middle)
-        stretches = low[:, None] * self.extents
+        stretches = self._distances_to_wall(rays)[:, None] * self.extents
         return self.centroid + points * stretches, stretches.prod(axis=1)
+
+    def _distances_to_wall(self, rays: Array) -> Array:
+        """In lengths of each ray. The distance to the core is convex, so Newton's method from
+        outside never overshoots."""
+        lengths = np.full(len(rays), np.sqrt(self.dim))
+        (moving,) = np.nonzero(rays.any(axis=1))
+        for _ in range(_MAX_NEWTON_STEPS):
+            ends = self.centroid + lengths[moving, None] * rays[moving]
+            offsets = ends - self.core.nearest(ends)
+            gaps = np.linalg.norm(offsets, axis=1)
+            is_far = gaps - self.radius > 1e-14 * np.abs(self.bounds).max()
+            moving, offsets, gaps = moving[is_far], offsets[is_far], gaps[is_far]
+            if not len(moving):
+                break
+            lengths[moving] -= (gaps - self.radius) * gaps / (offsets * rays[moving]).sum(axis=1)
+        return lengths
 
     def _unit_size(self, h: float | None) -> float | None:
         return h and 2 * h / float(np.linalg.norm(self.extents))
