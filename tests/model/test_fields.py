@@ -60,6 +60,14 @@ def test_conventions_on_a_line(source):
     assert as_field(source, rf.Box([(0, 1)]), "f")(GRID[:, :1]) == pytest.approx(np.exp(GRID[:, 0]))
 
 
+def test_a_function_that_compares_its_point_is_not_taken_for_a_constant():
+    def step(x):
+        return 1.0 if np.linalg.norm(np.asarray(x, float)) < 0.5 else 0.1
+
+    expected = np.where(np.linalg.norm(GRID, axis=1) < 0.5, 1, 0.1)
+    assert as_field(step, SQUARE, "f")(GRID) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("source", [2, np.array(2.0), "2", lambda x: 2, lambda x, y: 2.0])
 def test_constants(source):
     assert as_field(source, SQUARE, "f")(GRID).tolist() == [2] * 25

@@ -95,3 +95,16 @@ def test_a_density_its_values_and_its_samples(tmp_path):
 
 def test_a_clouds_weights_sum_to_one():
     assert rf.Cloud([0, 1], [1, 3]).weights.tolist() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda x, xp: np.exp(-1e4 * np.sum((x - xp) ** 2)),
+        lambda x, xp: x[0] * xp[0] + np.linalg.norm(x - xp),
+        lambda r: np.sum(r**2),
+    ],
+)
+def test_a_kernel_that_sums_over_all_its_points_is_refused(kernel):
+    with pytest.raises(rf.InputError, match="check the axis"):
+        interaction_kernel(kernel, SQUARE)

@@ -2,8 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,6 +23,15 @@ def required_arguments(function: Callable[..., Any]) -> int:
     return sum(p.kind in positional and p.default is p.empty for p in parameters)
 
 
+def require_pointwise(name: str, values: Array, in_other_company: Array) -> None:
+    """A sum or a norm that lacks its axis runs over all the points of a call."""
+    if not np.allclose(values, in_other_company, rtol=1e-4, atol=0, equal_nan=True):
+        raise InputError(
+            f"{name} gives a value at one point that depends on the other points; "
+            "check the axis of each sum or norm"
+        )
+
+
 def from_callable(function: Callable[..., Any], probes: Array, name: str) -> Evaluator:
     """The first way of calling `function` that gives a value for each of the (d + 3, d) probes.
 
@@ -34,11 +41,6 @@ def from_callable(function: Callable[..., Any], probes: Array, name: str) -> Eva
     count, dim = required_arguments(function), probes.shape[1]
     if count not in (0, 1, dim):
         raise InputError(f"{name} takes {count} arguments, but the domain has {dim} dimension(s)")
-    with suppress(Exception):
-        if isinstance(
-            constant := function(*[None] * (count or dim)), Real
-        ):  # it ignores its arguments
-            return lambda points: constant
 
     ways: list[Evaluator] = []
     if count != 1:
@@ -59,12 +61,8 @@ def from_callable(function: Callable[..., Any], probes: Array, name: str) -> Eva
             failure = failure or error
             continue
         if values.dtype.kind in "biufc" and len(values) == len(probes) == len(fewer) + 1:
-            is_random = not np.array_equal(values, again, equal_nan=True)
-            if is_random or np.allclose(values[:-1], fewer, rtol=1e-4, atol=0, equal_nan=True):
-                return way
-            raise InputError(
-                f"{name} gives a value at one point that depends on the other points; "
-                "check the axis of each sum or norm"
-            )
+            if np.array_equal(values, again, equal_nan=True):  # or else it is random
+                require_pointwise(name, values[:-1], fewer)
+            return way
     reason = f" ({type(failure).__name__}: {failure})" if failure else ""
     raise InputError(f"{name} must return one number per point{reason}") from failure

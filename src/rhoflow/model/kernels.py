@@ -8,7 +8,7 @@ import numpy as np
 
 from rhoflow.errors import InputError
 from rhoflow.model.ball import sphere_area
-from rhoflow.model.callables import required_arguments
+from rhoflow.model.callables import require_pointwise, required_arguments
 from rhoflow.model.checks import Array
 from rhoflow.model.domain import Domain
 from rhoflow.model.fields import Field, coordinate_names
@@ -18,14 +18,19 @@ from rhoflow.model.quadrature import interval_rule
 DEFAULT_BUMP = "1 - r**2 - 2*r**3 + 2*r**4"
 
 
-def _profile(source: Any, name: str) -> Callable[[Array], Array]:
-    """A checked function of r, for arrays of any shape."""
+def _check_one_by_one(field: Field, probes: Array) -> None:
+    require_pointwise(field.name, field(probes), np.concatenate([*map(field, probes[:, None])]))
+
+
+def _profile(source: Any, name: str, reach: float = 1) -> Callable[[Array], Array]:
+    """A checked function of r up to `reach`, for arrays of any shape."""
     if isinstance(source, str):
         formula = Formula(source, name)
         formula.require_variables(["r"])
         field = Field(name, lambda r: formula(r=r[:, 0]))
     elif callable(source):
         field = Field(name, lambda r: source(r[:, 0]))
+        _check_one_by_one(field, reach * np.array([[1e-3], [0.137], [0.613]]))
     else:
         raise InputError(f"{name} must be a formula in r or a function, not {source!r}")
     return lambda r: field(np.reshape(r, (-1, 1))).reshape(np.shape(r))
@@ -88,8 +93,8 @@ class RadialKernel:
     """W(|x − x′|), checked to be integrable on the domain."""
 
     def __init__(self, source: Any, domain: Domain) -> None:
-        self._profile = _profile(source, "interaction")
         self.reach = float(np.linalg.norm(domain.extents))
+        self._profile = _profile(source, "interaction", self.reach)
         core = self(self.reach * np.array([1e-6, 1e-8, 1e-10]))
         steps = np.diff(core)
         noise = 1e-9 * np.abs(self(self.reach * np.geomspace(1e-4, 1, 50))).max()
@@ -139,6 +144,7 @@ class PairKernel:
         else:
             self._field = Field("interaction", lambda pairs: source(*np.split(pairs.T, 2)))
         points = domain.sample(np.random.default_rng(0), 100)
+        _check_one_by_one(self._field, np.hstack([points[[0, 0, 1]], points[:3]]))
         matrix = self.matrix(points, points)
         if np.abs(matrix - matrix.T).max() > 1e-10 * np.abs(matrix).max():
             raise InputError("interaction is not symmetric: U(x, x') must equal U(x', x)")
