@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import rhoflow as rf
-from rhoflow.model.meshes import GridMesh, simplex_volumes
+from rhoflow.model.meshes import GridMesh
+from rhoflow.model.simplices import simplex_volumes
 
 SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
 INCOMPLETE = {"ElementOrder": 2, "SecondOrderIncomplete": 1}
@@ -185,6 +186,26 @@ def test_a_file_with_any_piece_missing_is_refused(path, version, binary, capfd):
             with pytest.raises(rf.InputError, match=r"part\.msh"):
                 rf.Mesh(path)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(("version", "binary"), [(2.2, 0), (4.0, 0), (4.1, 0), (4.1, 1)])
+def test_node_tags_may_be_sparse_but_not_huge(path, version, binary):
+    def write(last_tag):
+        with make.gmsh_model(path.with_name("other.msh"), 1) as shapes:
+            shapes.addRectangle(0, 0, 0, 1, 1)
+            gmsh.model.add("tags")
+            tags, surface = [1, 2, last_tag], gmsh.model.addDiscreteEntity(2)
+            gmsh.model.mesh.addNodes(2, surface, tags, [0, 0, 0, 2e9, 0, 0, 0, 1e9, 0])
+            gmsh.model.mesh.addElementsByType(surface, 2, [1], tags)
+            gmsh.option.setNumber("Mesh.MshFileVersion", version)
+            gmsh.option.setNumber("Mesh.Binary", binary)
+            gmsh.option.setNumber("Mesh.PreserveNumberingMsh2", 1)
+            gmsh.write(str(path))
+        return path
+
+    assert rf.Mesh(write(1_000_000)).measure == pytest.approx(1e18)
+    with pytest.raises(rf.InputError, match=r"part\.msh: .*100,000,001.*renumber"):
+        rf.Mesh(write(100_000_001))
 
 
 @pytest.mark.parametrize(

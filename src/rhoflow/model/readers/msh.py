@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from contextlib import redirect_stderr
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +13,8 @@ from rhoflow.errors import InputError
 from rhoflow.model.cell_shapes import CellBlock
 from rhoflow.model.checks import Array
 from rhoflow.model.readers.cell_types import top_blocks
+
+MAX_NODE_TAG = 100_000_000  # meshio makes an array as long as the largest tag
 
 
 def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
@@ -25,6 +28,11 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
     # meshio trips over sections that do not matter here, such as groups that leave out some cells.
     sections = [_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")]
     sections[0] = re.sub(rb"\n4 ", b"\n4.0 ", sections[0])  # which meshio would take for 4.1
+    if (tag := _largest_node_tag(*sections[:2])) > MAX_NODE_TAG:
+        raise InputError(
+            f"it has a node tagged {tag:,}, and the limit is {MAX_NODE_TAG:,}; renumber its nodes "
+            "(RenumberMeshNodes in Gmsh)"
+        )
     warnings = io.StringIO()
     with TemporaryDirectory() as folder, redirect_stderr(warnings), np.errstate(all="ignore"):
         bare = Path(folder, "bare.msh")
@@ -39,6 +47,32 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
     if "not closed" in warnings.getvalue():
         raise InputError("it is damaged: a section is shorter than it says")
     return mesh.points, top_blocks((block.type, block.data) for block in mesh.cells)
+
+
+def _largest_node_tag(header: bytes, nodes: bytes) -> int:
+    """It may be 0 where no tag is near the limit."""
+    version, is_binary, size_bytes = header.split()[1:4]
+    has_tags_apart = version == b"4.1"  # in older formats each tag is followed by its coordinates
+    if is_binary != b"1":
+        pattern = rb"\n[ \t]*(\d{9,})" + (rb"(?=[ \t\r]*\n)" if has_tags_apart else b"")
+        return max(map(int, re.findall(pattern, nodes)), default=0)
+    if version.startswith(b"2"):  # meshio accepts only 1, 2, 3, ...
+        return 0
+    size = "I" if has_tags_apart and size_bytes == b"4" else "Q"
+    file, largest = io.BytesIO(nodes.partition(b"\n")[2]), 0
+
+    def read(layout: str) -> tuple[int, ...]:
+        return struct.unpack(layout, file.read(struct.calcsize(layout)))
+
+    for _ in range(read("=" + size * (4 if has_tags_apart else 2))[0]):
+        *_, is_parametric, count = read("=3i" + size)
+        if is_parametric:  # which meshio refuses
+            break
+        tag = np.dtype(size if has_tags_apart else "I")
+        stride = tag.itemsize + (0 if has_tags_apart else 24)
+        tags = np.ndarray(count, tag, file.read(count * (tag.itemsize + 24)), strides=stride)
+        largest = max(largest, int(tags.max(initial=0)))
+    return largest
 
 
 def _section(content: bytes, name: str) -> bytes:
