@@ -115,12 +115,17 @@ def experiment(folder: Path, kills: int, generator: random.Random) -> None:
     assert not kill_after(job, 600)
     length = time.monotonic() - began
     while stages.total() < kills:
-        out, is_running = folder / f"run-{len(differences)}", True
+        out, is_running, is_fresh = folder / f"run-{len(differences)}", True, True
         while is_running:
             wait_for_start(job := start(case, out, generator.choice([1, 2, 3])), out)
             delay = generator.uniform(0, length / 2) if stages.total() < kills else 600
+            began = time.monotonic()
             if is_running := kill_after(job, delay):
                 stages[read_everything(out)] += 1
+                print(f"{stages.total()} kills", file=sys.stderr)
+            elif is_fresh:  # the first run may have been slowed by compilation
+                length = min(length, time.monotonic() - began)
+            is_fresh = False
         differences.append(difference(out, unbroken))
 
     out, cache = folder / "cold", str(folder / "cache")
