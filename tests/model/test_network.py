@@ -108,3 +108,13 @@ def test_a_clouds_weights_sum_to_one():
 def test_a_kernel_that_sums_over_all_its_points_is_refused(kernel):
     with pytest.raises(rf.InputError, match="check the axis"):
         interaction_kernel(kernel, SQUARE)
+
+
+def test_a_density_is_not_squeezed_into_a_smaller_domain_unasked():
+    wide = rf.Density(rf.Box([(0, 2), (0, 1)]), "1")
+    flow = rf.GradientFlow(SQUARE, rf.Entropy())
+    with pytest.raises(rf.InputError, match="50% of the initial density's mass lies outside"):
+        flow.start(wide)
+    assert flow.start(wide, mass=1).mass == 1
+    within = rf.Density(rf.Box([(0, 2), (0, 1)]), "x < 0.9")
+    assert flow.start(within).mass == within.mass

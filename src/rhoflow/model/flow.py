@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+
 from rhoflow.errors import InputError
 from rhoflow.model.checks import number
 from rhoflow.model.domain import Domain
 from rhoflow.model.energies import Energy, Entropy, Interaction, Potential
 from rhoflow.model.fields import Field, as_field
 from rhoflow.model.kernels import interaction_kernel
+from rhoflow.model.measures import Density
 from rhoflow.model.mesh_domain import as_domain
 
 Term = TypeVar("Term", bound=Energy)
@@ -49,6 +52,20 @@ class GradientFlow:
 
     def start(self, density: Any, mass: float | None = None) -> Start:
         field = as_field(density, self.domain, "initial density", is_density=True)
-        if mass is None:  # another run's result keeps its mass on any mesh
-            return Start(field, getattr(density, "mass", None))
-        return Start(field, number("mass", mass, above=0))
+        if mass is not None:
+            return Start(field, number("mass", mass, above=0))
+        if not isinstance(density, Density):
+            return Start(field, None)
+        if (share := _share_outside(density, self.domain)) > 0.01:
+            raise InputError(
+                f"about {share:.0%} of the initial density's mass lies outside the domain; give "
+                "the mass that the rest should have"
+            )
+        return Start(field, density.mass)  # another run's result keeps its mass on any mesh
+
+
+def _share_outside(density: Density, domain: Domain) -> float:
+    """Of the mass that lies over half a cell beyond the domain's convex hull, from a sample."""
+    masses = density.mesh.nodal_volumes * density.values
+    nodes = np.searchsorted(masses.cumsum(), (np.arange(1000) + 0.5) / 1000 * masses.sum())
+    return float(np.mean(domain.depth(density.points[nodes]) < -density.mesh.cell_size / 2))

@@ -95,7 +95,7 @@ class BumpNetwork:
         if self.target is None:
             raise InputError("the PDE needs the network to have a target")
         points, weights = self.domain.quadrature({1: 96, 2: 48}.get(self.domain.dim, 24))
-        is_smooth = abs(weights @ self.target(points) ** 2 / self.target_square - 1) < 1e-7
+        is_smooth = bool(abs(weights @ self.target(points) ** 2 / self.target_square - 1) < 1e-7)
         misfit = Misfit(
             self.domain, self.target, self.bump, self.target_square, is_smooth, self.projection
         )
