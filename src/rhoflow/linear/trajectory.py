@@ -12,7 +12,6 @@ from rhoflow.linear.reparametrisations import Reparametrisation
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]  # Okabe and Ito
 _MOST_LINES = 200
 
 
@@ -47,14 +46,13 @@ class Trajectory:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the weights against time: the 6 that grow largest in colour, 200 at most."""
-        if ax is None:
-            from matplotlib import pyplot
+        from rhoflow.plotting.style import PALETTE, axes_or_new
 
-            ax = pyplot.subplots(layout="constrained")[1]
+        ax = axes_or_new(ax)
         order = np.argsort(-np.abs(self.weights).max(axis=0))[:_MOST_LINES]
-        for column in order[len(_COLOURS) :]:
+        for column in order[len(PALETTE) :]:
             ax.plot(self.times, self.weights[:, column], color="0.7", linewidth=0.6)
-        for column, colour in zip(order, _COLOURS, strict=False):
+        for column, colour in zip(order, PALETTE, strict=False):
             label = rf"$\tilde w_{{{column}}}$"
             ax.plot(self.times, self.weights[:, column], color=colour, label=label)
         if len(self.times) > 2 and self._is_spaced_geometrically():

@@ -19,7 +19,7 @@ from rhoflow.particles.runs import Runs
 from rhoflow.particles.schedule import Schedule
 
 
-class Solution(Protocol):
+class SolutionWithDrift(Protocol):
     problem: Any
     times: Array
 
@@ -30,7 +30,7 @@ class Solution(Protocol):
 
 
 def nonlinear_dynamics(
-    solution: Solution,
+    solution: SolutionWithDrift,
     *,
     particles: int,
     step: float,
@@ -64,7 +64,7 @@ def nonlinear_dynamics(
 class _Nonlinear(Diffusion):
     task = "nonlinear dynamics"
 
-    def __init__(self, solution: Solution, flow: GradientFlow, schedule: Schedule) -> None:
+    def __init__(self, solution: SolutionWithDrift, flow: GradientFlow, schedule: Schedule) -> None:
         super().__init__(flow, schedule.step, 500 * schedule.count)
         self.count, self.start = schedule.count, solution.density(0)
         self.times = solution.times[: solution.times.searchsorted(schedule.times[-1]) + 1]

@@ -9,6 +9,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 
 # From Okabe and Ito's palette.
 BLUE, VERMILION, GREEN, PURPLE, ORANGE = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
+PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, "#56B4E9")
 GREY = "#555555"
 COLOUR_MAP = "viridis"
 
@@ -28,7 +29,7 @@ def styled(style: dict[str, Any], **defaults: Any) -> dict[str, Any]:
 
 def line_style(index: int) -> dict[str, str]:
     """The markers differ too, for readers who see no colour."""
-    colours, markers = (BLUE, VERMILION, GREEN, PURPLE, ORANGE), "os^Dv<"
+    colours, markers = PALETTE[:5], "os^Dv<"
     return {"color": colours[index % len(colours)], "marker": markers[index % len(markers)]}
 
 

@@ -74,10 +74,8 @@ class Panels:
         return [partial(self.results.plot, t=t, plane=plane, top=top) for t in times]
 
     def _fields(self, pde: Solution) -> dict[str, Panel]:
-        is_network, last = (
-            "risk" in pde.diagnostics,
-            partial(self.results.plot, plane=self.planes[0]),
-        )
+        is_network = "risk" in pde.diagnostics
+        last = partial(self.results.plot, plane=self.planes[0])
         if self.dim == 1:
             return {
                 **({"fit": partial(self._draw_fit_on_line, pde)} if is_network else {}),
@@ -91,10 +89,8 @@ class Panels:
         return dict(zip(names, panels, strict=True))
 
     def _particles_alone(self) -> dict[str, Panel]:
-        runs, panels = (
-            self.results.sgd,
-            {"particles": partial(self._draw_particles, self.times[-1])},
-        )
+        runs = self.results.sgd
+        panels = {"particles": partial(self._draw_particles, self.times[-1])}
         if isinstance(runs, SGDRuns) and self.dim <= 2:
             return {"fit": partial(self._draw_prediction, runs), **panels}
         return {"particles_first": partial(self._draw_particles, 0), **panels}

@@ -92,9 +92,8 @@ class Pieces:
 
     def barycentres(self) -> Atoms:
         weighted = np.einsum("nv,nvk->nk", self.values, self.vertices)
-        points = (self.dim + 1) * self.centres + weighted / (self.dim + 1) / self.levels.clip(
-            1e-300
-        )[:, None]
+        corners, levels = self.dim + 1, self.levels.clip(1e-300)[:, None]
+        points = corners * self.centres + weighted / corners / levels
         return Atoms(points / (self.dim + 2), self.volumes * self.levels)
 
     @property
