@@ -19,6 +19,7 @@ from importlib.util import find_spec
 
 import numpy as np
 from scipy.integrate import solve_ivp
+from tabulating import show, table
 
 from rhoflow import linear
 
@@ -95,11 +96,11 @@ def parameter_flow(
     return solver
 
 
-def comparison(ours: float, peers: dict[str, float], patience: float) -> str:
+def comparison(ours: float, peers: dict[str, float], patience: float) -> list[str]:
     best = min(peers, key=peers.__getitem__)
     if np.isinf(peers[best]):
-        return f"{ours:.4f} | over {patience * ours:.2f} (all stopped) | over {patience:g}"
-    return f"{ours:.4f} | {peers[best]:.4f} ({best}) | {peers[best] / ours:.1f}"
+        return [f"{ours:.4f}", f"over {patience * ours:.2f} (all stopped)", f"over {patience:g}"]
+    return [f"{ours:.4f}", f"{peers[best]:.4f} ({best})", f"{peers[best] / ours:.1f}"]
 
 
 def flow_row(
@@ -109,7 +110,7 @@ def flow_row(
     start: float,
     stretch: float,
     patience: float,
-) -> str:
+) -> list[str]:
     """The last time is `stretch` times that at which the loss has fallen by 1e-12."""
     survey = linear.flow(A, y, rho, start, np.geomspace(1e-2, 1e3, 41))
     end = stretch * survey.times[np.argmax(survey.loss < 1e-12 * survey.loss[0])]
@@ -125,13 +126,11 @@ def flow_row(
         allowed = min([patience * ours, *(1.5 * seconds for seconds in peers.values())])
         peer = parameter_flow(method, A, y, rho, start, times)
         peers[method] = time_to_accuracy(peer, reference, allowed)
-    return f"{end:.3g} | {comparison(ours, peers, patience)}"
+    return [f"{end:.3g}", *comparison(ours, peers, patience)]
 
 
-def flow_table(patience: float, full: bool) -> None:
-    print(f"\n`flow` to an error of {ACCURACY:g} at 20 times\n")
-    print("| A | map | last time | rhoflow (s) | best solve_ivp on w (s) | ratio |")
-    print("|---|---|---|---|---|---|")
+def flow_table(patience: float, full: bool) -> str:
+    lines = []
     cases = [(*case, 1) for case in POWERS] + [(*case, k) for case in SMOOTH for k in (1, 10)]
     for rows, columns in SIZES:
         A, y = sparse_problem(rows, columns)
@@ -139,7 +138,9 @@ def flow_table(patience: float, full: bool) -> None:
             if isinstance(rho, linear.Power) and rows > 100 and not full:
                 continue
             row = flow_row(A, y, rho, start, stretch, patience)
-            print(f"| {rows}×{columns} | {rho} | {row} |", flush=True)
+            lines.append([f"{rows}×{columns}", rho, *row])
+    header = ["A", "map", "last time", "rhoflow (s)", "best solve_ivp on w (s)", "ratio"]
+    return f"{table(header, lines)}\n\nCPU time to an error of {ACCURACY:g} at 20 times."
 
 
 def convex_limit(
@@ -163,13 +164,10 @@ def convex_limit(
     return z.value if problem.status == cp.OPTIMAL else np.full(A.shape[1], np.inf)
 
 
-def limit_table(patience: float) -> None:
+def limit_table(patience: float) -> str:
     if find_spec("cvxpy") is None:
-        print("\nCVXPY is not installed, so `limit` is not compared with it.")
-        return
-    print("\n`limit`. CVXPY cannot express the sinh potential.\n")
-    print("| A | map | rhoflow (s) | best CVXPY (s) | ratio | CVXPY's least error |")
-    print("|---|---|---|---|---|---|")
+        return "CVXPY is not installed, so `limit` is not compared with it."
+    lines = []
     for rows, columns in SIZES:
         A, y = sparse_problem(rows, columns)
         for rho, start in [*POWERS, (linear.Tanh(), 0.0)]:
@@ -182,14 +180,15 @@ def limit_table(patience: float) -> None:
                 peers[solver] = np.inf if stopped else seconds
             least = f"{min(errors):.0e}" if np.isfinite(min(errors)) else ""
             row = comparison(ours, peers, patience)
-            print(f"| {rows}×{columns} | {rho} | {row} | {least} |", flush=True)
+            lines.append([f"{rows}×{columns}", rho, *row, least])
+    header = ["A", "map", "rhoflow (s)", "best CVXPY (s)", "ratio", "CVXPY's least error"]
+    return f"{table(header, lines)}\n\nCVXPY cannot express the sinh potential."
 
 
-def memory_table() -> None:
+def memory_table() -> str:
     A, y = sparse_problem(1000, 100_000)
     rho, start = POWERS[1]
-    print(f"\nMemory on 1,000×100,000 with {rho}; A takes {A.nbytes / 1e6:.0f} MB\n")
-    print("| call | seconds | peak of arrays, A included, over the size of A |\n|---|---|---|")
+    lines = []
     for name, job in {
         "limit": lambda: linear.limit(A, y, rho, start),
         "flow": lambda: linear.flow(A, y, rho, start, [0.1, 1], tolerance=1e-4).weights,
@@ -198,7 +197,10 @@ def memory_table() -> None:
         seconds = timed(job)[0]
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        print(f"| `{name}` | {seconds:.1f} | {1 + peak / A.nbytes:.2f} |", flush=True)
+        lines.append([f"`{name}`", f"{seconds:.1f}", f"{1 + peak / A.nbytes:.2f}"])
+    header = ["call", "seconds", "peak of arrays, A included, over the size of A"]
+    note = f"With {rho} on 1,000×100,000, where A takes {A.nbytes / 1e6:.0f} MB."
+    return f"{table(header, lines)}\n\n{note}"
 
 
 def main() -> None:
@@ -209,11 +211,11 @@ def main() -> None:
     parser.add_argument("--full", action="store_true")
     arguments = parser.parse_args()
     if "flow" in arguments.parts:
-        flow_table(arguments.patience, arguments.full)
+        show({"Linear flows against solve_ivp": flow_table(arguments.patience, arguments.full)})
     if "limit" in arguments.parts:
-        limit_table(arguments.patience)
+        show({"Their limits against CVXPY": limit_table(arguments.patience)})
     if "memory" in arguments.parts:
-        memory_table()
+        show({"Memory of linear flows": memory_table()})
 
 
 if __name__ == "__main__":

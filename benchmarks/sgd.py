@@ -13,6 +13,7 @@ from importlib.util import find_spec
 
 import numpy as np
 from numba import njit
+from tabulating import show, table
 
 import rhoflow as rf
 
@@ -138,12 +139,7 @@ def measure(dim: int, neurons: int, delta: float, tau: float) -> list[float]:
 
 
 def main() -> None:
-    if not find_spec("jax"):
-        print("JAX is not installed, so it is skipped.\n")
-    print("CPU nanoseconds per step. The ratios are against the faster of the numba loop and JAX,")
-    print("and against the fastest of all three peers.\n")
-    print("| d | N | δ | τ | rhoflow | numba loop | JAX scan | ratio | tuned numba loop | ratio |")
-    print("|---" * 10 + "|")
+    rows = []
     for dim, neurons, delta in CASES:
         for tau in (0, 0.01):
             ours, loop, tuned, *scan = measure(dim, neurons, delta, tau)
@@ -151,7 +147,16 @@ def main() -> None:
             cells = [dim, neurons, f"{delta:.2g}", tau, f"{ours:,.0f}", f"{loop:,.0f}"]
             cells += [f"{scan[0]:,.0f}" if scan else "skipped", f"{best / ours:.1f}×"]
             cells += [f"{tuned:,.0f}", f"{min(best, tuned) / ours:.1f}×"]
-            print("|", " | ".join(map(str, cells)), "|", flush=True)
+            rows.append(cells)
+    header = ["d", "N", "δ", "τ", "rhoflow", "numba loop", "JAX scan", "ratio"]
+    header += ["tuned numba loop", "ratio"]
+    note = (
+        "CPU nanoseconds per step. The ratios are against the faster of the numba loop and JAX, "
+        "and against the fastest of all three peers."
+    )
+    if not find_spec("jax"):
+        note += " JAX is not installed, so it is skipped."
+    show({"SGD against loops over all neurons": f"{table(header, rows)}\n\n{note}"})
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import ot
+from tabulating import show, table
 
 import rhoflow as rf
 from rhoflow.model.limits import machine_memory
@@ -64,7 +65,7 @@ def time_dense(a: rf.Cloud, b: rf.Cloud, full: bool) -> Timing | None:
     return timed(lambda: ot.emd2(a.weights, b.weights, costs, numItermax=10**12) ** 0.5)
 
 
-def row(name: str, a: object, b: object, *peers: Timing | None, repeats: int = 3) -> None:
+def row(name: str, a: object, b: object, *peers: Timing | None, repeats: int = 3) -> list[str]:
     seconds, distance = timed(partial(rf.w2, a, b), repeats)
     cells = [name, f"{seconds:.3f}", f"{(distance.upper - distance.lower) / distance:.0e}"]
     for peer in peers:
@@ -73,14 +74,14 @@ def row(name: str, a: object, b: object, *peers: Timing | None, repeats: int = 3
         else:
             error = abs(peer[1] / distance - 1)
             cells += [f"{peer[0]:.2f}", f"{peer[0] / seconds:.1f}×", f"{error:.0e}"]
-    print("|", " | ".join(cells), "|", flush=True)
+    return cells
 
 
-def header(title: str, *peers: str) -> None:
+def header(title: str, *peers: str) -> list[str]:
     columns = [title, "rhoflow, s", "width"]
     for peer in peers:
         columns += [f"{peer}, s", "speed-up", "its error"]
-    print("\n|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
+    return columns
 
 
 def large_job(kind: str) -> tuple[float, float]:
@@ -89,6 +90,48 @@ def large_job(kind: str) -> tuple[float, float]:
     other = density if kind == "a 256² density" else density.sample(np.random.default_rng(1), 10**5)
     seconds = timed(partial(rf.w2, other, points))[0]
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
+def memory_table() -> str:
+    rows = []
+    for kind in ("a 256² density", "100,000 others"):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            seconds, megabytes = pool.apply(large_job, [kind])
+        rows.append([kind, f"{seconds:.1f}", f"{megabytes:.0f}"])
+    return table(["100,000 particles against", "rhoflow, s", "peak memory, MB"], rows)
+
+
+def density_cloud_table(full: bool) -> str:
+    rows, solvers = [], ["Scipy", "Petsc"] if find_spec("pysdot") else []
+    for cells, particles in [(64, 2000), (128, 2000), (256, 2000), (64, 20_000), (256, 20_000)]:
+        density, points = problem(cells, particles)
+        runs = [timed(partial(with_pysdot, density, points, solver), 2) for solver in solvers]
+        nodes = rf.Cloud(density.points, density.values * density.mesh.nodal_volumes)
+        dense = time_dense(nodes, rf.Cloud(points), full)
+        name = f"{cells}², {particles:,}"
+        rows.append(row(name, density, points, min(runs, default=None), dense))
+    note = "CPU seconds. The width is that of rhoflow's bounds, relative to the distance."
+    if not solvers:
+        note += " pysdot is not installed, and is skipped."
+    return f"{table(header('mesh, particles', 'pysdot', 'ot.emd2'), rows)}\n\n{note}"
+
+
+def clouds_table(full: bool) -> str:
+    rows, generator = [], np.random.default_rng(0)
+    for dim, law in [(2, "uniform"), (2, "normal"), (3, "normal"), (10, "normal")]:
+        a = rf.Cloud(generator.uniform(size=(5000, dim)))
+        b = rf.Cloud(getattr(generator, law)(size=(5000, dim)))
+        rows.append(row(f"{dim}D, uniform against {law}", a, b, time_dense(a, b, full)))
+    return table(header("two clouds of 5,000", "ot.emd2"), rows)
+
+
+def peerless_table() -> str:
+    rows = [row("24³, 2,000 particles", *problem(24, 2000, dim=3), repeats=1)]
+    for dim, cells in [(2, 100), (3, 24)]:
+        other = rf.Density(rf.Box([(-1, 1)] * dim), "2 + x", h=2.6 / cells)
+        name = f"two {dim}D densities, {cells} cells across"
+        rows.append(row(name, problem(cells, 1, dim)[0], other, repeats=1))
+    return table(header("default tolerance"), rows)
 
 
 def main() -> None:
@@ -100,40 +143,10 @@ def main() -> None:
         rf.w2(density, points), rf.w2(points, points**3)
 
     # First, since a process inherits the peak memory of the one that starts it.
-    print("| 100,000 particles against | rhoflow, s | peak memory, MB |\n|---|---|---|")
-    for kind in ("a 256² density", "100,000 others"):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            seconds, megabytes = pool.apply(large_job, [kind])
-        print(f"| {kind} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
-
-    solvers = ["Scipy", "Petsc"] if find_spec("pysdot") else []
-    if not solvers:
-        print("\npysdot is not installed, and is skipped.")
-    header("mesh, particles", "pysdot", "ot.emd2")
-    for cells, particles in [(64, 2000), (128, 2000), (256, 2000), (64, 20_000), (256, 20_000)]:
-        density, points = problem(cells, particles)
-        runs = [timed(partial(with_pysdot, density, points, solver), 2) for solver in solvers]
-        nodes = rf.Cloud(density.points, density.values * density.mesh.nodal_volumes)
-        dense = time_dense(nodes, rf.Cloud(points), full)
-        row(f"{cells}², {particles:,}", density, points, min(runs, default=None), dense)
-
-    header("two clouds of 5,000", "ot.emd2")
-    generator = np.random.default_rng(0)
-    for dim, law in [(2, "uniform"), (2, "normal"), (3, "normal"), (10, "normal")]:
-        a = rf.Cloud(generator.uniform(size=(5000, dim)))
-        b = rf.Cloud(getattr(generator, law)(size=(5000, dim)))
-        row(f"{dim}D, uniform against {law}", a, b, time_dense(a, b, full))
-
-    header("default tolerance")
-    row("24³, 2,000 particles", *problem(24, 2000, dim=3), repeats=1)
-    for dim, cells in [(2, 100), (3, 24)]:
-        other = rf.Density(rf.Box([(-1, 1)] * dim), "2 + x", h=2.6 / cells)
-        row(
-            f"two {dim}D densities, {cells} cells across",
-            problem(cells, 1, dim)[0],
-            other,
-            repeats=1,
-        )
+    show({"W₂ on large inputs": memory_table()})
+    show({"W₂ from a density to particles": density_cloud_table(full)})
+    show({"W₂ between clouds": clouds_table(full)})
+    show({"W₂ in 3D, and between densities": peerless_table()})
 
 
 if __name__ == "__main__":
