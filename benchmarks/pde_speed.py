@@ -172,7 +172,7 @@ def draw_work_precision(path: Path = PICTURE) -> None:
         ax.set(title=case, xlabel="worst relative error of the risk")
         ax.invert_xaxis()
         ax.grid(alpha=0.3)
-        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, frameon=False)
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2, fontsize="small")
     figure.axes[0].set_ylabel("CPU seconds")
     figure.suptitle("Lower is faster. Hollow markers: a script that extrapolates from two meshes.")
     path.parent.mkdir(exist_ok=True)
