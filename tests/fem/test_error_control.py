@@ -45,7 +45,7 @@ def test_a_cell_size_with_a_tolerance_gives_both():
 
 def test_a_tolerance_out_of_reach_keeps_the_best_result():
     with pytest.raises(rf.ToleranceNotMet, match="1e-12 is out of reach") as caught:
-        rf.solve(HEAT, WAVE, [1], tolerance=1e-12, max_nodes=20_000)
+        rf.solve(HEAT, WAVE, [1], tolerance=1e-12, max_nodes=50_000)
     best = caught.value.solution
     assert 1e-12 < best.reached < 1e-3
     assert best.diagnostics["mean_x"] == pytest.approx(exact_mean(best.times), abs=best.reached)
@@ -89,3 +89,31 @@ def test_a_ball_is_graded_towards_its_wall():
     assert result.diagnostics["free_energy"][1] == pytest.approx(exact, rel=1e-4)
     assert result.diagnostics["variance"][1] == pytest.approx(1 - 2e-3, rel=1e-4)
     assert result.meshes[-1]["nodes"] < 30_000
+
+
+def test_a_thin_barrier_is_found():
+    barrier = rf.Potential("x + 3*exp(-((x - 0.137)/0.004)**2)")
+    flow = rf.GradientFlow(rf.Box([(-1, 1)]), rf.Entropy(0.1) + barrier)
+    result = solve(flow, "exp(-100*(x - 0.6)**2)", [5], tolerance=1e-2)
+    assert result.diagnostics["mean_x"][1] == pytest.approx(0.245, abs=0.01)  # a layer τ wide on it
+
+
+def test_escape_from_a_well_follows_kramers_rate():
+    flow = rf.GradientFlow(rf.Box([(-1, 1)]), rf.Entropy(0.02) + rf.Potential("4*(x**2 - 1/4)**2"))
+    result = solve(flow, "exp(-50*(x - 0.5)**2)", [1e5, 2e5])
+    rate = -np.diff(np.log(result.diagnostics["mean_x"]))[1] / 1e5
+    assert rate == pytest.approx(np.sqrt(8 * 4) / np.pi * np.exp(-0.25 / 0.02), rel=0.05)
+    assert result.meshes[-1]["steps"] < 2000
+
+
+@pytest.mark.parametrize("h", [0.1, 0.02, 0.007])
+def test_a_pile_keeps_its_mass_on_another_mesh(h):
+    flow = rf.GradientFlow(rf.Box([(0, 1), (0, 1)]), rf.Potential("x"))
+    first = solve(flow, 1, [0.5], h=0.02, step_tolerance=1e-2)
+    second = solve(flow, first.density(), [1e-6], h=h)
+    assert second.diagnostics["mass"][0] == pytest.approx(1, rel=1e-12)
+    assert second.diagnostics["mean_x"][0] == pytest.approx(1 / 8, abs=0.015)
+
+
+def test_only_true_stops_a_run():
+    assert rf.solve(HEAT, WAVE, [1], h=0.1, callback=lambda step: 12).times[-1] == 1

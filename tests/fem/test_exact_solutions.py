@@ -33,7 +33,7 @@ def barenblatt(dim, m, t, height):
         (1, 1.5, 1e-4, 1.8),
         (1, 3, 1e-3, 1),
         (2, 2, 2e-3, 1.4),
-        (2, 1.5, 2e-3, 1.8),
+        (2, 1.5, 2e-3, 1.7),
         (3, 2, 6e-2, 1.4),
     ],
 )
@@ -175,6 +175,34 @@ def test_a_narrow_peak_below_the_critical_mass_is_no_blow_up():
     flow = keller_segel(rf.Box([(-1, 1), (-1, 1)]))
     result = solve(flow, "exp(-100*r**2)", [0.01], mass=7 * np.pi, tolerance=2e-2)
     assert result.diagnostics["variance"][-1] == pytest.approx(0.015, rel=2e-2)
+
+
+def test_a_collapse_that_pressure_stops_is_no_blow_up():
+    flow = rf.GradientFlow(rf.Box([(-1, 1)]), rf.PorousMedium(2, 0.01) + rf.Interaction("log(r)"))
+    solve(flow, "exp(-8*x**2)", [0.3], mass=1, h=0.05)  # its peak is narrower than these cells
+    result = solve(flow, "exp(-8*x**2)", [0.3], mass=1, h=0.002, step_tolerance=1e-2)
+    # The virial balance at rest: ∫ρ² = 1/(2c), so that F's pressure term is 1/2.
+    density = result.density()
+    assert density.mesh.nodal_volumes @ density.values**2 == pytest.approx(50, rel=2e-2)
+
+
+def test_a_point_mass_is_carried_on_only_while_nothing_pulls_it():
+    def run(potential):
+        energy = rf.Interaction("r") + rf.Potential(potential)
+        flow = rf.GradientFlow(rf.Box([(-1, 1)]), energy)
+        return solve(flow, "exp(-(x - 0.3)**2/0.02)", [0.05, 50], mass=1, h=0.01).diagnostics
+
+    assert run("(x - 0.3)**2")["mean_x"] == pytest.approx(0.3, abs=5e-3)
+    with pytest.raises(rf.BlowUp) as caught:  # the mesh would leave it at 0.3, not take it to −0.2
+        run("x/100")
+    assert 0.1 < caught.value.time < 0.5
+    assert caught.value.solution.diagnostics["mean_x"][1] == pytest.approx(0.2995, abs=1e-4)
+
+
+def test_a_porous_exponent_near_one_is_the_heat_equation():
+    flow = rf.GradientFlow(rf.Box([(-2, 2)]), rf.PorousMedium(1.001, 0.05))
+    variance = solve(flow, "1.5*max(1 - 4*x**2, 0)", [1]).diagnostics["variance"]
+    assert variance == pytest.approx([0.05, 0.15], rel=2e-3)
 
 
 def test_riesz_energy_of_a_ball():

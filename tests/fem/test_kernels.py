@@ -66,9 +66,9 @@ def test_edge_fluxes(space, tau, is_upwind):
     if tau:
         peclet = drop / tau
         fitted = drop * (up / -np.expm1(-peclet) - down / np.expm1(peclet))
-        flux = fitted + (1 / np.tanh(peclet / 2) - 2 / peclet) * (mobility - up) * (
-            fitted / up
-        ).clip(0, drop)
+        share = (fitted / (up * drop)).clip(0, 1)
+        excess = (1 / np.tanh(peclet / 2) - 2 / peclet) * drop
+        flux = fitted + excess * (mobility - up) * share**2 * (2 - share)
     assert found == pytest.approx(space.weights * sign * flux, abs=1e-11)
 
     summed = np.empty(space.size)
@@ -109,8 +109,7 @@ def test_stiffness_bounds_the_spectral_radius(space):
     density = 1 + space.points[:, 0]
     jacobian = [(rate(density + 1e-7 * unit) - rate(density)) / 1e-7 for unit in np.eye(space.size)]
     radius = np.abs(np.linalg.eigvals(jacobian)).max()
-    potential = fluxes.energy.potential(density)
-    assert radius <= fluxes.rates(density, potential, space.weights * 0, 1.5)[0] <= 5 * radius
+    assert radius <= fluxes.rates(fluxes.state(density))[0] <= 5 * radius
 
 
 def test_the_mover_finds_the_largest_transfers_that_overdraw_nobody(space):

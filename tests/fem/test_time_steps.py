@@ -26,10 +26,8 @@ def test_each_stepper_has_the_order_that_it_declares(make):
     for count in (32, 64, 128):
         density = FLOW.start(START).density(space.points)
         for _ in range(count):
-            flux = fluxes(density, fluxes.energy.potential(density), np.empty(len(space.tails)))
-            density = mover.move(
-                density, stepper.transfers(density, flux, 0.2 / count, 200 * count)
-            )
+            transfers = stepper.transfers(fluxes.state(density), 0.2 / count, 200 * count)
+            density = mover.move(density, transfers)
         ends.append(density)
     changes = np.abs(np.diff(ends, axis=0)).max(axis=1)
     assert changes[-1] < 1e-4

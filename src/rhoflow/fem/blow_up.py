@@ -3,26 +3,71 @@
 import numpy as np
 
 from rhoflow.fem.energy import DiscreteEnergy
+from rhoflow.fem.fluxes import State
 from rhoflow.model.checks import Array
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.kernels import RadialKernel
 
 
-def collapsing_kernels(flow: GradientFlow) -> list[RadialKernel]:
-    """The kernels that fall to −∞ at r = 0. With any other, a point mass has finite energy."""
-    return [k for k in flow.kernels if isinstance(k, RadialKernel) and k.can_blow_up]
+class CollapseWatch:
+    """Collective. `time` is when the collapse that ends the run took place."""
 
+    def __init__(self, flow: GradientFlow, energy: DiscreteEnergy, mass: float) -> None:
+        self._energy, self._space = energy, energy.space
+        self._kernels = [kernel for kernel in flow.kernels if isinstance(kernel, RadialKernel)]
+        self._is_unbounded = self._has_no_minimum(mass)
+        is_general = len(self._kernels) < len(flow.kernels)
+        self._attracts = is_general or self._pull(0, self._space.cell_size) > 0
+        self._cells_owed, self.time = 0.0, np.inf
 
-def has_collapsed(kernels: list[RadialKernel], energy: DiscreteEnergy, density: Array) -> bool:
-    """Collective: whether the peak is one cell wide, and its own pull there beats diffusion."""
-    space, collapsed = energy.space, False
-    if space.owned:
-        peak = int(density[: space.owned].argmax())
-        width = space.volumes[peak] ** (1 / space.dim)
-        pull = sum(np.diff(kernel(width * np.array([1, 2])))[0] for kernel in kernels)
-        diffusivity = energy.diffusivities(density[peak : peak + 1])[0]
-        if pull * space.volumes[peak] * density[peak] > diffusivity:
-            neighbours = np.r_[space.heads[space.tails == peak], space.tails[space.heads == peak]]
-            collapsed = density[peak] > 3 * density[neighbours].mean()
-    highest = density[: space.owned].max(initial=0)
-    return bool(space.sum(int(collapsed) * int(highest == space.max(highest))))
+    def _pull(self, near: float, far: float) -> float:
+        return sum(float(np.diff(kernel(np.array([near, far])))[0]) for kernel in self._kernels)
+
+    def _has_no_minimum(self, mass: float) -> bool:
+        """Whether squeezing all the mass to a point lowers the free energy without bound."""
+        if not any(kernel.can_blow_up for kernel in self._kernels):
+            return False
+        dim, width = self._space.dim, 1e-12 * self._kernels[0].reach
+        diffusivity = self._energy.diffusivities(np.array([mass / width**dim]))[0]
+        return mass / 2 * self._pull(width, np.e * width) > dim * diffusivity * (1 + 1e-9)
+
+    def must_end(self, state: State, t: float, step: float) -> bool:
+        if not (self._attracts or self._is_unbounded):
+            return False
+        space, density = self._space, state.density[: self._space.owned]
+        peak = np.zeros(space.dim + 2)
+        if space.owned:
+            node = density.argmax()
+            peak = np.r_[density[node], space.volumes[node], space.points[node]]
+        peak = np.array(max(space.comm.allgather(tuple(peak))) if space.is_parallel else peak)
+        height, volume, width = peak[0], peak[1], peak[1] ** (1 / space.dim)
+        pull = self._pull(width, 2 * width) * height * volume if self._kernels else np.inf
+        if pull <= self._energy.diffusivities(peak[:1])[0]:
+            self.time = np.inf
+            return False
+        distances = np.linalg.norm(space.points[: space.owned] - peak[2:], axis=1) / width
+        masses = space.volumes[: space.owned] * density
+        near, around = space.sum((distances < np.array([[1.8], [4.5]])) @ masses)
+        if self._is_unbounded and height * volume > near * (0.6, 0.35, 0.2)[space.dim - 1]:
+            self.time = t
+            return True
+        if near < 0.99 * around:
+            self._cells_owed, self.time = 0.0, np.inf
+            return False
+        self.time = min(self.time, t)
+        self._cells_owed += step * self._speed(state, distances) / width**2
+        return self._cells_owed > 3
+
+    def _speed(self, state: State, distances: Array) -> float:
+        """How steeply, per cell, the rest of the energy pulls a point mass away.
+
+        Its own attraction pins it to its node on every mesh alike, so refining would not show that
+        it should have moved.
+        """
+        space, owned = self._space, self._space.owned
+        own = self._energy.interaction(state.density[:owned] * (distances < 1.8))
+        rest = (state.potential - own)[:owned]
+        inner, outer = (
+            -space.max((-rest[distances < far]).max(initial=-np.inf)) for far in (2.5, 4.5)
+        )
+        return max(inner - outer - 1e-9 * space.max(np.ptp(own) if len(own) else 0), 0) / 2

@@ -7,7 +7,7 @@ import numpy as np
 
 from rhoflow.fem.compiling import compiled
 from rhoflow.fem.edge_flux import net_inflows
-from rhoflow.fem.fluxes import Fluxes
+from rhoflow.fem.fluxes import Fluxes, State
 from rhoflow.model.checks import Array, Indices
 
 _DAMPING = 2 / 13
@@ -54,9 +54,9 @@ class ChebyshevStepper:
         self._inverse_volumes = 1 / fluxes.space.volumes
         self._flux = np.empty(len(fluxes.space.tails))
 
-    def transfers(self, density: Array, flux: Array, step: float, stiffness: float) -> Array:
-        """The mass that crosses each edge in one step from `density`, whose flux is `flux`."""
-        fluxes, space = self._fluxes, self._fluxes.space
+    def transfers(self, start: State, step: float, stiffness: float) -> Array:
+        """The mass that crosses each edge in one step."""
+        fluxes, space, density, flux = self._fluxes, self._fluxes.space, start.density, start.flux
         self._work[:] = 0
         newer, older, first_rate, rate, stage = self._work
         transfers = np.zeros(len(flux))
@@ -72,9 +72,9 @@ class ChebyshevStepper:
         transfers += step * last[-1] * flux
         return transfers
 
-    def defect(self, transfers: Array, first: Array, last: Array, step: float) -> Array:
-        """The local error of `transfers`, from the fluxes at the step's two ends."""
-        return _trapezoid_defect(transfers, first, last, step)
+    def defect(self, transfers: Array, start: State, end: State, step: float) -> Array:
+        """The local error of `transfers`."""
+        return _trapezoid_defect(transfers, start.flux, end.flux, step)
 
 
 @compiled

@@ -49,7 +49,8 @@ def viscous_flux(up: float, down: float, drop: float, mobility: float, tau: floa
     """Scharfetter–Gummel's flux down a drop ≥ 0, less its numerical diffusion away from balance."""
     diffusion = tau * bernoulli(drop * (1 / tau))
     fitted = up * drop + diffusion * (up - down)
-    unbalanced = min(max(fitted, 0.0) / max(up * drop, 1e-300), 1.0)
+    share = min(max(fitted, 0.0) / max(up * drop, 1e-300), 1.0)
+    unbalanced = share * share * (2 - share)  # no kink at balance, which implicit steps would feel
     return fitted + (mobility - max(up, 0.0)) * (drop + 2 * (diffusion - tau)) * unbalanced
 
 
@@ -141,6 +142,19 @@ def cap_negative_edges(
         tail, head = tails[edge], heads[edge]
         drop = potential[tail] - potential[head]
         fluxes[edge] = weights[edge] * capped_flux(density[tail], density[head], drop, tau)
+
+
+@compiled
+def soften_fronts(tails: Indices, heads: Indices, density: Array, m: float, fluxes: Array) -> None:
+    """For m < 2 the pressure is infinitely steep at ρ = 0, and the mean density too large a
+    mobility beside a nearly empty node. Lower it to about Δ(ρ^m) / Δ(pressure) there."""
+    for edge in range(len(tails)):
+        a, b = max(density[tails[edge]], 0.0), max(density[heads[edge]], 0.0)
+        if min(a, b) < 0.5 * max(a, b):
+            ratio = min(a, b) / max(a, b)
+            power = ratio ** (m - 1)
+            secant = (m - 1) / m * (1 - ratio * power) / (1 - power)
+            fluxes[edge] *= min(1.05 * secant / (0.5 + 0.5 * ratio), 1.0)
 
 
 @compiled

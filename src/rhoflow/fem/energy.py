@@ -102,10 +102,10 @@ class DiscreteEnergy:
         return sum(integrands, np.zeros_like(density))
 
     def diffusivities(self, density: Array) -> Array:
-        """τ + ρ ∂Ψ/∂ρ, raised for m < 3/2 to cover the secant slope at a front."""
+        """τ + ρ ∂Ψ/∂ρ."""
         total = np.full(len(density), self.tau)
         for term in self.pressures:
-            total += max(term.exponent - 1, 0.5) * _pressure(term, density)
+            total += (term.exponent - 1) * _pressure(term, density)
         return total
 
     def pressure_slopes(self, density: Array, floors: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from mpi4py import MPI
 
 from rhoflow.errors import InputError, SolverError
-from rhoflow.fem.blow_up import collapsing_kernels, has_collapsed
+from rhoflow.fem.blow_up import CollapseWatch
 from rhoflow.fem.diagnostics import Diagnostics, column_names
 from rhoflow.fem.energy import DiscreteEnergy, Level
 from rhoflow.fem.fluxes import Fluxes
@@ -56,7 +56,7 @@ class Evolution:
         self._fluxes = Fluxes(self.space, self.energy)
         self._diagnostics = Diagnostics(job.flow, self.space)
         self.ending: str | None = None
-        self.failure = ""
+        self.failure, self.collapse_time = "", np.inf
         self._checkpoint_key = ""
         saved = job.comm.bcast(job.journal.load(key) if job.comm.rank == 0 else None)
         if saved:
@@ -89,19 +89,20 @@ class Evolution:
 
     def run(self, on_checkpoint: Callable[[], None]) -> None:
         job, integrator = self._job, self._integrator
-        kernels = collapsing_kernels(job.flow)
+        watch = CollapseWatch(job.flow, self.energy, integrator.state.energy.mass)
         task = f"PDE on {self.space.node_count:,} nodes"
         try:
             while not self.ending and len(self.rows) < len(job.times):
-                until, before = job.times[len(self.rows)], integrator.state.energy.total
+                until, began = job.times[len(self.rows)], self.t
+                before = integrator.state.energy.total
                 try:
                     integrator.advance(until)
                 except SolverError as error:
                     self.ending, self.failure = "failed", str(error)
                     break
                 wants_stop, is_due, must_stop = self._after_step(before)
-                if kernels and has_collapsed(kernels, self.energy, integrator.state.density):
-                    self.ending = "blow-up"
+                if watch.must_end(integrator.state, self.t, self.t - began):
+                    self.ending, self.collapse_time = "blow-up", watch.time
                     break
                 if self.t == until or wants_stop:
                     self._record(integrator.state.energy)
@@ -140,7 +141,7 @@ class Evolution:
                 self.t, state.energy.mass, -lowest, state.energy.total, space.node_count,
                 space.points[: space.owned].copy(), values.copy(),
             )  # fmt: skip
-            wants_stop = bool(space.sum(int(bool(job.callback(step)))))
+            wants_stop = bool(space.sum(int(_is_true(job.callback(step)))))
         return wants_stop, bool(is_due), bool(must_stop)
 
     def density_key(self, index: int) -> str:
@@ -195,6 +196,11 @@ class Evolution:
             "iterations_per_solve": implicit.iterations / implicit.solves if implicit else 0.0,
             "diagnostics": {name: values.tolist() for name, values in columns},
         }
+
+
+def _is_true(answer: Any) -> bool:
+    """A callback that happens to return something, as `file.write` does, asks for nothing."""
+    return isinstance(answer, bool | np.bool_) and bool(answer)
 
 
 _TALLIES = ("steps", "lowest_density", "mass_drift", "energy_rise")

@@ -1,15 +1,24 @@
 """The semi-discrete flow: from a density to the flux on every edge."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rhoflow.fem import edge_flux
-from rhoflow.fem.energy import DiscreteEnergy
+from rhoflow.fem.energy import DiscreteEnergy, Level
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.sliding import Sliding
 from rhoflow.fem.space import Space
 from rhoflow.model.checks import Array
 
 _TRACE = 1e-9  # of the mean density: too little to limit the time step
+
+
+class State(NamedTuple):
+    density: Array
+    potential: Array
+    flux: Array
+    energy: Level
 
 
 class Fluxes:
@@ -20,6 +29,7 @@ class Fluxes:
         self.evaluations, self._measure = 0, space.plan.domain.measure
         # Pressure damps the wiggles of a central mobility; without it, lean upwind.
         self._gradient = None if energy.pressures else NodalGradient(space)
+        self._exponent = float(min([2, *(term.exponent for term in energy.pressures)]))
         self._no_gradients = np.empty((0, space.dim))
         self._sliding = space.walls and Sliding(space, space.walls, self.tau)
         lengths = np.linalg.norm(space.edge_vectors, axis=1)
@@ -30,17 +40,30 @@ class Fluxes:
         self._has_uphill = bool(space.sum(len(self._uphill)))
         self.edge_lengths = lengths * space.edge_shares
 
-    def __call__(self, density: Array, potential: Array, out: Array) -> Array:
+    def state(self, density: Array) -> State:
+        potential = self.energy.potential(density)
+        flux = self(density, potential, np.empty(len(self.space.tails)))
+        return State(density, potential, flux, self.energy.level(density, potential))
+
+    def central(self, density: Array, potential: Array) -> Array:
+        """With the central mobility always, whose Jacobian couples only neighbours."""
+        return self(density, potential, np.empty(len(self.space.tails)), may_lean=False)
+
+    def __call__(
+        self, density: Array, potential: Array, out: Array, may_lean: bool = True
+    ) -> Array:
         space = self.space
         self.evaluations += 1
         gradients = self._no_gradients
-        if self._gradient:
+        if self._gradient and may_lean:
             gradients = self._gradient(density)
             space.update_ghosts(gradients)
         arguments = (space.tails, space.heads, space.weights, density, potential, self.tau)
         edge_flux.edge_fluxes(*arguments, gradients, space.edge_vectors, out)
         if self._has_uphill:
             edge_flux.cap_negative_edges(self._negative, *arguments, out)
+        if self._exponent < 2:
+            edge_flux.soften_fronts(space.tails, space.heads, density, self._exponent, out)
         if self._sliding:
             self._sliding.apply(density, potential, out)
         if self._has_uphill:
@@ -59,10 +82,9 @@ class Fluxes:
             drops = chemical[space.tails[edges]] - chemical[space.heads[edges]]
             fluxes[edges[fluxes[edges] * drops < 0]] *= 0.99 * downhill / uphill
 
-    def rates(
-        self, density: Array, potential: Array, flux: Array, mass: float
-    ) -> tuple[float, float]:
-        """A bound on the Jacobian's spectral radius, and the cells that drift crosses a unit time."""
+    def rates(self, state: State) -> tuple[float, float]:
+        """A bound on the Jacobian's spectral radius, and drift's speed in cells."""
+        density, potential, flux, mass = *state[:3], state.energy.mass
         space, energy = self.space, self.energy
         local, drift = edge_flux.fastest_rates(
             space.tails, space.heads, space.weights, energy.diffusivities(density), potential, flux,

@@ -1,10 +1,11 @@
-"""Finding, from a coarse run, the walls at which mass gathers in a thin layer."""
+"""Finding, from a coarse run, the walls towards which the meshes should be graded."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from rhoflow.fem.evolution import Evolution, Job
+from rhoflow.fem.evolution import Evolution, Job, Step
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.space import Space
 from rhoflow.fem.stepping import StepControl
@@ -14,18 +15,33 @@ from rhoflow.model.box import Box
 from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit, PorousMedium
 
+Pilot = Callable[[Callable[[Step], None] | None], Evolution]
+
 
 def layer_widths(job: Job, plan: MeshPlan, control: StepControl, tolerance: float) -> Array:
-    """Collective: τ over the force on each wall, or inf where a uniform mesh will do."""
-    flow, tau = job.flow, job.flow.tau
-    widths = np.full(2 * plan.domain.dim, np.inf)
+    """Collective: the width to resolve at each wall, or inf where a uniform mesh will do."""
+
+    def pilot(callback: Callable[[Step], None] | None) -> Evolution:
+        watched = replace(job, journal=Journal(), callback=callback)
+        evolution = Evolution(watched, plan, replace(control, tolerance=0.05), "pilot")
+        evolution.run(lambda: None)
+        return evolution
+
+    flow, domain = job.flow, plan.domain
     has_pressure = flow.terms(PorousMedium) or any(not term.bump for term in flow.terms(Misfit))
-    if not isinstance(plan.domain, Box | Ball) or plan.h or not tau or has_pressure:
-        return widths
-    job = replace(job, journal=Journal(), callback=None)
-    pilot = Evolution(job, plan, replace(control, tolerance=0.05), "pilot")
-    pilot.run(lambda: None)
-    space, last = pilot.space, len(pilot.rows) - 1
+    if isinstance(domain, Box | Ball) and not plan.h and not has_pressure:
+        if flow.tau:
+            return _boundary_layers(pilot(None), tolerance)
+        if domain.dim == 1:
+            width = domain.measure * np.clip(16 * tolerance, 1e-3, 1)
+            return np.where(_sheds_a_pile(pilot, domain.bounds[0]), width, np.inf)
+    return np.full(2 * domain.dim, np.inf)
+
+
+def _boundary_layers(pilot: Evolution, tolerance: float) -> Array:
+    """τ over the force that presses mass onto each wall."""
+    space, tau, last = pilot.space, pilot.energy.tau, len(pilot.rows) - 1
+    widths = np.full(2 * space.dim, np.inf)
     negligible = 0.1 * tolerance * np.abs(pilot.summary()["diagnostics"]["free_energy"]).max()
     ends = np.array([np.r_[space.tails, space.heads], np.r_[space.heads, space.tails]])
     for index in np.unique(np.linspace(min(1, last), last, 8).round().astype(int)):
@@ -55,3 +71,20 @@ def _depths(space: Space) -> Array:
     if isinstance(domain, Ball) and domain.dim > 1:
         return domain.depth(space.points)[None]
     return np.abs(space.points[:, :, None] - domain.bounds).reshape(space.size, 2 * space.dim).T
+
+
+def _sheds_a_pile(pilot: Pilot, ends: Array) -> np.ndarray:
+    """Whether a point mass forms at each end of an interval, and later leaves it.
+
+    It leaves one cell wide, and repulsion can magnify that width exponentially.
+    """
+    history = []
+
+    def watch(step: Step) -> None:
+        is_end = np.abs(step.points - ends) < 1e-9 * np.ptp(ends)
+        history.append(step.values @ is_end * np.ptp(ends) / step.mass)
+
+    space = pilot(watch).space
+    heights = space.sum(np.reshape(history, (-1, 2)))  # against the mean density
+    peaks = np.maximum.accumulate(heights)
+    return ((peaks > np.maximum(2 * heights[:1], 0.1)) & (heights < 0.9 * peaks)).any(axis=0)

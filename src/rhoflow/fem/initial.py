@@ -11,7 +11,9 @@ from rhoflow.fem.space import Space
 from rhoflow.model.checks import Array
 from rhoflow.model.fields import Field
 from rhoflow.model.flow import Start
+from rhoflow.model.measures import Density
 from rhoflow.model.quadrature import interval_rule, product_rule, simplex_rule
+from rhoflow.model.transfer import transfer
 from rhoflow.parallel import together
 
 _POINTS_AT_ONCE = 500_000
@@ -26,25 +28,35 @@ class InitialDensity:
 
     def __init__(self, start: Start, space: Space) -> None:
         self._density, self._space = start.density, space
-        self._is_cut = np.zeros(len(space.cells), bool)
-        with together(space.comm):
-            values, at_corners = start.density(space.points), start.density(space.cell_points)
-            for chunk in space.cell_chunks(_POINTS_AT_ONCE // 8):
-                cells = space.cells[chunk]
-                self._is_cut[chunk] = _find_jumps(
-                    start.density, space.cell_points[cells], at_corners[cells]
-                )
-        masses, volumes = self._loads(lambda density: density), space.volumes[: space.owned]
-        self._is_averaged = bool(space.sum(int(self._is_cut.any()))) or not space.sum(
-            int(values.any())
-        )
-        if self._is_averaged:
-            values = space.extend(masses / volumes)
-        integral, nodal = space.sum(np.array([masses.sum(), volumes @ values[: space.owned]]))
+        self._is_cut, self._is_averaged = np.zeros(len(space.cells), bool), False
+        values, integral = self._transferred(start.result) if start.result else self._sampled()
+        nodal = space.sum(space.volumes[: space.owned] @ values[: space.owned])
         if not nodal > 0:
             raise InputError("initial density has zero mass: it vanishes all over the mesh")
         self._scale = (start.mass or integral or nodal) / nodal
         self.values = self._scale * values
+
+    def _transferred(self, result: Density) -> tuple[Array, float]:
+        with together(self._space.comm):
+            mesh = self._space.plan.build()
+            values = transfer(result, mesh, self._density(mesh.points))
+        return values[self._space.labels], result.mass
+
+    def _sampled(self) -> tuple[Array, float]:
+        space, density = self._space, self._density
+        with together(space.comm):
+            values, at_corners = density(space.points), density(space.cell_points)
+            for chunk in space.cell_chunks(_POINTS_AT_ONCE // 8):
+                cells = space.cells[chunk]
+                self._is_cut[chunk] = _find_jumps(
+                    density, space.cell_points[cells], at_corners[cells]
+                )
+        masses = self._loads(lambda values: values)
+        has_jump, has_mass = space.sum(np.array([self._is_cut.sum(), values.sum()]))
+        self._is_averaged = bool(has_jump or not has_mass)
+        if self._is_averaged:
+            values = space.extend(masses / space.volumes[: space.owned])
+        return values, space.sum(masses.sum())
 
     def level(self, energy: DiscreteEnergy) -> Level:
         """The free energy of the density as it was given."""

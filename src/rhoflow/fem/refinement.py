@@ -1,6 +1,7 @@
 """Solving on one mesh, or on finer and finer ones until the diagnostics meet the tolerance."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -42,73 +43,66 @@ class Refinement:
         evolution = self._run(plan, self._control, "pde")
         solution = self._solution(evolution)
         if evolution.ending == "blow-up":
-            raise _blow_up(
-                solution, evolution.t, ", or gathers in a spot that this mesh cannot resolve"
-            )
+            raise _blow_up(solution, evolution.collapse_time, is_settled=False)
         return solution
 
     def to_tolerance(
         self, first: MeshPlan, tolerance: float, least: int, max_nodes: int | None
     ) -> DistributedSolution:
         """`least` is the fewest subdivisions that the final mesh may have."""
-        job, domain = self._job, first.domain
+        job, dim = self._job, first.domain.dim
         saved = job.comm.bcast(job.journal.load("pde-plan") if job.comm.rank == 0 else None)
         if saved:
-            layers, least = saved["layers"], int(saved["least"])
+            first, least = replace(first, layers=saved["layers"]), int(saved["least"])
         else:
-            layers = layer_widths(job, first, self._control, tolerance)
-        plans = finer_plans(replace(first, layers=layers))
+            first = replace(first, layers=layer_widths(job, first, self._control, tolerance))
         memory = job.comm.allreduce(machine_memory(), MPI.MIN) / machine_share(job.comm)
+        limit = max_nodes or max(MAX_NODES[dim], 5**dim * first.nodes)
+        limit = min(limit, memory / BYTES_PER_NODE[dim])
         previous: Evolution | None = None
-        blow_ups: list[float] = []
-        plan = next(plans)
-        while True:
-            steps = self._control.tolerance * (first.subdivisions / plan.subdivisions) ** 2
-            if steps < (floor := min(tolerance / 25, self._control.tolerance)):
-                # Shorter steps would buy nothing, but comparing meshes no longer shows their error.
-                steps, self._hidden_error = floor, 3 * floor
-            control = replace(self._control, tolerance=steps)
+        collapses: list[float] = []  # their times, on the latest meshes in a row that had one
+        for plan, finer in pairwise(finer_plans(first)):
+            control = self._refined_control(first.subdivisions / plan.subdivisions, tolerance)
             evolution = self._run(plan, control, f"pde-{plan.subdivisions}")
-            if evolution.ending == "stopped":
-                return self._solution(evolution)
             solution = self._best = self._solution(evolution)
             self._meshes = solution.meshes
+            if evolution.ending == "stopped":
+                return solution
             if plan.subdivisions >= least:  # a resumed run comes at least this far again
                 if job.comm.rank == 0:
-                    job.journal.save("pde-plan", {"layers": layers, "least": plan.subdivisions})
+                    job.journal.save(
+                        "pde-plan", {"layers": plan.layers, "least": plan.subdivisions}
+                    )
                 job.comm.Barrier()
             if previous:
                 previous.discard_densities()
-            previous, blow_ups = (
-                evolution,
-                [*blow_ups, evolution.t] * (evolution.ending == "blow-up"),
-            )
-            is_accurate = solution.reached is not None and solution.reached <= tolerance
-            if is_accurate and not blow_ups and plan.subdivisions >= least:
-                return solution
+            previous = evolution
 
-            plan = next(plans)
-            limit = max_nodes or max(MAX_NODES[domain.dim], 5**domain.dim * first.nodes)
-            limit = min(limit, memory / BYTES_PER_NODE[domain.dim])
-            drift = np.ptp(blow_ups[-3:]) if len(blow_ups) >= 3 else np.inf
-            if blow_ups and (
-                plan.nodes > limit or drift < min(0.05 * evolution.t, job.times[-1] - evolution.t)
-            ):
-                raise _blow_up(solution, evolution.t, "")
-            # Past a tenth of the limit, go on only if even fourth order could get there.
-            needed = solution.space.node_count * ((solution.reached or 0) / tolerance) ** (
-                domain.dim / 4
+            collapses = (
+                [*collapses, evolution.collapse_time] if evolution.ending == "blow-up" else []
             )
-            if plan.nodes > limit or (
-                plan.nodes > limit / 10 and needed > 10 * limit and not blow_ups
-            ):
-                reached = "no estimate" if solution.reached is None else f"{solution.reached:.1e}"
-                failure = ToleranceNotMet(
-                    f"tolerance {tolerance:g} is out of reach within {limit:,.0f} nodes: reached "
-                    f"{reached} on {solution.space.node_count:,}. Loosen it, or raise max_nodes"
-                )
-                failure.solution = solution
-                raise failure
+            if collapses:
+                slack = min(0.05 * evolution.collapse_time, job.times[-1] - evolution.t)
+                is_settled = len(collapses) >= 3 and bool(np.ptp(collapses[-3:]) < slack)
+                if is_settled or finer.nodes > limit:
+                    raise _blow_up(solution, evolution.collapse_time, is_settled)
+                continue
+            excess = (solution.reached or 0) / tolerance
+            if solution.reached is not None and excess <= 1 and plan.subdivisions >= least:
+                return solution
+            # Past a tenth of the limit, go on only if fourth order would come near the tolerance.
+            is_hopeless = finer.nodes > limit / 10 and plan.nodes * excess ** (dim / 4) > 10 * limit
+            if finer.nodes > limit or is_hopeless:
+                break
+        raise _out_of_reach(solution, tolerance, limit)
+
+    def _refined_control(self, scale: float, tolerance: float) -> StepControl:
+        """For a mesh whose cells are `scale` times the first mesh's."""
+        steps = self._control.tolerance * scale**2
+        if steps < (floor := min(tolerance / 25, self._control.tolerance)):
+            # Shorter steps would buy nothing, but comparing meshes no longer shows their error.
+            steps, self._hidden_error = floor, 3 * floor
+        return replace(self._control, tolerance=steps)
 
     def _run(self, plan: MeshPlan, control: StepControl, key: str) -> Evolution:
         evolution = Evolution(self._job, plan, control, key)
@@ -130,7 +124,18 @@ class Refinement:
         )  # fmt: skip
 
 
-def _blow_up(solution: DistributedSolution, time: float, doubt: str) -> BlowUp:
+def _blow_up(solution: DistributedSolution, time: float, is_settled: bool) -> BlowUp:
+    doubt = "" if is_settled else ", or gathers in a spot that this mesh cannot resolve"
     failure = BlowUp(f"the density blows up near t = {time:.3g}{doubt}")
     failure.solution, failure.time = solution, time
+    return failure
+
+
+def _out_of_reach(solution: DistributedSolution, tolerance: float, limit: float) -> ToleranceNotMet:
+    reached = "no estimate" if solution.reached is None else f"{solution.reached:.1e}"
+    failure = ToleranceNotMet(
+        f"tolerance {tolerance:g} is out of reach within {limit:,.0f} nodes: reached {reached} on "
+        f"{solution.space.node_count:,}. Loosen it, or raise max_nodes"
+    )
+    failure.solution = solution
     return failure

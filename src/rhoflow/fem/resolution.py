@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from rhoflow.fem.plan import MeshPlan
+from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit
 from rhoflow.model.flow import GradientFlow, Start
+from rhoflow.model.quadrature import lattice
 
 _COARSEST = {1: 30, 2: 150, 3: 700}  # nodes
-_PROBES = {1: 4096, 2: 64, 3: 24}  # points across the domain
-_MAX_PROBED_NODES = {1: 2_000, 2: 20_000, 3: 40_000}
+_PROBES = {1: 4096, 2: 128, 3: 40}  # points across the domain
 
 
 def finer_plans(plan: MeshPlan) -> Iterator[MeshPlan]:
@@ -31,30 +32,64 @@ def resolving_bump(plan: MeshPlan, flow: GradientFlow) -> MeshPlan:
     return next(p for p in finer_plans(plan) if size / p.subdivisions <= min(widths) * 0.5001)
 
 
-def coarsest_useful(flow: GradientFlow, start: Start) -> MeshPlan:
-    """The first generated mesh that shows the shape of the data.
+def coarsest_useful(plan: MeshPlan, flow: GradientFlow, start: Start) -> MeshPlan:
+    """The first of the finer plans on which no peak or barrier in the data fits inside a cell.
 
-    Coarser ones could all miss a narrow peak, and so agree with each other on a wrong answer.
+    Coarser meshes could all miss such a feature, and so agree with each other on a wrong answer.
     """
-    domain = flow.domain
+    domain, count = flow.domain, _PROBES[flow.domain.dim]
+    points = lattice([np.linspace(low, high, 2 * count + 1)[1::2] for low, high in domain.bounds])
+    inside = domain.contains(points)
+    if domain.is_convex and not domain.has_own_mesh:
+        points, inside = domain.nearest(points), np.ones_like(inside)
+
     fields = [start.density, *flow.potentials]
     fields += [misfit.target for misfit in flow.terms(Misfit) if not misfit.bump]
-    points, weights = domain.quadrature(_PROBES[domain.dim])
-    exact = [field(points) for field in fields]
-    spreads = [weights @ (values - weights @ values / weights.sum()) ** 2 for values in exact]
+    samples = np.full((len(fields), len(points)), np.nan)
+    samples[:, inside] = [field(points[inside]) for field in fields]
+    density, *others = samples.reshape(-1, *(count,) * domain.dim)
+    least_heights = [0.01 * (np.nanmax(other) - np.nanmin(other)) for other in others]
+    size = plan.h or domain.mesh().cell_size
 
-    def shows_data(plan: MeshPlan) -> bool:
-        mesh = plan.build()
-        nodes, shares, _ = mesh.locate(points)
-        for field, values, spread in zip(fields, exact, spreads, strict=True):
-            misses = np.einsum("pk,pk->p", field(mesh.points)[nodes], shares) - values
-            if weights @ misses**2 > 0.15 * spread + 1e-20 * (weights @ values**2):
-                return False
-        return bool(exact[0].any())
+    def hides_a_feature(plan: MeshPlan) -> bool:
+        for axis, extent in enumerate(domain.extents):
+            width = min(round(size / plan.subdivisions * count / extent), count // 4)
+            if width < 2:
+                continue
+            if not np.nansum(_thin_part(density, axis, width)) < 1e-3 * np.nansum(density):
+                return True
+            for other, least in zip(others, least_heights, strict=True):
+                if (
+                    _thin_part(other, axis, width) > max(least, 1e-12 * np.nanmax(abs(other)))
+                ).any():
+                    return True
+        return False
 
-    return next(
-        plan
-        for plan in finer_plans(resolving_bump(MeshPlan(domain), flow))
-        if plan.nodes >= _COARSEST[domain.dim]
-        and (plan.nodes > _MAX_PROBED_NODES[domain.dim] or shows_data(plan))
+    least_nodes = 0 if domain.has_own_mesh else _COARSEST[domain.dim]
+    return next(p for p in finer_plans(plan) if p.nodes >= least_nodes and not hides_a_feature(p))
+
+
+def _thin_part(values: Array, axis: int, width: int) -> Array:
+    """The height of peaks and pits that are narrower than `width` samples along an axis.
+
+    Twice the width cuts twice as much off a kink, four times as much off a smooth peak, and
+    nothing off a jump. It cuts no more off a peak that is gone already.
+    """
+    values = np.moveaxis(values, axis, 0)
+    heights = np.zeros_like(values)
+    for signed in (values, -values):
+        cut, wider_cut = (signed - _opening(signed, count) for count in (width + 1, 2 * width + 1))
+        heights = np.fmax(heights, cut * (cut > 0.8 * wider_cut))
+    return heights
+
+
+def _opening(values: Array, width: int) -> Array:
+    """The highest that a level bar of `width` samples reaches from below."""
+    values = np.concatenate(
+        [values[:1].repeat(width - 1, 0), values, values[-1:].repeat(width - 1, 0)]
     )
+    for extreme in (np.fmin, np.fmax):
+        covered = 1
+        while shift := min(covered, width - covered):
+            values, covered = extreme(values[shift:], values[:-shift]), covered + shift
+    return values

@@ -23,6 +23,11 @@ class DistributedSolution(Solution):
     def space(self) -> Space:
         return self._evolution.space
 
+    @property
+    def was_stopped(self) -> bool:
+        """Whether a callback ended the run."""
+        return self._evolution.ending == "stopped"
+
     @cached_property
     def mesh(self) -> CellMesh:
         return self.space.plan.build()

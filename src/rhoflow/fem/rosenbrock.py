@@ -8,7 +8,7 @@ from petsc4py import PETSc
 
 from rhoflow.fem.compiling import compiled
 from rhoflow.fem.edge_flux import capped_flux, central_flux, net_inflows
-from rhoflow.fem.fluxes import Fluxes
+from rhoflow.fem.fluxes import Fluxes, State
 from rhoflow.model.checks import Array, Indices
 
 OPTIONS_PREFIX = "rhoflow_"
@@ -47,27 +47,28 @@ class RosenbrockStepper:
         self._right, self._unknown = self._matrix.createVecs()
         self._solver = _linear_solver(fluxes, options)
 
-    def transfers(self, density: Array, flux: Array, step: float, stiffness: float) -> Array:
-        """The mass that crosses each edge in one step from `density`, whose flux is `flux`."""
+    def transfers(self, start: State, step: float, stiffness: float) -> Array:
+        """The mass that crosses each edge in one step."""
         fluxes = self._fluxes
-        self._linearise(density, _GAMMA * step)
-        rate, self._first = self._solve(flux)
-        middle = density + step / 2 * rate
-        self._middle = fluxes(middle, fluxes.energy.potential(middle), np.empty_like(flux))
+        self._linearise(start.density, start.potential, _GAMMA * step)
+        self._start = fluxes.central(start.density, start.potential)
+        rate, self._first = self._solve(self._start)
+        middle = start.density + step / 2 * rate
+        self._middle = fluxes.central(middle, fluxes.energy.potential(middle))
         self._second = self._first + self._solve(self._middle - self._first)[1]
         return step * self._second
 
-    def defect(self, transfers: Array, first: Array, last: Array, step: float) -> Array:
-        """The local error of `transfers`, from the fluxes at the step's two ends."""
-        bend = (6 + math.sqrt(2)) * (self._second - self._middle) + 2 * (self._first - first)
-        third = self._solve(last - bend)[1]
+    def defect(self, transfers: Array, start: State, end: State, step: float) -> Array:
+        """The local error of `transfers`."""
+        bend = (6 + math.sqrt(2)) * (self._second - self._middle) + 2 * (self._first - self._start)
+        third = self._solve(self._fluxes.central(end.density, end.potential) - bend)[1]
         # Weighted so that its error stays below the explicit steps', which has the other sign.
         return 4 * (transfers - step / 6 * (self._first + 4 * self._second + third))
 
-    def _linearise(self, density: Array, scale: float) -> None:
+    def _linearise(self, density: Array, potential: Array, scale: float) -> None:
         space, energy = self._fluxes.space, self._fluxes.energy
         slopes = _flux_slopes(
-            space.tails, space.heads, space.weights, density, energy.potential(density), energy.tau
+            space.tails, space.heads, space.weights, density, potential, energy.tau
         )
         by_tail, by_head, self._by_drop = scale * slopes
         floors = 1e-3 * np.maximum(density[space.tails], density[space.heads]) + 1e-100

@@ -54,6 +54,8 @@ def solve(
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function, not {callback!r}")
     tolerance, h, step_tolerance = (
         None if value is None else number(name, value, above=0)
         for name, value in (("tolerance", tolerance), ("h", h), ("step_tolerance", step_tolerance))
@@ -92,7 +94,7 @@ def solve(
     solution = Refinement(problem, job, control, notes).to_tolerance(
         plan, tolerance, least, max_nodes
     )
-    if not np.array_equal(solution.times, job.times):  # the callback chose an earlier end
+    if solution.was_stopped:  # the callback chose an earlier end
         job = replace(job, times=solution.times, callback=None, journal=Journal())
         solution = Refinement(problem, job, control, notes).to_tolerance(
             plan, tolerance, least, max_nodes
@@ -108,12 +110,11 @@ def first_mesh(
     least = 1
     with together(comm):
         require_mesh_fits(domain, h, share=share)
-        if is_single or domain.has_own_mesh:
-            plan = resolving_bump(MeshPlan(domain, h), flow)
-        elif h:  # coarser meshes than the one asked for are the cheap way to its error
-            plan, least = resolving_bump(MeshPlan(domain, 4 * h), flow), 4
-        else:
-            plan = coarsest_useful(flow, start)
+        if h and not is_single and not domain.has_own_mesh:
+            h, least = 4 * h, 4  # coarser meshes than that asked for are the cheap way to its error
+        plan = resolving_bump(MeshPlan(domain, h), flow)
+        if not is_single:
+            plan = coarsest_useful(plan, flow, start)
         require_mesh_fits(domain, plan.h, plan.subdivisions, share)
     return plan, least
 

@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from rhoflow.errors import SolverError
 from rhoflow.fem.chebyshev import ChebyshevStepper, count_stages
 from rhoflow.fem.compiling import compiled
-from rhoflow.fem.energy import Level
-from rhoflow.fem.fluxes import Fluxes
+from rhoflow.fem.fluxes import Fluxes, State
 from rhoflow.fem.positivity import Mover
 from rhoflow.fem.rosenbrock import LinearSolveFailed, RosenbrockStepper
 from rhoflow.model.checks import Array
@@ -22,19 +21,14 @@ _COURANT = 1.5  # Chebyshev stages add stability for diffusion, and none for dri
 _MAX_REJECTIONS = 40
 _RUNGS_PER_OCTAVE = 32
 
+Stepper = ChebyshevStepper | RosenbrockStepper
+
 
 @dataclass(frozen=True)
 class StepControl:
     tolerance: float  # on a step's error in the transport, against the transport itself
     method: str = "auto"
     petsc_options: dict[str, Any] = field(default_factory=dict)
-
-
-class State(NamedTuple):
-    density: Array
-    potential: Array
-    flux: Array
-    energy: Level
 
 
 class Integrator:
@@ -46,8 +40,8 @@ class Integrator:
         self._fluxes, self._control, self._space = fluxes, control, fluxes.space
         self._mover, self._explicit = Mover(self._space), ChebyshevStepper(fluxes)
         self.implicit: RosenbrockStepper | None = None
-        self.t, self.state = t, self._evaluate(density)
-        self._measure_rates()
+        self.t, self.state = t, fluxes.state(density)
+        self._stiffness, self._drift = fluxes.rates(self.state)
         if not math.isfinite(self._stiffness + self.state.energy.total):
             raise SolverError(f"the free energy overflows at t = {t:.6g}")
         self.step = step or _rung(1 / max(self._stiffness, 1e-100))
@@ -55,75 +49,62 @@ class Integrator:
         self._idle = 1e-6 * self.state.energy.mass * self._space.plan.domain.extents.max()
         self.rejections = self.implicit_steps = 0
 
-    def _evaluate(self, density: Array) -> State:
-        fluxes = self._fluxes
-        potential = fluxes.energy.potential(density)
-        flux = fluxes(density, potential, np.empty(len(self._space.tails)))
-        return State(density, potential, flux, fluxes.energy.level(density, potential))
-
-    def _measure_rates(self) -> None:
-        density, potential, flux, energy = self.state
-        self._stiffness, self._drift = self._fluxes.rates(density, potential, flux, energy.mass)
-
     def advance(self, until: float) -> None:
         """Take one accepted step, the first of equal ones that would land on `until`."""
         growth = 4.0
         for _ in range(_MAX_REJECTIONS):
-            if self.step * self._drift > _COURANT and self._is_explicit(self.step):
-                self.step = _rung(_COURANT / self._drift)
-            parts = math.ceil((until - self.t) / self.step * (1 - 1e-9))
+            stepper, longest = self._choose(min(self.step, until - self.t))
+            parts = math.ceil((until - self.t) / min(self.step, longest) * (1 - 1e-9))
             step = (until - self.t) / parts
             if parts > 1 and self.t + step == self.t:
+                reason = "the step fell below round-off"
                 break
-            try:
-                with np.errstate(all="ignore"):
-                    state, error = self._attempt(step)
-            except LinearSolveFailed as failure:
-                reason, factor = str(failure), 0.25
-            else:
-                factor = (
-                    min(max(0.9 / math.sqrt(error + 1e-12), 0.1), growth) if error < 1e9 else 0.1
-                )
-                rise = state.energy.total - self.state.energy.total
-                if not error <= 1:
-                    reason = "the error stayed above the tolerance"
-                elif not rise <= ROUND_OFF * state.energy.size:
-                    reason, factor = "the free energy rose", 0.5
-                else:
-                    self.t, self.state = until if parts == 1 else self.t + step, state
-                    self._measure_rates()
-                    # A step cut short by a saved time says little against a longer one.
-                    self.step = _rung(max(factor * step, self.step if factor == growth else 0))
-                    return
-            self.step, growth = _rung(factor * step), 1.0
+            state, factor, reason = self._attempt(stepper, step)
+            if not reason:
+                self.t, self.state = until if parts == 1 else self.t + step, state
+                self._stiffness, self._drift = self._fluxes.rates(state)
+                # `self.step` is what accuracy would allow. It creeps up behind a Courant limit, and
+                # is not lowered by an easy step that a saved time cut short.
+                ceiling = (1.05 if longest < self.step else growth) * self.step
+                self.step = _rung(max(min(factor * step, ceiling), self.step * (factor > 1e3)))
+                return
+            self.step, growth = _rung(min(max(factor, 0.1), 0.9) * step), 1.0
             self.rejections += 1
-        else:
-            raise SolverError(
-                f"the solver stopped at t = {self.t:.6g}: {reason}, even at Δt = {step:.2g}"
-            )
-        raise SolverError(f"the solver stopped at t = {self.t:.6g}: the step fell below round-off")
+        raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
 
-    def _attempt(self, step: float) -> tuple[State, float]:
-        old, stepper = self.state, self._choose(step)
-        transfers = stepper.transfers(old.density, old.flux, step, self._stiffness)
-        state = self._evaluate(self._mover.move(old.density, transfers))
-        defect = stepper.defect(transfers, old.flux, state.flux, step)
-        error, transport = self._space.sum(_transport(self._fluxes.edge_lengths, defect, transfers))
-        return state, float(error / (self._control.tolerance * (transport + self._idle)))
+    def _attempt(self, stepper: Stepper, step: float) -> tuple[State, float, str]:
+        """The new state, the factor that the step could change by, and any reason to reject it."""
+        old = self.state
+        try:
+            with np.errstate(all="ignore"):
+                transfers = stepper.transfers(old, step, self._stiffness)
+                new = self._fluxes.state(self._mover.move(old.density, transfers))
+                defect = stepper.defect(transfers, old, new, step)
+        except LinearSolveFailed as failure:
+            return old, 0.25, str(failure)
+        error, transport = self._space.sum(
+            _transport(self._fluxes.edge_lengths, defect, transfers)
+        ).tolist()
+        error /= self._control.tolerance * (transport + self._idle)
+        factor = 0.9 / math.sqrt(error + 1e-12) if error < 1e9 else 0
+        if not error <= 1:
+            return old, factor, "the error stayed above the tolerance"
+        if not new.energy.total - old.energy.total <= ROUND_OFF * new.energy.size:
+            return old, 0.5, "the free energy rose"
+        return new, factor, ""
 
-    def _is_explicit(self, step: float) -> bool:
-        if self._control.method == "auto":
-            return count_stages(step, self._stiffness) <= CROSSOVER[self._space.dim]
-        return self._control.method == "explicit"
-
-    def _choose(self, step: float) -> ChebyshevStepper | RosenbrockStepper:
-        if self._is_explicit(step):
-            return self._explicit
+    def _choose(self, step: float) -> tuple[Stepper, float]:
+        """The cheaper way to cover `step`, and the longest step that is stable for it."""
+        longest = _rung(_COURANT / max(self._drift, 1e-100))
+        stages = count_stages(min(step, longest), self._stiffness) * max(step / longest, 1)
+        method = self._control.method
+        if method == "explicit" or (method == "auto" and stages <= CROSSOVER[self._space.dim]):
+            return self._explicit, longest
         self.implicit = self.implicit or RosenbrockStepper(
             self._fluxes, self._control.petsc_options
         )
         self.implicit_steps += 1
-        return self.implicit
+        return self.implicit, math.inf
 
     def close(self) -> None:
         if self.implicit:

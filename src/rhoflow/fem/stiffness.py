@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from rhoflow.model.checks import Array, Indices
-from rhoflow.model.meshes import simplex_volumes
+from rhoflow.model.simplices import simplex_volumes
 
 _CHUNK = 100_000
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from rhoflow.fem.stiffness import assemble_edges
 from rhoflow.model.checks import Array, Indices
-from rhoflow.model.meshes import SimplexMesh, simplex_volumes
+from rhoflow.model.meshes import SimplexMesh
+from rhoflow.model.simplices import facets_of, match_facets, simplex_volumes
 
 RIDGE_ANGLE = np.radians(20)
 
@@ -38,11 +39,9 @@ class WallGeometry:
 
 def _ridges(mesh: SimplexMesh, facets: Indices, normals: Array) -> Stratum:
     """Edges where two faces meet in a valley, so that mass can gather on them."""
-    sides = np.concatenate([np.delete(facets, k, axis=1) for k in range(3)])
+    sides = facets_of(facets)
     across = _directions_off(mesh.points[sides], mesh.points[facets.T.ravel()])
-    order = np.lexsort(sides.T)
-    is_pair = (sides[order[1:]] == sides[order[:-1]]).all(axis=1)
-    one, other = order[:-1][is_pair], order[1:][is_pair]
+    _, one, other = match_facets(sides)
     rises = (across[one] * normals[other % len(facets)]).sum(axis=1) > 0
     is_ridge = rises & ((across[one] * across[other]).sum(axis=1) > -np.cos(RIDGE_ANGLE))
     both = np.concatenate([one[is_ridge], other[is_ridge]])

@@ -23,6 +23,7 @@ class Start:
 
     density: Field
     mass: float | None
+    result: Density | None = None  # the run that it comes from, which may have piles on its walls
 
 
 class GradientFlow:
@@ -53,7 +54,9 @@ class GradientFlow:
     def start(self, density: Any, mass: float | None = None) -> Start:
         field = as_field(density, self.domain, "initial density", is_density=True)
         if mass is not None:
-            return Start(field, number("mass", mass, above=0))
+            is_result = isinstance(density, Density) and density.is_result
+            fits = is_result and _share_outside(density, self.domain) <= 0.01
+            return Start(field, number("mass", mass, above=0), density if fits else None)
         if not isinstance(density, Density):
             return Start(field, None)
         if (share := _share_outside(density, self.domain)) > 0.01:
@@ -61,7 +64,7 @@ class GradientFlow:
                 f"about {share:.0%} of the initial density's mass lies outside the domain; give "
                 "the mass that the rest should have"
             )
-        return Start(field, density.mass)  # another run's result keeps its mass on any mesh
+        return Start(field, density.mass, density if density.is_result else None)
 
 
 def _share_outside(density: Density, domain: Domain) -> float:

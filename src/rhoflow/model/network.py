@@ -95,7 +95,10 @@ class BumpNetwork:
         if self.target is None:
             raise InputError("the PDE needs the network to have a target")
         points, weights = self.domain.quadrature({1: 96, 2: 48}.get(self.domain.dim, 24))
-        is_smooth = bool(abs(weights @ self.target(points) ** 2 / self.target_square - 1) < 1e-7)
+        gap = abs(weights @ self.target(points) ** 2 / self.target_square - 1)
+        is_smooth = bool(
+            gap < (1e-4 if self.domain.has_own_mesh else 1e-7)
+        )  # curved cells add some
         misfit = Misfit(
             self.domain, self.target, self.bump, self.target_square, is_smooth, self.projection
         )
@@ -106,7 +109,9 @@ class BumpNetwork:
         if mass not in (None, 1):
             raise InputError("mass cannot be set for a network: its neurons' density has mass 1")
         given = as_field(density, self.domain, "initial density", is_density=True)
-        if not self.delta or getattr(density, "is_result", False):
+        if getattr(density, "is_result", False):
+            return Start(given, 1.0, density)
+        if not self.delta:
             return Start(given, 1.0)
         center = self.domain.centroid
 

@@ -1,0 +1,40 @@
+"""Moving a density from one mesh to another."""
+
+import numpy as np
+
+from rhoflow.model.checks import Array
+from rhoflow.model.measures import Density
+from rhoflow.model.meshes import CellMesh
+from rhoflow.model.quadrature import simplex_rule
+from rhoflow.model.simplices import simplex_volumes
+
+_SIMPLICES_AT_ONCE = 20_000
+
+
+def transfer(density: Density, mesh: CellMesh, nodal: Array) -> Array:
+    """Values on `mesh`, given the density's `nodal` values there.
+
+    Those would stretch a pile on a wall over a whole cell. So wherever the new mesh is not much
+    finer than the old, each node takes the mean around it. Mass outside moves to the nearest wall.
+    """
+    if np.array_equal(mesh.points, density.points):
+        return density.values
+    basis, weights = simplex_rule(mesh.dim, {1: 16, 2: 3, 3: 2}[mesh.dim])
+    masses, covered, strays = np.zeros((3, mesh.node_count))
+    vertices, values = density.pieces()
+    for start in range(0, len(values), _SIMPLICES_AT_ONCE):
+        part = slice(start, start + _SIMPLICES_AT_ONCE)
+        volumes = np.outer(simplex_volumes(vertices[part]), weights).reshape(-1, 1)
+        loads = volumes * (values[part] @ basis.T).reshape(-1, 1)
+        nodes, shares, outside = mesh.locate((basis @ vertices[part]).reshape(-1, mesh.dim))
+        is_inside = outside[:, None] < 1e-9
+        for total, amounts in (
+            (masses, loads * is_inside),
+            (covered, volumes * is_inside),
+            (strays, loads * ~is_inside),
+        ):
+            total += np.bincount(nodes.ravel(), (shares * amounts).ravel(), mesh.node_count)
+    is_coarse = np.abs(covered / mesh.nodal_volumes - 1) < 0.2
+    return (
+        np.divide(masses, covered, out=nodal.copy(), where=is_coarse) + strays / mesh.nodal_volumes
+    )
