@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+
+def test_keller_segel_spreads_when_light_and_blows_up_when_heavy(run_example, tmp_path):
+    numbers = run_example("keller_segel", tmp_path)
+    assert numbers["light_mass"] == pytest.approx(4 * np.pi)
+    assert numbers["light_peak_growth"] < 1 < 3 < numbers["heavy_peak_growth"]
+    assert numbers["heavy_last_time"] < 0.2
+
+
+def test_the_swarm_fills_the_unit_disc(run_example, tmp_path):
+    numbers = run_example("swarming_to_a_disc", tmp_path)
+    assert numbers["variance_error"] < 5e-3 and numbers["w2_to_disc"] < 0.06
+    assert numbers["free_energy"] == pytest.approx(3 / 8, abs=2e-3)
+
+
+def test_the_front_converges_to_barenblatts(run_example, tmp_path):
+    errors = run_example("barenblatt_front", tmp_path)["error"]
+    assert errors[-1] < min(errors[0] / 4, 2e-3)
+
+
+def test_a_table_is_fitted_nearly_to_its_noise(run_example, tmp_path):
+    numbers = run_example("fit_a_csv", tmp_path)
+    assert 1.5 < numbers["error"] < 3.5 and numbers["error_of_the_mean"] > 10
