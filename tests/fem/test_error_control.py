@@ -117,3 +117,24 @@ def test_a_pile_keeps_its_mass_on_another_mesh(h):
 
 def test_only_true_stops_a_run():
     assert rf.solve(HEAT, WAVE, [1], h=0.1, callback=lambda step: 12).times[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("tau", "potential", "start", "t", "name", "exact"),
+    [
+        (1e-3, "50*x**2", "exp(-10*x**2)", 10, "variance", 1e-5),
+        (0, "(x**2 - 1/4)**2 + 0.013*x", 1, 30, "mean_x", -0.013007),
+        (1e-3, "50*(x - y)**2 + (x + y)/50", "exp(-20*r**2)", 3, "mean_x", -0.06),
+        (0, "abs(x - y) + (x + y)/10", "exp(-20*r**2)", 2, "mean_x", -0.2),
+    ],
+)
+def test_mass_held_on_shared_nodes_is_not_taken_for_convergence(
+    tau, potential, start, t, name, exact
+):
+    dim = 1 + ("y" in potential)
+    flow = rf.GradientFlow(rf.Box([(-1, 1)] * dim), rf.Entropy(tau) + rf.Potential(potential))
+    try:
+        result = rf.solve(flow, start, [t], tolerance=1e-2, max_nodes={1: 1100, 2: 17_000}[dim])
+    except rf.ToleranceNotMet as failure:
+        result = failure.solution
+    assert abs(result.diagnostics[name][1] - exact) <= 2 * result.diagnostics[f"{name}_error"][1]

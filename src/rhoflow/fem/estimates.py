@@ -25,15 +25,20 @@ class Estimate:
 
 
 def estimate(
-    meshes: list[dict[str, Any]], risk_size: float, energy_size: float, hidden_error: float
+    meshes: list[dict[str, Any]],
+    risk_size: float,
+    energy_size: float,
+    hidden_error: float,
+    trapped: Array,
 ) -> Estimate:
     """Errors are NaN unless enough meshes have reached every time that the finest has.
 
-    `hidden_error` is the relative error that all the meshes share.
+    `hidden_error` is the relative error that all the meshes share, and `trapped` has for each time
+    the absolute errors of the mean and the variance that they may share.
     """
     finest = {name: np.array(values) for name, values in meshes[-1]["diagnostics"].items()}
     times, is_line = finest["t"].tolist(), "mean_y" not in finest
-    usable = [mesh for mesh in meshes[-4:] if mesh["diagnostics"]["t"][: len(times)] == times]
+    usable = [mesh for mesh in meshes[-5:] if mesh["diagnostics"]["t"][: len(times)] == times]
     names = [name for name in finest if name not in ("t", "min_density")]
     # On a line no averaging smooths a front's passage through the cells, and meshes are cheap.
     needed, safety = (4, 2) if is_line else (3, 1)
@@ -44,7 +49,7 @@ def estimate(
 
     sizes = 1 / np.array([mesh["subdivisions"] for mesh in usable])
     history = [[mesh["diagnostics"][name][: len(times)] for name in names] for mesh in usable]
-    values, errors, is_extrapolated = _limits(sizes, np.array(history))
+    values, errors, is_extrapolated = _limits(sizes[:, None, None], np.array(history), not is_line)
     scales = _scales(dict(zip(names, values, strict=True)), risk_size, energy_size)
     errors = errors / scales
     # One value's changes can vanish by chance, so none is trusted far beyond its neighbours.
@@ -55,6 +60,9 @@ def estimate(
             row += 1e-12
         else:
             row[:] = safety * np.maximum(row, 0.55 * nearby) + hidden_error
+    for name, row, scale in zip(names, errors, scales, strict=True):
+        if name == "variance" or name.startswith("mean"):
+            row[:] = np.maximum(row, trapped[:, int(name == "variance")] / scale)
     return Estimate(
         finest
         | {
@@ -80,24 +88,33 @@ def _scales(values: dict[str, Array], risk_size: float, energy_size: float) -> A
     return np.array([scales.get(name, np.sqrt(variance.clip(0))) for name in values]) + 1e-300
 
 
-def _limits(sizes: Array, history: Array) -> tuple[Array, Array, np.ndarray]:
+def _limits(sizes: Array, history: Array, may_go_higher: bool) -> tuple[Array, Array, np.ndarray]:
     """Richardson's limit where second order is observed; elsewhere the finest value, with an error
     that assumes no better than first order."""
-    sizes = sizes[:, None, None]
+    rough = 1.3 * (np.abs(history[-4:-1] - history[-1]) / (sizes[-4:-1] / sizes[-1] - 1)).max(
+        axis=0
+    )
     slopes = np.diff(history, axis=0) / np.diff(sizes**2, axis=0)
-    bends = np.abs(np.diff(slopes, axis=0))
-    is_second_order = (bends[-1] < 0.25 * np.abs(slopes[-1])) & (
-        bends[0] < 0.5 * np.abs(slopes[-1])
-    )
+    bends = np.abs(np.diff(slopes, axis=0))[-2:]
+    is_regular = (bends[-1] < 0.25 * np.abs(slopes[-1])) & (bends[0] < 0.5 * np.abs(slopes[-1]))
+
     limits = history[1:] - slopes * sizes[1:] ** 2
-    changes = np.abs(np.diff(limits, axis=0))
-    earlier = 0.3 * changes[0] if len(changes) > 1 else 2.5 * changes[0]
-    smooth = np.maximum.reduce(
-        [1.2 * changes[-1], earlier, 0.05 * np.abs(limits[-1] - history[-1])]
+    changes = np.diff(limits, axis=0)
+    factors = np.array([0.1, 0.3, 1.2][-len(changes) :] if len(changes) > 1 else [2.5])
+    least = 0.05 * np.abs(limits[-1] - history[-1])
+    values, errors = (
+        limits[-1],
+        np.maximum((factors[:, None, None] * np.abs(changes)).max(axis=0), least),
     )
-    rough = 1.3 * (np.abs(history[:-1] - history[-1]) / (sizes[:-1] / sizes[-1] - 1)).max(axis=0)
+    if may_go_higher and len(changes) > 1:  # where the h⁴ term shows too, remove it as well
+        higher = limits[1:] + changes / ((sizes[:-2] / sizes[2:]) ** 2 - 1)
+        doubt = np.maximum.reduce(
+            [1.2 * np.abs(higher[-1] - higher[-2]), 0.35 * np.abs(changes[-1]), least]
+        )
+        is_better = doubt < 0.5 * np.abs(changes[-1])
+        values, errors = np.where(is_better, higher[-1], values), np.where(is_better, doubt, errors)
     return (
-        np.where(is_second_order, limits[-1], history[-1]),
-        np.where(is_second_order, smooth, rough),
-        is_second_order,
+        np.where(is_regular, values, history[-1]),
+        np.where(is_regular, errors, rough),
+        is_regular,
     )

@@ -16,6 +16,7 @@ from rhoflow.fem.initial import InitialDensity
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.space import Space
 from rhoflow.fem.stepping import Integrator, StepControl
+from rhoflow.fem.trapping import trapped_errors
 from rhoflow.journal import Interrupted, Journal
 from rhoflow.model.checks import Array
 from rhoflow.model.flow import GradientFlow, Start
@@ -60,7 +61,7 @@ class Evolution:
         self._checkpoint_key = ""
         saved = job.comm.bcast(job.journal.load(key) if job.comm.rank == 0 else None)
         if saved:
-            self.rows = list(saved["rows"])
+            self.rows, self.trapped = list(saved["rows"]), list(saved["trapped"])
             if not np.array_equal(saved["rows"][:, 0], job.times[: len(self.rows)]):
                 raise InputError("save must begin with the times that the earlier run has saved")
             self._checkpoint_key = str(saved["density"])
@@ -74,7 +75,8 @@ class Evolution:
             if len(self.rows) < len(job.times) and job.times[len(self.rows)] <= t:
                 raise InputError(f"save cannot add a time before the checkpoint, at t = {t:.6g}")
         else:
-            self.rows, self._tally = [], dict.fromkeys(_TALLIES, 0.0) | {"lowest_density": np.inf}
+            self.rows, self.trapped = [], []
+            self._tally = dict.fromkeys(_TALLIES, 0.0) | {"lowest_density": np.inf}
             initial = InitialDensity(job.start, self.space)
             self._integrator = Integrator(self._fluxes, control, initial.values, 0.0, None)
             self._record(initial.level(self.energy))
@@ -163,7 +165,9 @@ class Evolution:
 
     def _record(self, energy: Level) -> None:
         self._store(self.density_key(len(self.rows)))
-        self.rows.append(self._diagnostics.row(self.t, self._integrator.state.density, energy))
+        state = self._integrator.state
+        self.rows.append(self._diagnostics.row(self.t, state.density, energy))
+        self.trapped.append(trapped_errors(self.space, state, self.energy.tau, self.t))
 
     def _checkpoint(self) -> None:
         """The new density is stored before the entry that names it, and the old one goes last."""
@@ -175,7 +179,7 @@ class Evolution:
         if job.comm.rank == 0:
             entry = {"t": self.t, "step": self._integrator.step, "rows": np.array(self.rows)}
             entry |= {"density": self._checkpoint_key, "tally": np.array([*self._tally.values()])}
-            job.journal.save(self._key, entry)
+            job.journal.save(self._key, entry | {"trapped": np.array(self.trapped)})
         job.comm.Barrier()
         if old_key:
             job.journal.discard(old_key)

@@ -44,6 +44,11 @@ class Refinement:
         solution = self._solution(evolution)
         if evolution.ending == "blow-up":
             raise _blow_up(solution, evolution.collapse_time, is_settled=False)
+        if np.max(evolution.trapped, axis=0)[0] > 3 * evolution.space.cell_size:
+            solution.notes.append(
+                "Mass is held on single nodes, in a valley or a cluster narrower than a cell, and "
+                "moves too slowly: refine the mesh, or add entropy."
+            )
         return solution
 
     def to_tolerance(
@@ -117,7 +122,8 @@ class Refinement:
         meshes = [*self._meshes, evolution.summary()]
         misfits = self._job.flow.terms(Misfit)
         risk_scale = sum(misfit.target_square / misfit.domain.measure for misfit in misfits)
-        found = estimate(meshes, risk_scale, evolution.energy_size, self._hidden_error)
+        trapped = np.array(evolution.trapped)
+        found = estimate(meshes, risk_scale, evolution.energy_size, self._hidden_error, trapped)
         return DistributedSolution(
             self._problem, found.diagnostics, meshes, found.extrapolated, found.reached,
             list(self._notes), evolution,

@@ -29,7 +29,7 @@ class SmoothedMisfit(Convolution):
         # The splines' error is of fourth order and that of Ω's edge on the grid of second, so these
         # spacings make the convolution converge at the mesh's own rate.
         if misfit.bumps_stay_inside:
-            step = np.sqrt(h * bump.width / 6)
+            step = min(np.sqrt(h * bump.width / 6), bump.width / 5)
             self._margin = max(2 * step, bump.delta / 4)
         else:
             step, self._margin = h / 1.5, bump.delta
