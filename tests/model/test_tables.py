@@ -37,6 +37,12 @@ def read(folder, text):
         (" x y\n0 0.5 -1.25\n1 2.0 0.003\n", XY),
         (",0,1\n0,0.5,-1.25\n1,2.0,0.003\n", ["0", "1"]),
         ('"","x","y"\n"1",0.5,-1.25\n"2",2,0.003\n', XY),
+        ("x,y\nm,kg/m\n0.5,-1.25\n2,0.003\n", XY),
+        ("Run 3, May\nx,y\n,s\n0.5,-1.25\n2,0.003\n", XY),
+        ("x y\n[m]\n0.5 -1.25\n2 0.003\n", XY),
+        ("x;y\nplace;height\nm;m\n0,5;-1,25\n2;0,003\n", XY),
+        ("east,north\n(m),(km)\n0.5,-1.25\n2,0.003\n", ["east", "north"]),
+        ("Run 3, May\neast,north\n0.5,-1.25\n2,0.003\n", ["east", "north"]),
         ("Größe\nx,y\n0.5,-1.25\n2,0.003\n".encode("cp1252"), XY),
     ],
 )

@@ -17,8 +17,11 @@ TABLE_SUFFIXES = (".csv", ".dat", ".npy", ".tsv", ".txt")
 _NUMBER = re.compile(r"[+-]?((\d+(\.\d*|,\d+)?|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.I)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _MISSING = re.compile(r"#(N/A|DIV/0!|NAME\?|NUM!|REF!|VALUE!)|NA(?<!\wNA)\b|N/A")
+_KNOWN_NAME = re.compile(r"[xyz]|x\d+|weights?|mass", re.I)
+_UNIT = re.compile(r"\(.*\)|\[.*\]|-?")
 _BLANK = ' \t,;"\x1a\xa0'
 _SAMPLE = 200  # the lines that settle the layout
+_HEADER_LINES = 3  # names, units and a description
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,10 +110,15 @@ def _parse(text: str) -> Table:
     header = lines[start - 1] if start else ""
     if delimiter == "," and _is_one_column(header, lines[start : start + _SAMPLE]):
         delimiter = None
-    names = _names(header, delimiter, len(_cells(lines[start].partition("#")[0], delimiter)))
+    width = len(_cells(lines[start].partition("#")[0], delimiter))
+    names = _names(header, delimiter, width)
     is_comment = header.lstrip().startswith("#")
     if names and names[0] and not is_comment and any(map(_NUMBER.fullmatch, names)):
         start, names = start - 1, None  # a faulty first row, which must not pass for a header
+    else:
+        for line in reversed(lines[:start][-_HEADER_LINES:-1]):
+            if (above := _names(line, delimiter, width)) and _is_units_row(names, above):
+                names = above
     values, kept = _read_rows(lines[start:], numbers[start:], delimiter, names)
     if names is None:
         return Table(values)
@@ -151,6 +159,16 @@ def _names(header: str, delimiter: str | None, width: int) -> list[str] | None:
         if header and len(names := _cells(header, mark)) == width:
             return names
     return None
+
+
+def _is_units_row(row: list[str] | None, above: list[str]) -> bool:
+    """Whether `row` annotates the names `above`, rather than being the names under a title."""
+    known, known_above = (
+        len([*filter(_KNOWN_NAME.fullmatch, cells)]) for cells in (row or [], above)
+    )
+    if known or known_above or not row:
+        return known_above > known
+    return len(set(row)) < len(row) or all(map(_UNIT.fullmatch, row))
 
 
 def _read_rows(
