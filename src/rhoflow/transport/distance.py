@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rhoflow.errors import InputError
+from rhoflow.errors import InputError, explaining_missing_packages
 from rhoflow.model.checks import Array, number
 from rhoflow.model.limits import require_memory
 from rhoflow.model.measures import Cloud, Density
@@ -133,6 +133,7 @@ def solve(
     return distance, bracket
 
 
+@explaining_missing_packages()
 def _bracket(
     a: Atoms | Pieces, b: Atoms | Pieces, tolerance: float | None, known: float, for_plan: bool
 ) -> Bracket:
