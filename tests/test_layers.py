@@ -1,6 +1,8 @@
 """A package imports only from the rows below its own."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,3 +47,8 @@ def test_imports_run_downwards(part):
     for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
         upward = {name for name in imported_parts(path) if ROW_OF[name] <= ROW_OF[part]} - {part}
         assert not upward, f"{path.relative_to(PACKAGE)} imports {upward}"
+
+
+def test_public_names_need_no_import_of_their_own():
+    code = "import rhoflow as rf; rf.linear.flow, rf.Solution.density, rf.Interrupted"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -11,6 +11,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "InputError": "errors",
     "SolverError": "errors",
+    "Interrupted": "journal",
+    "Solution": "model.solution",
     "Ball": "model.ball",
     "Box": "model.box",
     "BumpNetwork": "model.network",
@@ -40,10 +42,12 @@ _HOMES = {
     "run": "case.runner",
     "save": "case.saving",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "linear"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "linear":
+        return import_module("rhoflow.linear")
     if name not in _HOMES:
         raise AttributeError(f"module 'rhoflow' has no attribute {name!r}")
     from rhoflow.errors import explaining_missing_packages
