@@ -40,7 +40,8 @@ def test_a_replica_depends_on_the_seed_and_its_index_only():
 
 
 def test_saved_times_stand_for_the_nearest_step():
-    runs, exact = train(save=[4e-5, 0.09996, 0.10004]), train(save=[0.1])
+    with pytest.warns(UserWarning, match="0 and 4e-05 round to the same step"):
+        runs, exact = train(save=[4e-5, 0.09996, 0.10004]), train(save=[0.1])
     assert np.array_equal(runs.particles(4e-5), runs.particles(0))
     assert np.array_equal(runs.particles(0.09996), exact.particles())
     assert np.array_equal(runs.particles(0.10004), exact.particles())
@@ -199,3 +200,9 @@ def test_sgd_follows_its_pde(dim, delta, step, tau, projection):
     assert (errors < 0.05 * expected).all()
     variance = runs.positions.var(axis=2).sum(axis=2).mean(axis=1)
     assert variance == pytest.approx(pde.diagnostics["variance"], rel=0.03)
+
+
+def test_save_may_be_positional_as_in_solve():
+    assert rf.sgd(NET, START, [0.01], neurons=5, step=1e-3).times.tolist() == [0, 0.01]
+    flow = rf.GradientFlow(LINE, rf.Entropy(0.1))
+    assert rf.langevin(flow, START, [0.01], particles=5, step=1e-3).times.tolist() == [0, 0.01]

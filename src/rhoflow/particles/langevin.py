@@ -26,8 +26,8 @@ MAX_INTERACTING = {RadialKernel: 200_000, PairKernel: 20_000}
 def langevin(
     flow: GradientFlow,
     start: Any,
-    *,
     save: Any,
+    *,
     particles: int,
     step: float,
     replicas: int = 1,

@@ -1,5 +1,6 @@
 """What an ensemble is asked for, checked: its size, its steps, and where it is recorded."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,13 @@ class Schedule:
         self.times = saved_times(save)
         self._refuse_excess()
         self.saved_steps = np.floor(self.times / self.step + 0.5).astype(np.int64)
+        if len(repeats := np.flatnonzero(np.diff(self.saved_steps) == 0)):
+            earlier, later = self.times[repeats[0] :][:2]
+            warnings.warn(
+                f"the saved times {earlier:g} and {later:g} round to the same step of size "
+                f"{self.step:g}, so the {noun} do not move between them; use a smaller step",
+                stacklevel=3,
+            )
         self.path_steps = np.empty(0, np.int64)
         if self.paths:  # by saved interval, so that extending a run leaves its earlier part alone
             parts = np.linspace(self.saved_steps[:-1], self.saved_steps[1:], self.path_points + 1)

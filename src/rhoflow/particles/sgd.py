@@ -30,8 +30,8 @@ from rhoflow.particles.walls import make_walls
 def sgd(
     network: BumpNetwork,
     start: Any,
-    *,
     save: Any,
+    *,
     neurons: int,
     step: float,
     replicas: int = 1,
