@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -151,3 +152,28 @@ def test_with_nothing_to_fetch_micromamba_it_says_what_to_install(checkout):
     for name in ("bash", "dirname", "flock", "mkdir", "readlink", "rm"):
         (checkout.tools / name).symlink_to(shutil.which(name))
     assert "install micromamba" in checkout.run("true", status=1, PATH=checkout.tools)[1]
+
+
+def test_a_changed_kernel_drops_the_machine_code_of_its_package_only(checkout):
+    source = checkout.root / "src/rhoflow"
+    texts = {"a/helper.py": "@inlined", "a/plain.py": "", "b/other.py": "import numba"}
+    for name, text in texts.items():
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / name).write_text(text)
+    checkout.run("true")
+    caches = [
+        source / name / f"__pycache__/caller.{end}" for name in "ab" for end in ("nbi", "nbc")
+    ]
+
+    def kept_after_changing(*names):
+        for path in caches:
+            path.touch()
+        time.sleep(0.02)  # a tick of the file system's clock
+        for name in names:
+            (source / name).touch()
+        assert checkout.steps() == []
+        return [path for path in caches if path.exists()]
+
+    assert kept_after_changing("a/plain.py") == caches
+    assert kept_after_changing("a/helper.py") == caches[2:]
+    assert kept_after_changing() == caches
