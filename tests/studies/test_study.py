@@ -151,3 +151,10 @@ def test_the_command_on_one_and_two_ranks_and_over_earlier_results(tmp_path, cap
     assert {path.name for path in serial.iterdir()} == {
         "study_limit.csv", "study_limit.png", "study_rates.csv", "study_notes.csv",
     }  # fmt: skip
+
+
+@pytest.mark.parametrize("setting", ["domain.h=0.1", "solver.method=implicit"])
+def test_the_command_refuses_keys_that_it_would_not_use(tmp_path, capsys, setting):
+    (case := tmp_path / "case.toml").write_text(CASE)
+    assert main(["study", str(case), "--out", str(tmp_path / "out"), "--set", setting]) == 2
+    assert f"add --set {setting.partition('=')[0]}=" in capsys.readouterr().err

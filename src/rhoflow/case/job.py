@@ -19,7 +19,7 @@ from rhoflow.parallel import together
 from rhoflow.particles.runs import Runs
 
 
-class Job:
+class PreparedCase:
     """Collective. Construction refuses whatever bad input can be seen without a mesh."""
 
     def __init__(self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm) -> None:

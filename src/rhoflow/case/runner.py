@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 from rhoflow.case.distances import store_with_distances
 from rhoflow.case.inputs import new_manifest
-from rhoflow.case.job import Job
+from rhoflow.case.job import PreparedCase
 from rhoflow.case.loading import load
 from rhoflow.case.recording import Recording
 from rhoflow.case.schema import CaseSource
@@ -41,7 +41,7 @@ def run(
         raise InputError("resume and overwrite cannot both be asked for")
     directory = Path(out).expanduser()
     with explaining_missing_packages(), catching_stop_signals() as stop:
-        job = Job(case, settings, comm)
+        job = PreparedCase(case, settings, comm)
         source = job.case["initial"].get("result")
         if source and Path(source).resolve() == directory.resolve():
             raise InputError(f"initial.result is {directory} itself; use another --out")
@@ -53,7 +53,7 @@ def run(
     return load(directory)
 
 
-def _compute(job: Job, journal: DiskJournal) -> SolverError | None:
+def _compute(job: PreparedCase, journal: DiskJournal) -> SolverError | None:
     failure = None
     if job.has_pde:
         try:

@@ -1,8 +1,8 @@
 """How large a job is, found without solving it."""
 
-from rhoflow.case.job import Job
+from rhoflow.case.job import PreparedCase
 from rhoflow.errors import InputError
-from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh
+from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh, solves_once
 from rhoflow.model.limits import BYTES_PER_NODE
 from rhoflow.parallel import together
 
@@ -10,7 +10,7 @@ _PROBES = {1: 4096, 2: 256, 3: 48}  # points across the domain
 _MOST_NODES_PROBED = 1_000_000
 
 
-def describe_size(job: Job) -> list[str]:
+def describe_size(job: PreparedCase) -> list[str]:
     """Collective. It also tries the data on the first mesh, and refuses what a run would."""
     times = job.case["time"]["save"]
     lines = [f"Times: {len(times):,} saved, up to t = {times[-1]:g}."]
@@ -26,11 +26,11 @@ def describe_size(job: Job) -> list[str]:
     return lines
 
 
-def _describe_pde(job: Job, times: int) -> list[str]:
+def _describe_pde(job: PreparedCase, times: int) -> list[str]:
     case, flow = job.case, job.problem.flow
     domain, start = flow.domain, job.problem.start(job.start, case["initial"].get("mass"))
     h, tolerance = case["domain"].get("h"), case["solver"].get("tolerance")
-    is_single = tolerance is None and (h is not None or domain.has_own_mesh)
+    is_single = solves_once(flow, h, tolerance)
     plan, least = first_mesh(flow, start, h, is_single, job.comm)
     with together(job.comm):
         samples = [domain.quadrature(_PROBES[domain.dim])[0]]

@@ -41,14 +41,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from rhoflow.case.job import Job
+    from rhoflow.case.job import PreparedCase
     from rhoflow.parallel import WORLD, together
     from rhoflow.storage.files import Writer
     from rhoflow.storage.folder import Folder
     from rhoflow.studies.result import earlier_files
     from rhoflow.studies.sweep import study
 
-    job = Job(arguments.case, arguments.settings, WORLD)
+    job = PreparedCase(arguments.case, arguments.settings, WORLD)
     keywords = _keywords(job.case, arguments)
     out = arguments.out or Path("results", f"{arguments.case.stem}-study")
     with ExitStack() as lock:
@@ -70,6 +70,15 @@ def _keywords(case: dict[str, dict[str, Any]], arguments: Namespace) -> dict[str
     sgd = case.get("sgd", {})
     if "network" not in case or "data" in sgd:
         raise InputError("a study needs a [network] that is trained on its target, not on sgd.data")
+    unused = ["domain.h"] if "h" in case["domain"] else []
+    for key, value in case["solver"].items():
+        if key not in _FROM_CASE and value != "auto":
+            unused.append(f"solver.{key}")
+    if unused:
+        raise InputError(
+            f"a study chooses its own meshes and time steps, so it cannot use {', '.join(unused)}; "
+            f"add {' '.join(f'--set {key}=' for key in unused)}"
+        )
     given = {name: getattr(arguments, name) for name in _SWEPT}
     sweep = {name: numbers(f"--{name}", words) for name, words in given.items() if words}
     paired = arguments.paired
