@@ -69,7 +69,7 @@ def _described(problem: Problem) -> Case:
             raise InputError(f"only a Box, a Ball or a Mesh can be stored, not {other!r}")
     if isinstance(problem, BumpNetwork):
         numbers = {name: getattr(problem, name) for name in ("delta", "tau", "projection")}
-        sources = {name: _plain(source) for name, source in problem._given.items()}
+        sources = {name: _plain(source) for name, source in problem.sources.items()}
         return {"domain": domain, "network": sources | numbers}
     energy = {
         "entropy": [term.tau for term in problem.terms(Entropy)],

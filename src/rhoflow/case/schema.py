@@ -26,6 +26,7 @@ from rhoflow.case.values import (
 from rhoflow.errors import InputError
 from rhoflow.model.fields import is_table_path
 from rhoflow.model.kernels import DEFAULT_BUMP
+from rhoflow.model.solution import METHODS
 
 Case = dict[str, dict[str, Any]]
 CaseSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -59,7 +60,7 @@ TABLES = {
     "solver": Table(
         tolerance=_POSITIVE,
         max_nodes=whole(1),
-        method=(choice("auto", "explicit", "implicit"), "auto"),
+        method=(choice(*METHODS), "auto"),
         step_tolerance=_POSITIVE,
         petsc_options=options,
     ),

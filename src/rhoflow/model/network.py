@@ -38,7 +38,7 @@ class BumpNetwork:
         self.domain, self.projection = domain, bool(projection)
         self.delta = number("delta", delta, at_least=0)
         self.tau = number("tau", tau, at_least=0)
-        self._given = {"target": target, "kernel": kernel}
+        self.sources = {"target": target, "kernel": kernel}  # as they were given
         self.bump = Bump(kernel, domain.dim, self.delta) if self.delta else None
         self.shrink_factor = self._shrink_factor()
         self.target: Field | None = None
@@ -54,13 +54,13 @@ class BumpNetwork:
 
     def __repr__(self) -> str:
         return (
-            f"BumpNetwork({self.domain!r}, target={self._given['target']!r}, delta={self.delta}, "
+            f"BumpNetwork({self.domain!r}, target={self.sources['target']!r}, delta={self.delta}, "
             f"tau={self.tau}, projection={self.projection})"
         )
 
     def with_delta(self, delta: float) -> "BumpNetwork":
         return BumpNetwork(
-            self.domain, delta=delta, tau=self.tau, projection=self.projection, **self._given
+            self.domain, delta=delta, tau=self.tau, projection=self.projection, **self.sources
         )
 
     def _shrink_factor(self) -> float:

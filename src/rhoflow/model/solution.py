@@ -8,6 +8,8 @@ from rhoflow.model.checks import Array, time_index
 from rhoflow.model.measures import Density
 from rhoflow.model.meshes import CellMesh
 
+METHODS = ("auto", "explicit", "implicit")  # of time stepping
+
 
 @dataclass(repr=False, eq=False)
 class Solution(ABC):

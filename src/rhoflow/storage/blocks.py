@@ -75,8 +75,12 @@ class BlockWriter:
             raise
 
 
-def read_block(path: Path, rank: int = 0, ranks: int = 1) -> np.ndarray:
-    """That rank's `block_bounds` share; by default, the whole array."""
+def read_block(path: Path, comm: "MPI.Intracomm | None" = None) -> np.ndarray:
+    """This rank's `block_bounds` share; by default, the whole array."""
     with reading(path), h5py.File(path, "r", locking=False) as file:
         data = file[DATASET]
-        return data[rank * len(data) // ranks : (rank + 1) * len(data) // ranks]
+        if comm is None:
+            return data[:]
+        from rhoflow.parallel import block_bounds  # which starts MPI
+
+        return data[slice(*block_bounds(len(data), comm.size)[comm.rank : comm.rank + 2])]

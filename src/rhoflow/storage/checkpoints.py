@@ -69,7 +69,7 @@ class DiskJournal(Journal):
         if not comm.bcast(comm.rank == 0 and path.exists()):
             raise KeyError(key)
         with together(comm):
-            block = read_block(path, comm.rank, comm.size)
+            block = read_block(path, comm)
         return block
 
     def discard(self, key: str) -> None:

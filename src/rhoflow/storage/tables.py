@@ -1,6 +1,5 @@
 """The CSV outputs."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,9 +9,9 @@ from rhoflow.storage.files import Writer
 
 
 def write_table(writer: Writer, path: Path, columns: Mapping[str, np.ndarray]) -> None:
-    """Numbers that read back to the last bit, and nothing for NaN."""
+    """Numbers that read back to the last bit, and nothing for NaN. Text is not quoted."""
     with writer.replacing(path) as file:
         file.write(f"{','.join(columns)}\n".encode())
         for row in zip(*(values.tolist() for values in columns.values()), strict=True):
-            cells = ("" if math.isnan(value) else repr(value) for value in row)
+            cells = ("" if value != value else str(value) for value in row)
             file.write(f"{','.join(cells)}\n".encode())

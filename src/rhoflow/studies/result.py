@@ -1,7 +1,5 @@
 """The result of a study: its tables, its fitted rates and its files."""
 
-import csv
-import io
 import math
 import re
 from collections.abc import Iterable
@@ -17,6 +15,7 @@ from rhoflow.errors import InputError
 from rhoflow.model.checks import Array, time_index
 from rhoflow.parallel import together
 from rhoflow.storage.files import Writer
+from rhoflow.storage.tables import write_table
 from rhoflow.studies.records import QUANTITIES, Comparison, LimitComparison, Sweep
 from rhoflow.studies.statistics import Rate
 
@@ -145,18 +144,19 @@ class Study:
         with together(self.comm):
             if self.comm.rank == 0:
                 earlier = earlier_files(directory, overwrite)
+                figures = {f"study_{name}": png for name, png in study_figures(self).items()}
                 tables = {
-                    name: getattr(self, name) for name in ("sgd", "replicas", "limit", "rates")
+                    f"study_{name}.csv": table
+                    for name in ("sgd", "replicas", "limit", "rates")
+                    if (table := getattr(self, name))
                 }
-                files = {f"{name}.csv": _as_csv(table) for name, table in tables.items() if table}
-                files = {
-                    f"study_{name}": data for name, data in (files | study_figures(self)).items()
-                }
-                for name, content in files.items():
+                for name, table in tables.items():
+                    write_table(Writer(), Path(directory, name), table)
+                for name, png in figures.items():
                     with Writer().replacing(Path(directory, name)) as file:
-                        file.write(content)
+                        file.write(png)
                 for path in earlier:
-                    if path.name not in files:
+                    if path.name not in tables | figures:
                         path.unlink()
 
     def __repr__(self) -> str:
@@ -190,14 +190,6 @@ def _table(blocks: Iterable[dict[str, Any]]) -> Table:
         for name, values in zip(block, np.broadcast_arrays(*block.values()), strict=True):
             columns.setdefault(name, []).append(values.ravel())
     return {name: np.concatenate(parts) for name, parts in columns.items()}
-
-
-def _as_csv(table: Table) -> bytes:
-    file = io.StringIO()
-    rows = zip(*(column.tolist() for column in table.values()), strict=True)
-    known = (["" if cell != cell else cell for cell in row] for row in rows)
-    csv.writer(file, lineterminator="\n").writerows([table, *known])
-    return file.getvalue().encode()
 
 
 def _last_rows(study: Study) -> str:
