@@ -67,9 +67,10 @@ class Bump:
 
     def symbol(self, wavenumbers: Array) -> Array:
         """The Fourier transform of K^δ, in up to 3 dimensions."""
-        from scipy.special import j0
-
-        wave = (np.cos, j0, lambda phase: np.sinc(phase / np.pi))[self.dim - 1]
+        if self.dim == 2:  # the import is slow
+            from scipy.special import j0 as wave
+        else:
+            wave = np.cos if self.dim == 1 else lambda phase: np.sinc(phase / np.pi)
         step = 1 / 8
         position = wavenumbers * (self.delta / step)
         knots = step * np.arange(-2, position.max() + 4)

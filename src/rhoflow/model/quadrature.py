@@ -35,6 +35,9 @@ def product_rule(rules: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 @cache
 def simplex_rule(dim: int, count: int) -> tuple[Array, Array]:
     """Barycentric points and weights that sum to 1, exact to degree 2 `count` − 1."""
+    if dim == 1:  # spares a slow import
+        points, weights = _gauss(count)
+        return np.column_stack([points, 1 - points]), weights
     from scipy.special import roots_jacobi
 
     jacobi = [roots_jacobi(count, dim - 1 - axis, 0) for axis in range(dim)]

@@ -1,13 +1,13 @@
 """Proposals for rejection sampling: products of histograms, fitted to weighted points."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import ndtr
 
 from rhoflow.model.checks import Array
 
-_LEVELS = np.r_[0, ndtr(np.linspace(-3.5, 3.5, 57)), 1]
+_LEVELS = np.array([0, *map(NormalDist().cdf, np.linspace(-3.5, 3.5, 57)), 1])
 _POINTS_PER_BIN = 20
 _RESOLUTION = 2.0**-53  # of a uniform random number
 _SKIRT_WIDTHS, _SKIRTS = [0, 1, 4, 16, 64], [0.6, 0.3, 0.07, 0.02, 0.01]  # in bins; their shares
