@@ -29,6 +29,14 @@ def test_help_loads_nothing_heavy():
     assert not [name for name in ("numpy", "mpi4py", "scipy") if name in done.stderr]
 
 
+def test_a_run_in_one_dimension_loads_only_what_it_needs(tmp_path):
+    arguments = ["run", write_case(tmp_path), "--out", tmp_path / "out"]
+    done = launch(1, "-X", "importtime", "-m", "rhoflow", *arguments)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "numpy" in loaded
+    assert not loaded & {"scipy.special", "scipy.stats", "scipy.spatial", "ot", "matplotlib.pyplot"}
+
+
 def test_running_twice_overwrites_nothing(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     case, out = write_case(tmp_path), tmp_path / "results/case"
@@ -203,6 +211,30 @@ def test_w2(tmp_path, capsys):
         b.write_text(text)
         status, _, errors = command(capsys, "w2", a, b)
         assert status == 2 and message in errors
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [("x,y", "Y,X"), ("x,y\nm,m", "y,x\nm,m"), ("", "x2,x1"), ("east,north", "north,east")],
+)
+def test_w2_matches_columns_by_name(tmp_path, capsys, first, second):
+    (a := tmp_path / "a.csv").write_text(f"{first}\n1.0,2\n3,5\n")
+    (b := tmp_path / "b.csv").write_text(f"{second}\n2.0,1\n5,3\n")
+    for files in (a, b), (b, a):
+        assert float(command(capsys, "w2", *files)[1].split()[0]) == pytest.approx(0, abs=1e-7)
+
+
+def test_w2_refuses_names_that_contradict_the_order(tmp_path, capsys):
+    (a := tmp_path / "a.csv").write_text("x,y\n1.0,2\n")
+    (b := tmp_path / "b.csv").write_text("y,z\n1.0,2\n")
+    status, _, errors = command(capsys, "w2", a, b)
+    assert status == 2 and "x, y do not match y, z" in errors
+
+
+def test_particles_without_a_pde_get_their_report(tmp_path):
+    settings = ["domain.box=[[-1, 1], [-1, 1], [-1, 1], [-1, 1]]", "time.save=[0.01]"]
+    rf.run(write_case(tmp_path), tmp_path / "out", settings=[*settings, "initial.density=1"])
+    assert "The ensemble" in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.parametrize("name", bundled_cases())

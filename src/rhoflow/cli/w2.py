@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from rhoflow.cli.ranks import say
+from rhoflow.errors import InputError
 
 _WEIGHT_NAMES = ("weight", "weights", "mass")
 
@@ -21,23 +22,34 @@ def execute(arguments: Namespace) -> None:
     from rhoflow.model.messages import prefixing_input_errors
     from rhoflow.transport.distance import w2
 
-    clouds = _read_cloud(arguments.a), _read_cloud(arguments.b)
+    a, a_names = _read_cloud(arguments.a, [])
+    b, b_names = _read_cloud(arguments.b, a_names)
     with prefixing_input_errors(f"{arguments.a} and {arguments.b}"):
-        distance = w2(*clouds, arguments.tolerance)
+        pairs = zip(a_names, b_names, strict=False)
+        if a.dim == b.dim and any(ours != theirs and ours in b_names for ours, theirs in pairs):
+            raise InputError(
+                f"the columns {', '.join(a_names)} do not match {', '.join(b_names)}; "
+                "give them the same names"
+            )
+        distance = w2(a, b, arguments.tolerance)
     say(f"{float(distance)!r} (between {distance.lower:.15g} and {distance.upper:.15g})\n")
 
 
-def _read_cloud(path: str) -> Any:
-    import numpy as np
-
+def _read_cloud(path: str, order: list[str]) -> tuple[Any, list[str]]:
+    """The cloud and its coordinates' names: as x, y, z or x1, x2, ..., or else in that order."""
     from rhoflow.model.measures import Cloud
     from rhoflow.model.messages import prefixing_input_errors
     from rhoflow.model.tables import read_table
 
     table = read_table(path)
     names = [name.lower() for name in table.columns or []]
-    column = next((k for k, name in enumerate(names) if name in _WEIGHT_NAMES), None)
+    weight = next((k for k, name in enumerate(names) if name in _WEIGHT_NAMES), None)
+    columns = [k for k in range(table.values.shape[1]) if k != weight]
+    dim = len(columns)
+    for axes in (list("xyz"[:dim]), [f"x{axis + 1}" for axis in range(dim)], order):
+        if len(set(axes)) == dim and (found := table.find_columns(axes)):
+            columns = found
+            break
     with prefixing_input_errors(path):
-        if column is None:
-            return Cloud(table.values)
-        return Cloud(np.delete(table.values, column, axis=1), table.values[:, column])
+        cloud = Cloud(table.values[:, columns], None if weight is None else table.values[:, weight])
+    return cloud, [names[k] for k in columns if names]
