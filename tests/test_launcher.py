@@ -177,3 +177,9 @@ def test_a_changed_kernel_drops_the_machine_code_of_its_package_only(checkout):
     assert kept_after_changing("a/plain.py") == caches
     assert kept_after_changing("a/helper.py") == caches[2:]
     assert kept_after_changing() == caches
+
+
+def test_the_build_compiles_the_source_to_bytecode(checkout):
+    (checkout.root / "src/rhoflow").mkdir(parents=True)
+    (checkout.folder / "python").write_text('#!/bin/sh\necho "$2" >>"$CALLS"\n')
+    assert checkout.steps() == ["environment", "pip", "compileall"]
