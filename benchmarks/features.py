@@ -86,7 +86,8 @@ def plotting(folder, is_large):
 def training(folder, is_large):
     neurons = 20_000 if is_large else 500
     network = rf.BumpNetwork(rf.Box(BOX), TARGET, delta=0.25, tau=0.02)
-    body = f'[network]\ntarget = "{TARGET}"\ndelta = 0.25\ntau = 0.02\n[sgd]\nneurons = {neurons}\nstep = 1e-5'
+    body = f'[network]\ntarget = "{TARGET}"\ndelta = 0.25\ntau = 0.02\n'
+    body += f"[sgd]\nneurons = {neurons}\nstep = 1e-5"
 
     def compare():
         runs = rf.sgd(network, START, save=[1], neurons=neurons, step=1e-5)

@@ -64,7 +64,9 @@ PROBLEMS = {
         Flow(rf.Box([(-3, 3)] * 2), rf.Entropy(0.2) + rf.Potential("r**2/2")),
         "exp(-5*((x - 0.8)**2 + y**2))", [0.3, 1, 2],
     ),
-    "2d porous spread": lambda: (Flow(SQUARE, rf.PorousMedium(2)), "max(0.2 - r**2, 0)", [0.1, 0.5]),
+    "2d porous spread": lambda: (
+        Flow(SQUARE, rf.PorousMedium(2)), "max(0.2 - r**2, 0)", [0.1, 0.5]
+    ),
     "2d Keller-Segel": lambda: (
         Flow(rf.Box([(-2, 2)] * 2), rf.Entropy(1) + rf.Interaction("log(r)/(2*pi)")),
         "16*exp(-4*r**2)", [0.02, 0.1],

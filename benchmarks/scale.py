@@ -97,7 +97,8 @@ def growth():
         rows.append([
             f"{dim + 2}D, δ = {options['delta']:g}, {options['method']}", f"{large['set_up']:.1f}",
             f"{small['step']:.3g}", f"{large['step']:.3g}", f"{tenfold:.1f}",
-            f"{small[work]:.3g} → {large[work]:.3g}", f"{large['bytes'] / large['nodes'] / 1e3:.2f}",
+            f"{small[work]:.3g} → {large[work]:.3g}",
+            f"{large['bytes'] / large['nodes'] / 1e3:.2f}",
         ])  # fmt: skip
     header = ["case", "set-up at 10⁶, s", "step at 10⁵, s", "step at 10⁶, s", "ratio"]
     return table([*header, "stages, or iterations a solve", "kB a node"], rows)

@@ -66,6 +66,7 @@ class Refinement:
         limit = min(limit, memory / BYTES_PER_NODE[dim])
         previous: Evolution | None = None
         collapses: list[float] = []  # their times, on the latest meshes in a row that had one
+        excesses: list[float] = []  # each mesh's estimate over the tolerance
         for plan, finer in pairwise(finer_plans(first)):
             control = self._refined_control(first.subdivisions / plan.subdivisions, tolerance)
             evolution = self._run(plan, control, f"pde-{plan.subdivisions}")
@@ -92,12 +93,13 @@ class Refinement:
                 if is_settled or finer.nodes > limit:
                     raise _blow_up(solution, evolution.collapse_time, is_settled)
                 continue
-            excess = (solution.reached or 0) / tolerance
-            if solution.reached is not None and excess <= 1 and plan.subdivisions >= least:
-                return solution
-            # Past a tenth of the limit, go on only if fourth order would come near the tolerance.
-            is_hopeless = finer.nodes > limit / 10 and plan.nodes * excess ** (dim / 4) > 10 * limit
-            if finer.nodes > limit or is_hopeless:
+            if solution.reached is not None:
+                excesses.append(solution.reached / tolerance)
+                if excesses[-1] <= 1 and plan.subdivisions >= least:
+                    return solution
+            if finer.nodes > limit or (
+                finer.nodes > limit / 10 and _is_hopeless(excesses, plan, limit)
+            ):
                 break
         raise _out_of_reach(solution, tolerance, limit)
 
@@ -128,6 +130,14 @@ class Refinement:
             self._problem, found.diagnostics, meshes, found.extrapolated, found.reached,
             list(self._notes), evolution,
         )  # fmt: skip
+
+
+def _is_hopeless(excesses: list[float], plan: MeshPlan, limit: float) -> bool:
+    """Whether two refinements gained nothing, or even fourth order would fall far short."""
+    if not excesses or excesses[-1] <= 1:
+        return False
+    has_stalled = len(excesses) > 2 and excesses[-1] > max(2, 0.95 * excesses[-3])
+    return has_stalled or plan.nodes * excesses[-1] ** (plan.domain.dim / 4) > 10 * limit
 
 
 def _blow_up(solution: DistributedSolution, time: float, is_settled: bool) -> BlowUp:

@@ -66,7 +66,7 @@ def solve(
     job = Job(
         flow, problem.start(start, mass), saved_times(save), journal or Journal(), comm, callback
     )
-    is_single = tolerance is None and (h is not None or flow.domain.has_own_mesh)
+    is_single = solves_once(flow, h, tolerance)
     plan, least = first_mesh(flow, job.start, h, is_single, comm)
     across = max(plan.nodes ** (1 / flow.domain.dim) - 1, 1)
 
@@ -100,6 +100,10 @@ def solve(
             plan, tolerance, least, max_nodes
         )
     return solution
+
+
+def solves_once(flow: GradientFlow, h: float | None, tolerance: float | None) -> bool:
+    return tolerance is None and (h is not None or flow.domain.has_own_mesh)
 
 
 def first_mesh(
