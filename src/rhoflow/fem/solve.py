@@ -22,10 +22,10 @@ from rhoflow.model.checks import number, saved_times, whole_number
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.limits import require_mesh_fits
 from rhoflow.model.network import BumpNetwork
+from rhoflow.model.solution import METHODS
 from rhoflow.parallel import WORLD, together
 
 DEFAULT_TOLERANCE = 1e-3
-METHODS = ("auto", "explicit", "implicit")
 
 
 def solve(
