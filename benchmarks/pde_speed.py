@@ -9,7 +9,7 @@ are skipped if they are not installed; --quick skips all that is slow, and the p
 """
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ from contenders import (
 )
 from matplotlib.figure import Figure
 from references import REFERENCES
+from tabulating import show, table
 
 from rhoflow.plotting.style import GREY, line_style
 
@@ -81,10 +82,6 @@ def entrants(case: str, error: float, quick: bool) -> list[Entry]:
     return [e for e in entries if e.script.is_installed and not (quick and e.is_slow)]
 
 
-def markdown(columns: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [columns, ["---"] * len(columns), *rows])
-
-
 def comparison(name: str, run: Run, reference: Run) -> list[str]:
     ratio = "" if run is reference else f"{run.seconds / reference.seconds:.3g}×"
     return [name, run.mesh, f"{run.error:.2e}", f"{run.seconds:.3g}", ratio]
@@ -136,14 +133,14 @@ def tables(quick: bool = False) -> dict[str, str]:
     """Markdown, by title."""
     warm_up()
     columns = ["case, error sought", "solver", "finest mesh", "error", "seconds", "÷ rhoflow's"]
-    speed = markdown([*columns, "target", "lowest density"], speed_rows(quick))
+    speed = table([*columns, "target", "lowest density"], speed_rows(quick))
     for script in (PYPDE, FIPY):
         if not script.is_installed:
             speed += f"\n\n{script.name} is not installed, and was skipped."
     return {
         "Speed at equal error": speed,
-        "With and without extrapolation": markdown(columns, method_rows(quick)),
-        "The reference cases at default settings": markdown(
+        "With and without extrapolation": table(columns, method_rows(quick)),
+        "The reference cases at default settings": table(
             ["case", "finest mesh", "error", "seconds"], default_rows()
         ),
     }
@@ -183,8 +180,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args().quick
-    for title, table in tables(quick).items():
-        print(f"## {title}\n\n{table}\n", flush=True)
+    show(tables(quick))
     if not quick:
         draw_work_precision()
 

@@ -91,7 +91,7 @@ def growth():
     rows = []
     for dim, delta, method in np.ndindex(2, 2, 2):
         options = {"dim": dim + 2, "delta": delta * 0.2, "method": ("explicit", "implicit")[method]}
-        small, large = run(nodes=1e5, **options), run(nodes=1e6, steps=2 - method, **options)
+        small, large = run(nodes=1e5, **options), run(nodes=1e6, **options)
         tenfold = 10 * small["nodes"] / large["nodes"] * large["step"] / small["step"]
         work = "iterations" if method else "evaluations"
         rows.append([
@@ -141,7 +141,7 @@ def speed_up():
     rows = []
     for delta in (0, 0.2):
         one, two = (
-            run(ranks, dim=2, nodes=250_000, delta=delta, steps=8)["step"] for ranks in (1, 2)
+            run(ranks, dim=2, nodes=250_000, delta=delta, steps=20)["step"] for ranks in (1, 2)
         )
         rows.append([f"2D, δ = {delta}", f"{one:.3f}", f"{two:.3f}", f"{one / two:.2f}"])
     return table(["250,000 nodes", "step on 1 rank, s", "on 2, s", "speed-up"], rows)

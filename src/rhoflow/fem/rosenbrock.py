@@ -70,14 +70,12 @@ class RosenbrockStepper:
         slopes = _flux_slopes(
             space.tails, space.heads, space.weights, density, potential, energy.tau
         )
-        by_tail, by_head, self._by_drop = scale * slopes
-        floors = 1e-3 * np.maximum(density[space.tails], density[space.heads]) + 1e-100
-        self._by_tail = by_tail + self._by_drop * energy.pressure_slopes(
-            density[space.tails], floors
-        )
-        self._by_head = by_head - self._by_drop * energy.pressure_slopes(
-            density[space.heads], floors
-        )
+        slopes *= scale
+        self._by_tail, self._by_head, self._by_drop = slopes
+        if energy.pressures:
+            floors = 1e-3 * np.maximum(density[space.tails], density[space.heads]) + 1e-100
+            self._by_tail += self._by_drop * energy.pressure_slopes(density[space.tails], floors)
+            self._by_head -= self._by_drop * energy.pressure_slopes(density[space.heads], floors)
         diagonal = space.volumes + np.bincount(space.tails, self._by_tail, space.size)
         diagonal -= np.bincount(space.heads, self._by_head, space.size)
         entries = np.concatenate([self._by_head, -self._by_tail, diagonal[: space.owned]])
