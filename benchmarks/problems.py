@@ -75,6 +75,7 @@ PROBLEMS = {
         Flow(DISC, rf.PorousMedium(2, 0.1) + rf.Entropy(0.01) + rf.Interaction("-exp(-2*r**2)")),
         "1 + x/2", [0.2, 1],
     ),
+    "2d shrinking square": lambda: (Flow(SQUARE, rf.Interaction("r**2/8")), "1", [0.5, 1]),
     "2d plate with holes": lambda: (
         Flow(rf.Mesh(MESHES / "plate_with_holes.msh"), rf.Entropy(0.3) + rf.Potential("x + y/2")),
         "1", [0.1, 0.5],

@@ -138,3 +138,10 @@ def test_mass_held_on_shared_nodes_is_not_taken_for_convergence(
     except rf.ToleranceNotMet as failure:
         result = failure.solution
     assert abs(result.diagnostics[name][1] - exact) <= 2 * result.diagnostics[f"{name}_error"][1]
+
+
+def test_a_moving_jump_converges_slowly_and_the_estimate_allows_for_it():
+    flow = rf.GradientFlow(rf.Box([(0, 1), (0, 1)]), rf.Interaction("r**2/2"))
+    result = solve(flow, 1, [0.5, 1], tolerance=5e-3)
+    errors = np.abs(result.diagnostics["variance"] - np.exp(-2 * result.times) / 6)
+    assert (errors <= result.diagnostics["variance_error"]).all()

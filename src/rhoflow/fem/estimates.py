@@ -106,6 +106,10 @@ def _limits(sizes: Array, history: Array, may_go_higher: bool) -> tuple[Array, A
         limits[-1],
         np.maximum((factors[:, None, None] * np.abs(changes)).max(axis=0), least),
     )
+    if len(changes) == 3:  # a limit that creeps one way, as a moving jump's does, has a long tail
+        ratio = np.minimum(np.abs(changes[2]) / (np.abs(changes[0]) + 1e-300), 0.6)
+        tail = 1.3 * np.abs(changes[1] + changes[2]) * ratio / (1 - ratio)
+        errors = np.maximum(errors, tail * (np.abs(np.sign(changes).sum(axis=0)) == 3))
     if may_go_higher and len(changes) > 1:  # where the h⁴ term shows too, remove it as well
         higher = limits[1:] + changes / ((sizes[:-2] / sizes[2:]) ** 2 - 1)
         doubt = np.maximum.reduce(
