@@ -41,7 +41,7 @@ def estimate(
     usable = [mesh for mesh in meshes[-5:] if mesh["diagnostics"]["t"][: len(times)] == times]
     names = [name for name in finest if name not in ("t", "min_density")]
     # On a line no averaging smooths a front's passage through the cells, and meshes are cheap.
-    needed, safety = (4, 2) if is_line else (3, 1)
+    needed, safety = (4, 3) if is_line else (3, 1)
     if len(usable) < needed:
         return Estimate(
             finest | {f"{name}_error": finest["t"] * np.nan for name in names}, {}, None
@@ -106,16 +106,16 @@ def _limits(sizes: Array, history: Array, may_go_higher: bool) -> tuple[Array, A
         limits[-1],
         np.maximum((factors[:, None, None] * np.abs(changes)).max(axis=0), least),
     )
-    if len(changes) == 3:  # a limit that creeps one way, as a moving jump's does, has a long tail
-        ratio = np.minimum(np.abs(changes[2]) / (np.abs(changes[0]) + 1e-300), 0.6)
-        tail = 1.3 * np.abs(changes[1] + changes[2]) * ratio / (1 - ratio)
-        errors = np.maximum(errors, tail * (np.abs(np.sign(changes).sum(axis=0)) == 3))
+    if len(changes) > 1:  # a limit that creeps one way, as a moving jump's does, has a long tail
+        ratio = np.minimum(np.abs(changes[-1]) / (np.abs(changes[0]) + 1e-300), 0.75)
+        tail = 1.3 * np.abs(changes[1:].sum(axis=0)) * ratio / (1 - ratio)
+        errors = np.maximum(errors, tail * (np.abs(np.sign(changes).sum(axis=0)) == len(changes)))
     if may_go_higher and len(changes) > 1:  # where the h⁴ term shows too, remove it as well
         higher = limits[1:] + changes / ((sizes[:-2] / sizes[2:]) ** 2 - 1)
         doubt = np.maximum.reduce(
-            [1.2 * np.abs(higher[-1] - higher[-2]), 0.35 * np.abs(changes[-1]), least]
+            [2.3 * np.abs(higher[-1] - higher[-2]), 0.35 * np.abs(changes[-1]), least]
         )
-        is_better = doubt < 0.5 * np.abs(changes[-1])
+        is_better = doubt < 0.8 * errors
         values, errors = np.where(is_better, higher[-1], values), np.where(is_better, doubt, errors)
     return (
         np.where(is_regular, values, history[-1]),

@@ -133,10 +133,12 @@ class Refinement:
 
 
 def _is_hopeless(excesses: list[float], plan: MeshPlan, limit: float) -> bool:
-    """Whether two refinements gained nothing, or even fourth order would fall far short."""
+    """Whether three refinements gained nothing, or even fourth order would fall far short."""
     if not excesses or excesses[-1] <= 1:
         return False
-    has_stalled = len(excesses) > 2 and excesses[-1] > max(2, 0.95 * excesses[-3])
+    # Estimates do not fall steadily, so a stall counts only once meshes have become costly.
+    is_costly = plan.nodes > limit / 5 and len(excesses) > 3
+    has_stalled = is_costly and min(excesses[-3:]) > max(2, 0.95 * min(excesses[:-3]))
     return has_stalled or plan.nodes * excesses[-1] ** (plan.domain.dim / 4) > 10 * limit
 
 
