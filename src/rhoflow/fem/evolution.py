@@ -24,7 +24,7 @@ from rhoflow.model.flow import GradientFlow, Start
 
 @dataclass(frozen=True)
 class Step:
-    """What a callback sees after each accepted step. Only `values` differs between ranks."""
+    """What a callback sees after each accepted step. The arrays are this rank's own."""
 
     t: float
     mass: float
