@@ -40,10 +40,11 @@ def end(status: int, message: str, is_collective: bool) -> int:
     if _everyone is None or not is_collective or _all_arrive():
         say(line, sys.stderr)
         return status
+    from rhoflow.parallel import abort
+
     with suppress(OSError):
         print(line, end="", file=sys.stderr, flush=True)
-    time.sleep(0.1)  # for the launcher to pass the message on
-    return _everyone.Abort(status)
+    return abort(_everyone, status)
 
 
 def _all_arrive() -> bool:
