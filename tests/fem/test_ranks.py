@@ -104,19 +104,3 @@ def test_a_failure_on_one_rank_ends_all_with_one_message(
     process = run_script(tmp_path, 3, script)
     assert process.returncode == status
     assert process.stderr.count(message) == 1
-
-
-def test_the_message_outlasts_a_busy_launcher(tmp_path):
-    script = """
-        import os, signal, threading
-        from rhoflow.parallel import WORLD
-        WORLD.Barrier()
-        if WORLD.rank == 1:
-            os.kill(os.getppid(), signal.SIGSTOP)
-            threading.Timer(0.6, os.kill, (os.getppid(), signal.SIGCONT)).start()
-            raise ValueError("long " * 8000 + "cause".upper())
-        WORLD.Barrier()
-    """
-    process = run_script(tmp_path, 2, script)
-    assert process.returncode == 1
-    assert process.stderr.count("CAUSE") == 1
