@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rhoflow as rf
+from rhoflow.transport.arcs import balancing_shifts
 from rhoflow.transport.distance import Standardised
 from rhoflow.transport.laguerre import find_cells
 from rhoflow.transport.laplacian import solve_laplacian
@@ -25,6 +26,27 @@ def test_the_search_finds_the_cheapest_sites(dim, count):
     table = powers(points, sites, potentials)
     np.testing.assert_array_equal(found, table.argsort(axis=1)[:, :4])
     np.testing.assert_allclose(values, np.sort(table, axis=1)[:, :4], atol=1e-12)
+
+
+@pytest.mark.parametrize("bend", [-1000, 0.9, 1, 5])
+@pytest.mark.parametrize("jitter", [0, 1e-12, 1])
+def test_the_tree_misses_nothing_under_curved_potentials(bend, jitter):
+    rng = np.random.default_rng(0)
+    points, sites = rng.normal(size=(2, 1000, 2))
+    sites = np.round(2 * sites) + jitter * rng.random(sites.shape)
+    sites = sites[spatial_order(sites)]
+    potentials = bend * (sites**2).sum(axis=1) + 0.01 * rng.random(1000)
+    least = np.sort(powers(points, sites, potentials), axis=1)[:, :4]
+    np.testing.assert_allclose(cheapest(points, sites, potentials, 4)[1], least, atol=1e-11)
+
+
+def test_the_shifts_balance_the_smoothed_flows():
+    rng = np.random.default_rng(0)
+    i, j = np.indices((6, 6)).reshape(2, -1) + np.array([[0], [6]])
+    masses, costs = rng.dirichlet(np.full(6, 5), 2).ravel(), 0.1 * rng.random(36)
+    shifts = balancing_shifts(i, j, costs, masses, np.full(12, 2.0))
+    flows = np.minimum(masses[i], masses[j]) * (shifts[i] + shifts[j] - costs).clip(0) / (0.05 * 2)
+    np.testing.assert_allclose(np.bincount(np.r_[i, j], np.r_[flows, flows]), masses, rtol=0.05)
 
 
 @pytest.mark.parametrize("dim", [2, 3])

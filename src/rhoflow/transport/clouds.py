@@ -1,25 +1,29 @@
 """Two clouds in any dimension: exact, and without a dense cost matrix.
 
 POT's network simplex solves on a few arcs for each point. Its potentials price all other arcs
-through a tree, and those that are too cheap join, until none is. The first arcs come from the
-same problem on clouds with a quarter of the points.
+through a tree, and those that are too cheap join, until none is. The search for the first arcs
+starts from the same problem on clouds with a quarter of the points.
 """
+
+import math
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from rhoflow.errors import SolverError, explaining_missing_packages
 from rhoflow.model.checks import Array, Indices
+from rhoflow.transport.arcs import arc_costs, likely_arcs, union
 from rhoflow.transport.bounds import Bracket, Goal, Moves
 from rhoflow.transport.measures import Atoms, group_equal_rows, monotone_coupling, squared_norms
 from rhoflow.transport.tree import cheapest, spatial_order
 
 _GROUP = 4  # points that become one on the next coarser level
 _ALL_ARCS = 10_000  # problems with no more arcs are solved whole
-_PRICED = 6  # arcs offered to each point in a round
+_PRICED = 10  # arcs offered to each point in a round
 _KEPT = 6  # arcs for each point that stay for the next round
-_COARSE_GOAL = Goal(tolerance=1e-2, floor=1e-9, known=0)
+_COARSE_GAP = 0.01  # relative to the variance that merging the points loses
 _MAX_ROUNDS = 1000
+_RUN = 512  # neighbouring arcs that POT scans together
 _TOTAL_MASS = 2.0**52
 
 
@@ -74,42 +78,51 @@ def solve_ordered(a: Atoms, b: Atoms, goal: Goal) -> tuple[coo_array, Array, flo
     """For clouds in spatial order: the plan, b's potentials, and the bounds."""
     a, b = _in_whole_units(a), _in_whole_units(b)
     n, m = len(a.masses), len(b.masses)  # arc i → j is numbered i m + j
-
-    def costs(i: Indices, j: Indices) -> Array:
-        return squared_norms(a.points.take(i, axis=0) - b.points.take(j, axis=0))
-
     arcs: Indices
     if n * m <= _ALL_ARCS:
         arcs, potentials = np.arange(n * m), np.zeros(m)
     else:
-        arcs, potentials = _from_coarse(a, b)
-    columns, values = cheapest(a.points, b.points, potentials, _PRICED)
-    duals, upper, useful = values[:, 0], np.inf, np.inf
+        arcs, potentials = likely_arcs(a, b, *_from_coarse(a, b))
+    i, j = np.divmod(arcs, m)
+    least = np.minimum.reduceat(arc_costs(a, b, i, j) - potentials[j], i.searchsorted(np.arange(n)))
+    upper, useful = np.inf, np.inf
     for _ in range(_MAX_ROUNDS):
-        rows = cheapest(b.points, a.points, duals, _PRICED)[0]
-        offered = np.arange(n)[:, None] * m + columns, rows * m + np.arange(m)[:, None]
-        arcs = np.sort(np.concatenate([arcs, *offered], axis=None))
-        arcs = arcs[np.r_[True, arcs[1:] > arcs[:-1]]]
         i, j = np.divmod(arcs, m)
         # Reduced costs are POT's only warm start. Leaving out the large ones gains it digits.
-        reduced = costs(i, j) - potentials[j] - values[i, 0]
-        arcs, i, j, reduced = (array[reduced <= useful] for array in (arcs, i, j, reduced))
+        reduced = arc_costs(a, b, i, j) - potentials[j] - least[i]
+        kept = reduced <= useful
+        arcs, i, j, reduced = arcs[kept], i[kept], j[kept], reduced[kept]
         plan, u, v = _network_simplex(a.masses, b.masses, i, j, reduced.clip(0))
-        duals, potentials = values[:, 0] + u, potentials + v
+        duals, potentials = least + u, potentials + v
+        # Or the round-off in a far, light point's potential would undercut a heavy point's arcs.
+        potentials -= 1e-15 * np.abs(potentials)
 
-        columns, values = cheapest(a.points, b.points, potentials, _PRICED)
-        paid = costs(plan.row, plan.col)
-        slack = (paid - potentials[plan.col] - values[plan.row, 0]).clip(0)
+        least = cheapest(a.points, b.points, potentials, 1)[1][:, 0]
+        paid = arc_costs(a, b, plan.row, plan.col)
+        slack = (paid - potentials[plan.col] - least[plan.row]).clip(0)
         previous, upper = upper, float(plan.data @ paid)
         lower = upper - float(plan.data @ slack)
         if goal.is_met(lower, upper):
             return plan, potentials, lower, upper
         useful = 2 * slack.sum()  # no cycle through a dearer arc can improve the plan
-        room = _KEPT * (n + m)
-        if len(arcs) > room and upper < previous * (1 - 1e-12):  # or else it might cycle
-            cheap = np.argpartition(reduced - u[i] - v[j], room)[:room]
-            arcs = np.r_[arcs[cheap], plan.row.astype(int) * m + plan.col]
+        if upper < previous * (1 - 1e-12):  # or else dropping more arcs might cycle
+            useful, room = 2 * slack.max(), _KEPT * (n + m)
+            if len(arcs) > room:
+                cheap = np.argpartition(reduced - u[i] - v[j], room)[:room]
+                arcs = np.r_[arcs[cheap], plan.row.astype(int) * m + plan.col]
+        arcs = union(arcs, *_offers(a, b, duals, potentials, (duals - least).clip(0)))
     raise SolverError("the transport between the clouds did not converge")
+
+
+def _offers(
+    a: Atoms, b: Atoms, duals: Array, potentials: Array, undercuts: Array
+) -> tuple[Indices, Indices]:
+    """The cheapest arcs at both ends of those that undercut the potentials."""
+    m, i = len(b.masses), np.flatnonzero(undercuts >= 1e-4 * undercuts.max())
+    columns = cheapest(a.points[i], b.points, potentials, _PRICED)[0]
+    j = union(columns[:, :2])
+    rows = cheapest(b.points[j], a.points, duals, _PRICED)[0]
+    return i[:, None] * m + columns, rows * m + j[:, None]
 
 
 def _in_whole_units(atoms: Atoms) -> Atoms:
@@ -126,7 +139,9 @@ def _from_coarse(a: Atoms, b: Atoms) -> tuple[Indices, Array]:
     size_a, size_b = (_GROUP if _GROUP * own > other else 1 for own, other in ((n, m), (m, n)))
     groups_a, groups_b = np.arange(n) // size_a, np.arange(m) // size_b
     coarse_a, coarse_b = a.merged(groups_a), b.merged(groups_b)
-    plan, potentials, _, _ = solve_ordered(coarse_a, coarse_b, _COARSE_GOAL)
+    lost = a.second_moment + b.second_moment - coarse_a.second_moment - coarse_b.second_moment
+    goal = Goal(tolerance=0, floor=max(_COARSE_GAP * lost, 1e-9), known=0)
+    plan, potentials, _, _ = solve_ordered(coarse_a, coarse_b, goal)
     i, j, _ = _ungroup(plan, a, groups_a, b, groups_b)
     own = cheapest(coarse_a.points, coarse_b.points, potentials, 1)[1][:, 0]
     return i * m + j, cheapest(b.points, coarse_a.points, own, 1)[1][:, 0]
@@ -139,9 +154,21 @@ def _network_simplex(
         import ot
 
     # POT's tolerances are absolute, and its default iteration limit only warns.
-    unit = costs.max() or 1.0
-    matrix = coo_array((costs / unit, (i, j)), shape=(len(a), len(b)))
+    unit, order = costs.max() / 100 or 1.0, _scanning_order(len(costs))
+    matrix = coo_array((costs[order] / unit, (i[order], j[order])), shape=(len(a), len(b)))
     plan, log = ot.emd(_TOTAL_MASS * a, _TOTAL_MASS * b, matrix, numItermax=2**62, log=True)
     if log["warning"]:
         raise SolverError(f"POT's network simplex failed: {log['warning']}")
     return plan / _TOTAL_MASS, unit * log["u"], unit * log["v"]
+
+
+def _scanning_order(count: int) -> Indices:
+    """An order in which POT meets the arcs in runs of neighbours, which the cache can hold.
+
+    POT reverses the arcs and deals them out with a stride of √count, so that is undone in advance.
+    """
+    runs = np.random.default_rng(0).permutation(count // _RUN + 1)
+    wanted = (_RUN * runs[:, None] + np.arange(_RUN)).ravel()
+    stride = math.isqrt(count)
+    dealt = np.arange((count // stride + 1) * stride).reshape(-1, stride).T.ravel()
+    return wanted[wanted < count][dealt[dealt < count]][::-1]

@@ -1,7 +1,8 @@
 """A k-d tree over sites y with potentials ψ, to find where |x − y|² − ψ is least.
 
-Each node holds its sites' bounding box and an affine function that lies above their potentials.
-That prunes well however far the optimal map carries a point, which a tree of lifted sites does not.
+Each node holds its sites' bounding box and a sum of parabolas, one along each axis, that lies above
+their potentials. That prunes well however far the optimal map carries a point or stretches its
+surroundings, which a tree of lifted sites does not.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ from rhoflow.transport.compiled import inlined, kernel
 
 LEAF = 8
 MAX_DEPTH = 64
-_LOW, _HIGH, _SLOPE, _OFFSET = range(4)
+_LOW, _HIGH, _SLOPE, _BEND, _OFFSET = range(5)
 _MANY_DIMENSIONS = 7  # from here the tree prunes too little to beat a vectorised scan
 _BLOCK = 256
 
@@ -35,7 +36,7 @@ def spatial_order(points: Array) -> Indices:
 def build_tree(sites: Array, potentials: Array) -> Array:
     """The nodes over sites in `spatial_order`: node 1 is the root, and k has 2k and 2k + 1."""
     leaves = 1 << ((len(sites) - 1) // LEAF).bit_length()
-    tree = np.zeros((2 * leaves, 4, sites.shape[1]))
+    tree = np.zeros((2 * leaves, 5, sites.shape[1]))
     _fit_nodes(sites, potentials, tree, np.empty(len(sites)))
     return tree
 
@@ -69,22 +70,31 @@ def _fit_nodes(sites: Array, potentials: Array, tree: Array, rest: Array) -> Non
                 low, high = np.inf, -np.inf
                 for i in range(start, stop):
                     low, high = min(low, sites[i, k]), max(high, sites[i, k])
+                parent = node // 2
+                bend = tree[parent, _BEND, k]
+                slope = tree[parent, _SLOPE, k] + 2 * bend * (low - tree[parent, _LOW, k])
                 tree[node, _LOW, k], tree[node, _HIGH, k] = low, high
-                tree[node, _SLOPE, k] = tree[node // 2, _SLOPE, k]
+                tree[node, _SLOPE, k], tree[node, _BEND, k] = slope, bend
                 for i in range(start, stop):
-                    rest[i] -= tree[node, _SLOPE, k] * (sites[i, k] - low)
-            for k in range(dim):  # one sweep of least squares, from the parent's slope
-                low, mean, level = tree[node, _LOW, k], 0.0, rest[start]
+                    rest[i] -= (slope + bend * (sites[i, k] - low)) * (sites[i, k] - low)
+            for k in range(dim):  # one sweep of least squares, from the parent's fit
+                low, level = tree[node, _LOW, k], rest[start]
+                t1 = t2 = t3 = t4 = r = rt1 = rt2 = 0.0  # sums of powers and products
                 for i in range(start, stop):
-                    mean += sites[i, k] - low
-                mean /= stop - start
-                moment, variance = 0.0, 1e-24
+                    t, value = sites[i, k] - low, rest[i] - level
+                    t1, t2, t3, t4 = t1 + t, t2 + t**2, t3 + t**3, t4 + t**4
+                    r, rt1, rt2 = r + value, rt1 + value * t, rt2 + value * t**2
+                mean, square = t1 / (stop - start), t2 / (stop - start)
+                variance, skew = t2 - mean * t1 + 1e-24, t3 - mean * t2
+                slope, lean = (rt1 - mean * r) / variance, skew / variance
+                curved = 1.002 * t4 - square * t2 - lean * skew + 1e-48  # damped, to lose no digits
+                bend = (rt2 - square * r - slope * skew) / curved
+                bend = min(bend, 0.999 - tree[node, _BEND, k])  # the bound must stay convex
+                slope -= lean * bend
+                tree[node, _SLOPE, k] += slope
+                tree[node, _BEND, k] += bend
                 for i in range(start, stop):
-                    moment += (sites[i, k] - low - mean) * (rest[i] - level)
-                    variance += (sites[i, k] - low - mean) ** 2
-                tree[node, _SLOPE, k] += moment / variance
-                for i in range(start, stop):
-                    rest[i] -= moment / variance * (sites[i, k] - low)
+                    rest[i] -= (slope + bend * (sites[i, k] - low)) * (sites[i, k] - low)
             for i in range(start, stop):
                 tree[node, _OFFSET, 0] = max(tree[node, _OFFSET, 0], rest[i])
         first, size = 2 * first, size // 2
@@ -95,9 +105,10 @@ def least_in_node(tree: Array, node: int, points: Array, row: int, dim: int) -> 
     """A lower bound on |x − y|² − ψ over the node's sites: infinite if it has none."""
     value = -tree[node, _OFFSET, 0]
     for k in range(dim):
-        low, slope = tree[node, _LOW, k], tree[node, _SLOPE, k]
-        best = min(max(points[row, k] + 0.5 * slope, low), tree[node, _HIGH, k])
-        value += (points[row, k] - best) ** 2 - slope * (best - low)
+        low, slope, bend = tree[node, _LOW, k], tree[node, _SLOPE, k], tree[node, _BEND, k]
+        x = points[row, k] - low
+        best = min(max((x + 0.5 * slope) / (1 - bend), 0.0), tree[node, _HIGH, k] - low)
+        value += (x - best) ** 2 - (slope + bend * best) * best
     return value
 
 
