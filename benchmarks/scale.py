@@ -23,7 +23,7 @@ def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, st
 
     import rhoflow as rf
     from rhoflow.fem.chebyshev import count_stages
-    from rhoflow.fem.energy import DiscreteEnergy
+    from rhoflow.fem.energy import DiscreteEnergy, is_convolved
     from rhoflow.fem.exchange import Exchange
     from rhoflow.fem.fluxes import Fluxes
     from rhoflow.fem.initial import InitialDensity
@@ -55,7 +55,7 @@ def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, st
     for count in (5**dim, nodes):
         before, began = peak_bytes(), time.perf_counter()
         h = (flow.domain.measure / count) ** (1 / dim) * (1.08 if ball else 1)
-        space = Space(MeshPlan(flow.domain, h), comm)
+        space = Space(MeshPlan(flow.domain, h), comm, is_convolved(flow))
         space.comm = Counting(comm) if comm.size > 1 else comm
         fluxes = Fluxes(space, DiscreteEnergy(flow, space))
         density = InitialDensity(problem.start(START), space).values
@@ -67,7 +67,7 @@ def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, st
             while integrator.t < until:
                 integrator.advance(until)
             seconds.append(time.perf_counter() - began)
-    implicit = integrator.implicit
+    implicit = integrator.implicit and integrator.implicit.solver
     found = {
         "nodes": space.node_count,
         "set_up": set_up,

@@ -6,6 +6,7 @@ from scipy.interpolate import BSpline
 
 import rhoflow as rf
 from rhoflow.fem import edge_flux
+from rhoflow.fem.edge_blocks import in_blocks, net_inflows
 from rhoflow.fem.energy import DiscreteEnergy
 from rhoflow.fem.fluxes import Fluxes
 from rhoflow.fem.gradients import NodalGradient
@@ -13,11 +14,14 @@ from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.positivity import Mover
 from rhoflow.fem.space import Space
 from rhoflow.fem.spline_grid import SplineGrid, Window
+from rhoflow.model.quadrature import lattice
 from rhoflow.parallel import WORLD
 
 
-@pytest.fixture(params=[2, 3])
+@pytest.fixture(params=[2, 3, "box"])
 def space(request, unstructured):
+    if request.param == "box":  # long runs of edges, and more than one block
+        return Space(MeshPlan(rf.Box([(0, 0.6), (0, 1)]), 0.05), WORLD)
     return Space(MeshPlan(unstructured(request.param)), WORLD)
 
 
@@ -27,6 +31,7 @@ def inflows(space, fluxes):
     )
 
 
+@pytest.mark.parametrize("space", [2, 3], indirect=True)
 def test_edge_weights_are_the_stiffness_matrix_of_dolfinx(space):
     import ufl
     from dolfinx import fem
@@ -38,6 +43,19 @@ def test_edge_weights_are_the_stiffness_matrix_of_dolfinx(space):
     assert space.dim == 2 or (space.weights < -1e-6).mean() > 0.1
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_blocks_cover_any_mixture_of_runs(seed):
+    generator = np.random.default_rng(seed)
+    lengths = generator.choice([1, 2, 11, 12, 40, 256, 600], seed)
+    starts = generator.integers(400, size=(seed, 2, 1))
+    runs = [start + np.arange(length) for start, length in zip(starts, lengths, strict=True)]
+    tails, heads = np.hstack([np.empty((2, 0)), *runs]).astype(np.uint32)
+    fluxes, found = generator.random(len(tails)), np.empty(1000)
+    net_inflows(in_blocks(tails, heads), fluxes, found)
+    wanted = np.bincount(heads, fluxes, 1000) - np.bincount(tails, fluxes, 1000)
+    assert found == pytest.approx(wanted, abs=1e-12)
+
+
 def test_bernoulli():
     x = np.geomspace(1e-20, 128, 200)
     assert [edge_flux.bernoulli(value) for value in x] == pytest.approx(x / np.expm1(x), rel=1e-13)
@@ -47,11 +65,10 @@ def test_bernoulli():
 @pytest.mark.parametrize("is_upwind", [False, True])
 def test_edge_fluxes(space, tau, is_upwind):
     density, potential = np.random.default_rng(0).random((2, space.size))
-    gradients = NodalGradient(space)(density) if is_upwind else np.empty((0, space.dim))
-    found, vectors = np.empty(len(space.tails)), space.edge_vectors
-    edge_flux.edge_fluxes(
-        space.tails, space.heads, space.weights, density, potential, tau, gradients, vectors, found
-    )
+    gradient, found = NodalGradient(space.graph, space.points), np.empty(len(space.tails))
+    gradients = gradient(density)[: space.dim * is_upwind]
+    leaning = (gradients, gradient.vectors, gradient.spans_axis)
+    edge_flux.edge_fluxes(space.graph, space.weights, density, potential, tau, *leaning, found)
 
     drop = potential[space.tails] - potential[space.heads]
     sign, drop = np.sign(drop), np.abs(drop)
@@ -59,7 +76,7 @@ def test_edge_fluxes(space, tau, is_upwind):
     up, down = density[source], density[sink]
     mobility = (up + down) / 2
     if is_upwind:
-        ratio = (2 * sign * (gradients[source] * vectors).sum(axis=1)) / (down - up) - 1
+        ratio = (2 * sign * (gradients[:, source] * gradient.vectors).sum(axis=0)) / (down - up) - 1
         mobility = up + (down - up) / 2 * np.minimum(2 * ratio, (2 + ratio) / 3).clip(0, 2)
     mobility = np.minimum(mobility, 2 * up)
     flux = mobility * drop
@@ -71,15 +88,17 @@ def test_edge_fluxes(space, tau, is_upwind):
         flux = fitted + excess * (mobility - up) * share**2 * (2 - share)
     assert found == pytest.approx(space.weights * sign * flux, abs=1e-11)
 
-    summed = np.empty(space.size)
-    edge_flux.net_inflows(space.tails, space.heads, found, summed)
+    summed, totals = np.empty(space.size), np.ones(len(found))
+    net_inflows(space.graph, found, summed, totals, 0.5)
+    assert totals == pytest.approx(1 + found / 2)
     assert summed == pytest.approx(inflows(space, found))
 
 
 def test_nodal_gradients_are_exact_for_linear_values(space):
     slope = np.arange(1.0, space.dim + 1)
-    assert NodalGradient(space)(space.points @ slope) == pytest.approx(
-        np.tile(slope, (space.size, 1))
+    assert (
+        pytest.approx(np.tile(slope, (space.size, 1)))
+        == NodalGradient(space.graph, space.points)(space.points @ slope).T
     )
 
 
@@ -132,14 +151,18 @@ def test_the_mover_finds_the_largest_transfers_that_overdraw_nobody(space):
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])
-def test_spreading_and_gathering(dim):
+@pytest.mark.parametrize("is_lattice", [False, True])
+def test_spreading_and_gathering(dim, is_lattice):
     generator = np.random.default_rng(3)
-    points, masses = generator.random((50, dim)), generator.random(50)
+    points = generator.random((50, dim))
+    if is_lattice:
+        points = lattice([np.sort(generator.random(3 + axis)) for axis in range(dim)])
+    masses = generator.random(len(points))
     grid = SplineGrid(WORLD, np.array([[0.0, 1.0]] * dim), np.full(dim, 0.2), 0, np.zeros(dim))
     indices = np.indices(grid.fft.shape[-dim:]).reshape(dim, -1).T
     spline = BSpline.basis_element(np.arange(-2, 3), extrapolate=False)
     matrix = np.nan_to_num(spline((points[:, None] - grid.origin) / 0.2 - indices)).prod(axis=2)
-    window, coefficients = Window(grid, points), generator.random(grid.slab_shape)
+    window, coefficients = Window(grid, points, is_lattice), generator.random(grid.slab_shape)
     assert window.spread(masses).ravel() == pytest.approx(masses @ matrix)
     assert window.gather(coefficients) == pytest.approx(matrix @ coefficients.ravel())
 

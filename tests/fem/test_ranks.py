@@ -104,3 +104,23 @@ def test_a_failure_on_one_rank_ends_all_with_one_message(
     process = run_script(tmp_path, 3, script)
     assert process.returncode == status
     assert process.stderr.count(message) == 1
+
+
+def test_functions_live_on_whole_dolfinx_meshes(tmp_path):
+    """A facet between two ranks is no wall, and DOLFINx can build other spaces on the mesh."""
+    script = """
+        import numpy as np, rhoflow as rf, ufl
+        from dolfinx import fem
+        for domain, area in [
+            (rf.Box([(0, 1), (0, 2)]), 6), (rf.Box([(0, 1)] * 3), 6),
+            (rf.Ball([0, 0], 1), 2 * np.pi), (rf.Ball([0, 0, 0], 1), 4 * np.pi),
+        ]:
+            density = rf.solve(rf.GradientFlow(domain, rf.Entropy(1)), 1, [1e-3], h=0.1).function()
+            mesh = density.function_space.mesh
+            quadratic = fem.Function(fem.functionspace(mesh, ("Lagrange", 2)))
+            quadratic.interpolate(density)
+            found = mesh.comm.allreduce(fem.assemble_scalar(fem.form(quadratic * ufl.ds)))
+            assert abs(found / area - 1) < 5e-3, (domain, found)
+    """
+    process = run_script(tmp_path, 3, script)
+    assert process.returncode == 0, process.stderr

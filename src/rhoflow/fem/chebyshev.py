@@ -6,9 +6,9 @@ from functools import lru_cache
 import numpy as np
 
 from rhoflow.fem.compiling import compiled
-from rhoflow.fem.edge_flux import net_inflows
+from rhoflow.fem.edge_blocks import Graph, net_inflows
 from rhoflow.fem.fluxes import Fluxes, State
-from rhoflow.model.checks import Array, Indices
+from rhoflow.model.checks import Array
 
 _DAMPING = 2 / 13
 
@@ -63,13 +63,14 @@ class ChebyshevStepper:
         *inner, last = _coefficients(count_stages(step, stiffness))
         for index, row in enumerate(inner):
             _advance(
-                space.tails, space.heads, self._inverse_volumes, density, flux, step, row,
+                space.graph, self._inverse_volumes, density, flux, step, row,
                 first_rate, rate if index else first_rate, newer, older, stage, transfers,
             )  # fmt: skip
             newer, older = older, newer
             space.update_ghosts(stage)
             flux = fluxes(stage, fluxes.energy.potential(stage), self._flux)
-        transfers += step * last[-1] * flux
+        flux *= step * last[-1]
+        transfers += flux
         return transfers
 
     def defect(self, transfers: Array, start: State, end: State, step: float) -> Array:
@@ -87,8 +88,7 @@ def _trapezoid_defect(transfers: Array, first: Array, last: Array, step: float) 
 
 @compiled
 def _advance(
-    tails: Indices,
-    heads: Indices,
+    graph: Graph,
     inverse_volumes: Array,
     density: Array,
     flux: Array,
@@ -103,9 +103,7 @@ def _advance(
 ) -> None:
     """One stage. The new increment overwrites `older`."""
     mu, nu, newest, first, weight = row
-    for edge in range(len(flux)):
-        transfers[edge] += step * weight * flux[edge]
-    net_inflows(tails, heads, flux, inflows)
+    net_inflows(graph, flux, inflows, transfers, step * weight)
     for node in range(len(density)):
         rate = (newest * inflows[node] + first * first_inflows[node]) * inverse_volumes[node]
         older[node] = mu * newer[node] + nu * older[node] + step * rate

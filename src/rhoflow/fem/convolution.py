@@ -27,14 +27,22 @@ class Coupling(ABC):
 
 class Convolution(Coupling):
     def __init__(self, space: Space, grid: SplineGrid) -> None:
-        self.space, self.grid, self.window = space, grid, Window(grid, space.points)
+        self.space = space
+        self.use(grid)
         self.symbol: Array  # what multiplies the spectrum of the spread masses
         self.rate_per_density = self.rate_per_mass = np.inf
         self._slab = np.zeros(0)
 
+    def use(self, grid: SplineGrid) -> None:
+        space = self.space
+        self.grid, self._window = grid, Window(grid, space.points[: space.owned], bool(space.grid))
+
     def __call__(self, masses: Array) -> Array:
-        self._slab = self.window.spread(masses)
-        return self.window.gather(self.filter(self._slab))
+        self._slab = self._window.spread(masses)
+        return self.at_nodes(self.filter(self._slab))
+
+    def at_nodes(self, slab: Array) -> Array:
+        return self.space.extend(self._window.gather(slab))
 
     def filter(self, slab: Array) -> Array:
         return self.convolve(slab, self.symbol)

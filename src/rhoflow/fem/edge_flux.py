@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from rhoflow.fem.compiling import compiled
+from rhoflow.fem.edge_blocks import BLOCK, Graph, block_span, count_blocks, gather, scatter
 from rhoflow.model.checks import Array, Indices
 
-_BLOCK = 256
 _TAYLOR = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
 
 
@@ -80,51 +80,43 @@ def capped_flux(tail: float, head: float, drop: float, tau: float) -> float:
 
 @compiled
 def edge_fluxes(
-    tails: Indices,
-    heads: Indices,
+    graph: Graph,
     weights: Array,
     density: Array,
     potential: Array,
     tau: float,
     gradients: Array,
     vectors: Array,
+    spans_axis: np.ndarray,
     fluxes: Array,
 ) -> None:
     """The mobility is central if there are no `gradients` of the density, else upwind-biased."""
-    # Gathering a block first leaves loops of plain arithmetic, which vectorise.
-    ups, downs, drops = np.empty(_BLOCK), np.empty(_BLOCK), np.empty(_BLOCK)
-    mobilities = np.empty(_BLOCK)
-    for start in range(0, len(tails), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        tail, head, weight, flux = tails[block], heads[block], weights[block], fluxes[block]
-        count = len(tail)
+    ups, downs, drops = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
+    at_tails, at_heads, mobilities = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
+    for block in range(count_blocks(graph)):
+        first, count = block_span(graph, block)
+        gather(graph, block, potential, at_tails, at_heads)
+        gather(graph, block, density, ups, downs)
         for k in range(count):
-            drops[k] = potential[tail[k]] - potential[head[k]]
-            ups[k], downs[k] = density[tail[k]], density[head[k]]
-        for k in range(count):
-            a, b = ups[k], downs[k]
-            ups[k], downs[k] = (a if drops[k] > 0 else b), (b if drops[k] > 0 else a)
-            mobilities[k] = central_mobility(ups[k], downs[k])
+            a, b, drop = ups[k], downs[k], at_tails[k] - at_heads[k]
+            ups[k], downs[k], drops[k] = (a if drop > 0 else b), (b if drop > 0 else a), drop
+            mobilities[k] = 0 if len(gradients) else central_mobility(ups[k], downs[k])
         if len(gradients):
-            vector = vectors[block]
+            for axis in range(len(gradients)):
+                if spans_axis[axis, block]:
+                    gather(graph, block, gradients[axis], at_tails, at_heads)
+                    for k in range(count):
+                        a, b = at_tails[k], -at_heads[k]
+                        mobilities[k] += (a if drops[k] > 0 else b) * vectors[axis, first + k]
             for k in range(count):
-                node = tail[k] if drops[k] > 0 else head[k]
-                rise = gradients[node, 0] * vector[k, 0]
-                if vectors.shape[1] > 1:
-                    rise += gradients[node, 1] * vector[k, 1]
-                if vectors.shape[1] > 2:
-                    rise += gradients[node, 2] * vector[k, 2]
-                mobilities[k] = rise
-            for k in range(count):
-                rise = mobilities[k] if drops[k] > 0 else -mobilities[k]
-                mobilities[k] = upwind_mobility(ups[k], downs[k], rise)
+                mobilities[k] = upwind_mobility(ups[k], downs[k], mobilities[k])
         if tau == 0:
             for k in range(count):
-                flux[k] = weight[k] * mobilities[k] * drops[k]
+                fluxes[first + k] = weights[first + k] * mobilities[k] * drops[k]
         else:
             for k in range(count):
-                size = weight[k] * viscous_flux(ups[k], downs[k], abs(drops[k]), mobilities[k], tau)
-                flux[k] = size if drops[k] > 0 else -size
+                size = viscous_flux(ups[k], downs[k], abs(drops[k]), mobilities[k], tau)
+                fluxes[first + k] = weights[first + k] * (size if drops[k] > 0 else -size)
 
 
 @compiled
@@ -171,18 +163,8 @@ def dissipation(
 
 
 @compiled
-def net_inflows(tails: Indices, heads: Indices, fluxes: Array, inflows: Array) -> None:
-    inflows[:] = 0
-    for edge in range(len(tails)):
-        flux = fluxes[edge]
-        inflows[tails[edge]] -= flux
-        inflows[heads[edge]] += flux
-
-
-@compiled
 def fastest_rates(
-    tails: Indices,
-    heads: Indices,
+    graph: Graph,
     weights: Array,
     diffusivities: Array,
     potential: Array,
@@ -195,14 +177,21 @@ def fastest_rates(
     rate at which drift, where it outruns diffusion, empties a node that holds more than a `trace`.
     """
     sums, outflows = np.zeros(len(density)), np.zeros(len(density))
-    for edge in range(len(tails)):
-        tail, head = tails[edge], heads[edge]
-        drop, weight = potential[tail] - potential[head], abs(weights[edge])
-        diffusivity = max(diffusivities[tail], diffusivities[head])
-        sums[tail] += weight * (diffusivity + max(drop, 0.0))
-        sums[head] += weight * (diffusivity + max(-drop, 0.0))
-        if abs(drop) > 2 * diffusivity:
-            outflows[tail if drop > 0 else head] += fluxes[edge] if drop > 0 else -fluxes[edge]
+    at_tails, at_heads = np.empty(BLOCK), np.empty(BLOCK)
+    from_tails, from_heads = np.empty(BLOCK), np.empty(BLOCK)
+    for block in range(count_blocks(graph)):
+        first, count = block_span(graph, block)
+        gather(graph, block, potential, at_tails, at_heads)
+        gather(graph, block, diffusivities, from_tails, from_heads)
+        for k in range(count):
+            drop, diffusivity = at_tails[k] - at_heads[k], max(from_tails[k], from_heads[k])
+            weight, flux = abs(weights[first + k]), fluxes[first + k]
+            at_tails[k] = weight * (diffusivity + max(drop, 0.0))
+            at_heads[k] = weight * (diffusivity + max(-drop, 0.0))
+            from_tails[k] = flux if drop > 2 * diffusivity else 0.0
+            from_heads[k] = -flux if -drop > 2 * diffusivity else 0.0
+        scatter(graph, block, at_tails, at_heads, sums)
+        scatter(graph, block, from_tails, from_heads, outflows)
     stiffness = drift = 0.0
     for node in range(len(volumes)):
         stiffness = max(stiffness, 2 * sums[node] / volumes[node])

@@ -24,6 +24,11 @@ class Level(NamedTuple):
     mass: float
 
 
+def is_convolved(flow: GradientFlow) -> bool:
+    has_bump = any(misfit.bump for misfit in flow.terms(Misfit))
+    return has_bump or any(isinstance(kernel, RadialKernel) for kernel in flow.kernels)
+
+
 class DiscreteEnergy:
     """Collective. `potential` is always Ψ: the derivative of every term but the entropy."""
 
@@ -108,9 +113,8 @@ class DiscreteEnergy:
             total += (term.exponent - 1) * _pressure(term, density)
         return total
 
-    def pressure_slopes(self, density: Array, floors: Array) -> Array:
-        """∂Ψ/∂ρ of the local terms, at densities no lower than `floors`."""
-        density = np.maximum(density, floors)
+    def pressure_slopes(self, density: Array) -> Array:
+        """∂Ψ/∂ρ of the local terms, at positive densities."""
         slopes = [
             (term.exponent - 1) * _pressure(term, density) / density for term in self.pressures
         ]

@@ -10,7 +10,7 @@ from mpi4py import MPI
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.blow_up import CollapseWatch
 from rhoflow.fem.diagnostics import Diagnostics, column_names
-from rhoflow.fem.energy import DiscreteEnergy, Level
+from rhoflow.fem.energy import DiscreteEnergy, Level, is_convolved
 from rhoflow.fem.fluxes import Fluxes
 from rhoflow.fem.initial import InitialDensity
 from rhoflow.fem.plan import MeshPlan
@@ -52,7 +52,7 @@ class Evolution:
 
     def __init__(self, job: Job, plan: MeshPlan, control: StepControl, key: str) -> None:
         self._job, self._key = job, key
-        self.space = Space(plan, job.comm)
+        self.space = Space(plan, job.comm, is_convolved(job.flow))
         self.energy = DiscreteEnergy(job.flow, self.space)
         self._fluxes = Fluxes(self.space, self.energy)
         self._diagnostics = Diagnostics(job.flow, self.space)
@@ -186,7 +186,8 @@ class Evolution:
 
     def summary(self) -> dict[str, Any]:
         """This mesh's entry in `Solution.meshes`. Work before a resume counts in `steps` alone."""
-        integrator, implicit = self._integrator, self._integrator.implicit
+        integrator = self._integrator
+        solver = integrator.implicit and integrator.implicit.solver
         columns = zip(column_names(self._job.flow), np.transpose(self.rows), strict=True)
         return {
             **self._tally,
@@ -197,7 +198,7 @@ class Evolution:
             "rejected_steps": integrator.rejections,
             "implicit_steps": integrator.implicit_steps,
             "flux_evaluations": self._fluxes.evaluations,
-            "iterations_per_solve": implicit.iterations / implicit.solves if implicit else 0.0,
+            "iterations_per_solve": solver.iterations / solver.solves if solver else 0.0,
             "diagnostics": {name: values.tolist() for name, values in columns},
         }
 

@@ -33,10 +33,10 @@ class Exchange:
         self._forest.bcastEnd(*arguments)
         return out
 
-    def push(self, values: Array) -> Array:
-        """For each owned row, the sum of the values of all who want it."""
+    def push(self, values: Array, combine: MPI.Op = MPI.SUM) -> Array:
+        """For each owned row, zero combined with the values of all who want it."""
         out = np.zeros(self.owned)
-        arguments = (MPI.DOUBLE, np.ascontiguousarray(values), out, MPI.SUM)
+        arguments = (MPI.DOUBLE, np.ascontiguousarray(values), out, combine)
         self._forest.reduceBegin(*arguments)
         self._forest.reduceEnd(*arguments)
         return out

@@ -28,11 +28,15 @@ class Fluxes:
         self.space, self.energy, self.tau = space, energy, energy.tau
         self.evaluations, self._measure = 0, space.plan.domain.measure
         # Pressure damps the wiggles of a central mobility; without it, lean upwind.
-        self._gradient = None if energy.pressures else NodalGradient(space)
+        self._gradient = None if energy.pressures else NodalGradient(space.graph, space.points)
+        self._shared_axes: list[int] = []  # those along which an edge leads to another rank
+        if self._gradient:
+            crossings = np.count_nonzero(self._gradient.vectors[:, space.edge_shares < 1], axis=1)
+            self._shared_axes = np.flatnonzero(space.sum(crossings)).tolist()
         self._exponent = float(min([2, *(term.exponent for term in energy.pressures)]))
-        self._no_gradients = np.empty((0, space.dim))
+        self._no_leaning = (np.empty((0, 0)), np.empty((0, 0)), np.empty((0, 0), bool))
         self._sliding = space.walls and Sliding(space, space.walls, self.tau)
-        lengths = np.linalg.norm(space.edge_vectors, axis=1)
+        lengths = space.edge_lengths
         sections = space.weights * lengths**2 / space.volumes[space.tails]
         self._uphill = self._negative = np.flatnonzero(sections < -1e-9)
         if self._sliding:
@@ -54,14 +58,15 @@ class Fluxes:
     ) -> Array:
         space = self.space
         self.evaluations += 1
-        gradients = self._no_gradients
+        leaning = self._no_leaning
         if self._gradient and may_lean:
-            gradients = self._gradient(density)
-            space.update_ghosts(gradients)
-        arguments = (space.tails, space.heads, space.weights, density, potential, self.tau)
-        edge_flux.edge_fluxes(*arguments, gradients, space.edge_vectors, out)
+            leaning = (self._gradient(density), self._gradient.vectors, self._gradient.spans_axis)
+            for axis in self._shared_axes:
+                space.update_ghosts(leaning[0][axis])
+        arguments = (space.weights, density, potential, self.tau)
+        edge_flux.edge_fluxes(space.graph, *arguments, *leaning, out)
         if self._has_uphill:
-            edge_flux.cap_negative_edges(self._negative, *arguments, out)
+            edge_flux.cap_negative_edges(self._negative, space.tails, space.heads, *arguments, out)
         if self._exponent < 2:
             edge_flux.soften_fronts(space.tails, space.heads, density, self._exponent, out)
         if self._sliding:
@@ -87,7 +92,7 @@ class Fluxes:
         density, potential, flux, mass = *state[:3], state.energy.mass
         space, energy = self.space, self.energy
         local, drift = edge_flux.fastest_rates(
-            space.tails, space.heads, space.weights, energy.diffusivities(density), potential, flux,
+            space.graph, space.weights, energy.diffusivities(density), potential, flux,
             density, space.volumes[: space.owned], _TRACE * mass / self._measure,
         )  # fmt: skip
         coupled = sum(coupling.stiffness(mass) for coupling in energy.couplings)

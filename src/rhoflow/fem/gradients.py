@@ -3,52 +3,48 @@
 import numpy as np
 
 from rhoflow.fem.compiling import compiled
-from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array, Indices
-
-Axes = tuple[int, ...]  # its length is known when compiling, so loops over it unroll
+from rhoflow.fem.edge_blocks import BLOCK, Graph, block_span, count_blocks, gather, scatter
+from rhoflow.model.checks import Array
 
 
 class NodalGradient:
-    """Right at the owned nodes all of whose edges are among `edges`."""
+    """(d, nodes) gradients, right at the nodes all of whose edges are in the graph."""
 
-    def __init__(self, space: Space, edges: Indices | slice = slice(None)) -> None:
-        vectors = space.edge_vectors[edges]
-        duals = vectors / np.einsum("ed,ed->e", vectors, vectors)[:, None]
-        self._graph = (tuple(range(space.dim)), space.tails[edges], space.heads[edges], duals)
-        self._gradients = np.empty((space.size, space.dim))
-        self._inverses = np.tile(np.eye(space.dim), (space.size, 1, 1))
-        moments = np.stack([self(axis.copy()).copy() for axis in space.points.T], axis=1)
-        self._inverses = np.linalg.inv(moments + 1e-14 * self._inverses)
+    def __init__(self, graph: Graph, points: Array) -> None:
+        self._graph, (size, dim) = graph, points.shape
+        self.vectors = vectors = np.array([axis[graph[1]] - axis[graph[0]] for axis in points.T])
+        self._duals = vectors / np.einsum("de,de->e", vectors, vectors)
+        # On a box, most blocks of edges run along one axis alone.
+        self.spans_axis = np.logical_or.reduceat(vectors, range(0, vectors.shape[1], BLOCK), axis=1)
+        self._sums, self._gradients = np.empty((2, dim, size))
+        moments = np.array([self._sum_slopes(axis.copy()).copy() for axis in points.T])
+        if np.count_nonzero(moments) == np.count_nonzero(diagonal := moments.diagonal().T):
+            self._inverses = np.ascontiguousarray(1 / (diagonal + 1e-14))
+        else:
+            self._inverses = np.linalg.inv(moments.T + 1e-14 * np.eye(dim)).T.copy()
 
     def __call__(self, values: Array) -> Array:
-        _fit_gradients(*self._graph, self._inverses, values, self._gradients)
-        return self._gradients
+        sums = self._sum_slopes(values)
+        if self._inverses.ndim == 2:
+            return np.multiply(sums, self._inverses, out=sums)
+        return np.einsum("ijn,jn->in", self._inverses, sums, out=self._gradients)
+
+    def _sum_slopes(self, values: Array) -> Array:
+        _sum_slopes(self._graph, self._duals, self.spans_axis, values, self._sums)
+        return self._sums
 
 
 @compiled
-def _fit_gradients(
-    axes: Axes,
-    tails: Indices,
-    heads: Indices,
-    duals: Array,
-    inverses: Array,
-    values: Array,
-    out: Array,
+def _sum_slopes(
+    graph: Graph, duals: Array, spans_axis: np.ndarray, values: Array, sums: Array
 ) -> None:
-    dim = len(axes)
-    out.reshape(-1)[:] = 0
-    for edge in range(len(tails)):
-        tail, head = tails[edge], heads[edge]
-        difference = values[head] - values[tail]
-        for axis in range(dim):
-            slope = difference * duals[edge, axis]
-            out[tail, axis] += slope
-            out[head, axis] += slope
-    for node in range(len(out)):
-        sums = (out[node, 0], out[node, min(1, dim - 1)], out[node, dim - 1])
-        for row in range(dim):
-            total = 0.0
-            for axis in range(dim):
-                total += inverses[node, row, axis] * sums[axis]
-            out[node, row] = total
+    at_tails, at_heads, slopes = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
+    sums.reshape(-1)[:] = 0
+    for block in range(count_blocks(graph)):
+        first, count = block_span(graph, block)
+        gather(graph, block, values, at_tails, at_heads)
+        for axis in range(len(sums)):
+            if spans_axis[axis, block]:
+                for k in range(count):
+                    slopes[k] = (at_heads[k] - at_tails[k]) * duals[axis, first + k]
+                scatter(graph, block, slopes, slopes, sums[axis])

@@ -7,6 +7,7 @@ import numpy as np
 
 from rhoflow.errors import InputError
 from rhoflow.fem.energy import DiscreteEnergy, Level
+from rhoflow.fem.exchange import Exchange
 from rhoflow.fem.space import Space
 from rhoflow.model.checks import Array
 from rhoflow.model.fields import Field
@@ -37,10 +38,13 @@ class InitialDensity:
         self.values = self._scale * values
 
     def _transferred(self, result: Density) -> tuple[Array, float]:
-        with together(self._space.comm):
-            mesh = self._space.plan.build()
-            values = transfer(result, mesh, self._density(mesh.points))
-        return values[self._space.labels], result.mass
+        space, values, mass = self._space, np.empty(0), 0.0
+        with together(space.comm):
+            if space.comm.rank == 0:
+                mesh = space.plan.build()
+                values, mass = transfer(result, mesh, self._density(mesh.points)), result.mass
+        dealt = Exchange(space.comm, len(values), space.labels)
+        return dealt.pull(np.ascontiguousarray(values)), space.sum(mass)
 
     def _sampled(self) -> tuple[Array, float]:
         space, density = self._space, self._density

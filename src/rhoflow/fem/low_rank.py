@@ -66,7 +66,7 @@ class LowRank(Coupling):
             for start in range(0, space.size, 2000):
                 rows = slice(start, start + 2000)
                 self._factor[rows] = kernel.matrix(space.points[rows], landmarks) @ basis
-        lengths = np.linalg.norm(space.edge_vectors, axis=1)
+        lengths = space.edge_lengths
         squares = np.zeros(len(lengths))
         for column in self._factor.T:
             squares += ((column[space.heads] - column[space.tails]) / lengths) ** 2

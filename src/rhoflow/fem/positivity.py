@@ -7,6 +7,7 @@ did. Nothing is clipped: a node that would be overdrawn has all its outflows sca
 import numpy as np
 
 from rhoflow.fem.compiling import compiled, compiled_exactly
+from rhoflow.fem.edge_blocks import BLOCK, Graph, block_span, count_blocks, gather, net_inflows
 from rhoflow.fem.space import Space
 from rhoflow.model.checks import Array, Indices
 
@@ -24,21 +25,24 @@ class Mover:
         self._edges = (order % max(len(space.tails), 1)).astype(np.uint32)
         self._signs = np.where(order < len(space.tails), 1, -1).astype(np.int8)
         self._neighbours = others[order]
+        self._border = np.unique(ends[(ends < space.owned) & (others >= space.owned)]).astype(int)
 
     def move(self, density: Array, transfers: Array) -> Array:
         """Collective: the new density. `transfers` is changed to what was really moved."""
         space = self._space
-        moved, scales = np.empty(space.size), np.ones(space.size)
-        visits = np.zeros(space.owned, np.int64)
-        graph = (self._starts, self._edges, self._signs, self._neighbours)
-        was_limited = False
-        while space.sum(_settle(*graph, density, space.volumes, transfers, scales, visits, moved)):
-            was_limited = True
-            if not space.is_parallel:
-                break
-            space.update_ghosts(scales)
-        if was_limited:
-            _scale_transfers(space.tails, space.heads, scales, transfers)
+        moved = np.empty(space.size)
+        net_inflows(space.graph, transfers, moved)
+        moved /= space.volumes
+        moved += density
+        (doubtful,) = np.nonzero(moved[: space.owned] < 0)
+        if space.sum(len(doubtful)):
+            scales, visits = np.ones(space.size), np.zeros(space.owned, np.int64)
+            graph = (self._starts, self._edges, self._signs, self._neighbours)
+            arrays = (density, space.volumes, transfers, scales, visits, moved)
+            while space.sum(_settle(*graph, doubtful, *arrays)) and space.is_parallel:
+                space.update_ghosts(scales)
+                doubtful = self._border
+            _scale_transfers(space.graph, scales, transfers)
         space.update_ghosts(moved)
         return moved
 
@@ -49,6 +53,7 @@ def _settle(
     edges: Indices,
     signs: Indices,
     neighbours: Indices,
+    doubtful: Indices,
     density: Array,
     volumes: Array,
     transfers: Array,
@@ -56,10 +61,13 @@ def _settle(
     visits: Indices,
     moved: Array,
 ) -> int:
-    """Lower `scales` until no owned node is overdrawn. Returns how many times it lowered one."""
+    """Lower `scales` until none of the `doubtful` nodes, or of the owned ones downstream, is
+    overdrawn. Returns how many times it lowered one."""
     owned = len(visits)
-    queue, is_queued = np.arange(owned), np.ones(owned, np.bool_)
-    front, waiting, changes = 0, owned, 0
+    queue, is_queued = np.empty(owned, np.int64), np.zeros(owned, np.bool_)
+    for place, node in enumerate(doubtful):
+        queue[place], is_queued[node] = node, True
+    front, waiting, changes = 0, len(doubtful), 0
     while waiting:
         node = queue[front]
         front, waiting = (front + 1 if front + 1 < owned else 0), waiting - 1
@@ -85,6 +93,11 @@ def _settle(
 
 
 @compiled
-def _scale_transfers(tails: Indices, heads: Indices, scales: Array, transfers: Array) -> None:
-    for edge in range(len(tails)):
-        transfers[edge] *= scales[tails[edge] if transfers[edge] > 0 else heads[edge]]
+def _scale_transfers(graph: Graph, scales: Array, transfers: Array) -> None:
+    at_tails, at_heads = np.empty(BLOCK), np.empty(BLOCK)
+    for block in range(count_blocks(graph)):
+        first, count = block_span(graph, block)
+        gather(graph, block, scales, at_tails, at_heads)
+        for k in range(count):
+            a, b = at_tails[k], at_heads[k]
+            transfers[first + k] *= a if transfers[first + k] > 0 else b

@@ -8,6 +8,7 @@ wall, leaves only along the wall's own edges, with the wall's own weights.
 import numpy as np
 
 from rhoflow.fem.compiling import compiled
+from rhoflow.fem.edge_blocks import in_blocks
 from rhoflow.fem.edge_flux import capped_flux, central_flux, central_mobility
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.space import Space
@@ -21,25 +22,32 @@ _RELEASE_ANGLE = 0.05  # a pile is let go gradually as the force turns this far 
 class Sliding:
     def __init__(self, space: Space, walls: WallGeometry, tau: float) -> None:
         self._space, self._tau = space, tau
-        by_label = np.argsort(space.labels)
+        depths = np.zeros(space.size, np.int64)  # 1 on a wall, 2 on a ridge
+        for stratum in walls.strata:
+            depths += np.isin(space.labels, stratum.nodes)
+        (self.edges,) = np.nonzero(depths[space.tails] | depths[space.heads])
+        # From here on, nodes are numbered among the ends of these edges alone.
+        self._nodes, ends = np.unique(
+            [space.tails[self.edges], space.heads[self.edges]], return_inverse=True
+        )
+        self._tails, self._heads = ends.astype(np.uint32)
+        self._depths, labels = depths[self._nodes], space.labels[self._nodes]
+        self._all_shares, by_label = np.zeros((space.size, 2)), np.argsort(labels)
 
-        def local(labels: Indices) -> tuple[Indices, np.ndarray]:
-            return _find(space.labels[by_label], by_label, labels)
+        def local(wanted: Indices) -> tuple[Indices, np.ndarray]:
+            return _find(labels[by_label], by_label, wanted)
 
-        self._depths = np.zeros(space.size, np.int64)  # 1 on a wall, 2 on a ridge
-        self._thickness = np.zeros((space.size, 2))
+        self._thickness = np.zeros((len(labels), 2))
         exit_nodes, exits = [], []
         for k, stratum in enumerate(walls.strata):
             nodes, is_here = local(stratum.nodes)
-            self._depths[nodes], self._thickness[nodes, k] = k + 1, stratum.thickness[is_here]
+            self._thickness[nodes, k] = stratum.thickness[is_here]
             nodes, is_here = local(stratum.exit_nodes)
             exit_nodes.append(np.column_stack([nodes, np.full(len(nodes), k)]))
             exits.append(stratum.exits[is_here])
         self._exit_nodes, self._exits = np.concatenate(exit_nodes), np.concatenate(exits)
 
-        (self.edges,) = np.nonzero(self._depths[space.tails] | self._depths[space.heads])
-        self._tails, self._heads = space.tails[self.edges], space.heads[self.edges]
-        keys = space.labels[self._tails] * space.node_count + space.labels[self._heads]
+        keys = labels[self._tails] * space.node_count + labels[self._heads]
         by_key = np.argsort(keys)
         self._weights = np.zeros((len(keys), 2))
         for k, stratum in enumerate(walls.strata):
@@ -47,13 +55,19 @@ class Sliding:
             edges, is_here = _find(keys[by_key], by_key, wanted)
             self._weights[edges, k] = stratum.weights[is_here]
         self.uphill_edges = self.edges[self._weights[:, 0] < 0]
-        self._gradient = NodalGradient(space, self.edges)
+        self._gradient = NodalGradient(
+            in_blocks(self._tails, self._heads), space.points[self._nodes]
+        )
 
     def apply(self, density: Array, potential: Array, fluxes: Array) -> None:
+        density, potential = density.take(self._nodes), potential.take(self._nodes)
         shares = _piled_shares(self._tails, self._heads, self._depths, density)
         gradients = self._gradient(potential)
         _release(self._exit_nodes, self._exits, self._thickness[:, 0], gradients, self._tau, shares)
-        self._space.update_ghosts(shares)
+        if self._space.is_parallel:
+            self._all_shares[self._nodes] = shares
+            self._space.update_ghosts(self._all_shares)
+            shares = self._all_shares.take(self._nodes, axis=0)
         _slide(
             self.edges, self._tails, self._heads, self._weights, self._thickness,
             shares, density, potential, self._tau, fluxes,
@@ -90,8 +104,8 @@ def _release(
         node, k = exit_nodes[exit]
         rise = size = 0.0
         for axis in range(exits.shape[1]):
-            rise += gradients[node, axis] * exits[exit, axis]
-            size += gradients[node, axis] ** 2
+            rise += gradients[axis, node] * exits[exit, axis]
+            size += gradients[axis, node] ** 2
         slack, noise = _RELEASE_ANGLE * np.sqrt(size), 0.5 * tau / thickness[node]
         pressed = min(max((rise + slack - noise) / (slack + noise + 1e-300), 0.0), 1.0)
         shares[node, k] = min(shares[node, k], pressed * held[node, k])

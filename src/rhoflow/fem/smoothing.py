@@ -55,7 +55,9 @@ class SmoothedMisfit(Convolution):
         else:  # one rule for all three terms, whose errors then cancel where the fit is good
             square = volume * space.sum((cover * target**2).sum())
             smoothed = self.convolve(cover * target, smoothing)
-        self.constant, self.potential = weight * square / 2, -weight * self.window.gather(smoothed)
+        self.constant, self.potential = weight * square / 2, -weight * self.at_nodes(smoothed)
+        if misfit.bumps_stay_inside:
+            self.use(self.grid.cropped(space.points))
 
     def filter(self, slab: Array) -> Array:
         fit = super().filter(slab)

@@ -111,16 +111,16 @@ def first_mesh(
 ) -> tuple[MeshPlan, int]:
     """Collective: the first mesh to solve on, and the fewest subdivisions of the last."""
     domain, share = flow.domain, machine_share(comm)
-    least = 1
+    least, chosen = 1, None
     with together(comm):
         require_mesh_fits(domain, h, share=share)
         if h and not is_single and not domain.has_own_mesh:
             h, least = 4 * h, 4  # coarser meshes than that asked for are the cheap way to its error
-        plan = resolving_bump(MeshPlan(domain, h), flow)
-        if not is_single:
-            plan = coarsest_useful(plan, flow, start)
-        require_mesh_fits(domain, plan.h, plan.subdivisions, share)
-    return plan, least
+        if comm.rank == 0:  # probing a mesh file takes memory of its size
+            plan = resolving_bump(MeshPlan(domain, h), flow)
+            chosen = (plan if is_single else coarsest_useful(plan, flow, start)).subdivisions
+            require_mesh_fits(domain, h, chosen, share)
+    return MeshPlan(domain, h, comm.bcast(chosen)), least
 
 
 def free_energy(

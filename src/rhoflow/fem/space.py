@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import dolfinx
 import numpy as np
 from mpi4py import MPI
 from petsc4py import PETSc
 
-from rhoflow.fem.distribution import distribute_grid, distribute_simplices, linear_element
+from rhoflow.fem.distribution import dealt_share, grid_share
+from rhoflow.fem.edge_blocks import in_blocks, order_in_runs
+from rhoflow.fem.elements import linear_space
 from rhoflow.fem.exchange import Exchange
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.stiffness import assemble_edges
-from rhoflow.fem.walls import WallGeometry
 from rhoflow.model.box import Box
 from rhoflow.model.checks import Array, Indices
-from rhoflow.model.meshes import GridMesh, SimplexMesh
-from rhoflow.parallel import block_bounds, together
+from rhoflow.model.meshes import GridMesh
+from rhoflow.parallel import block_bounds
 
 
 class Space:
@@ -28,57 +29,33 @@ class Space:
     `labels`, which does not depend on the ranks. Construction and all methods are collective.
     """
 
-    def __init__(self, plan: MeshPlan, comm: MPI.Intracomm) -> None:
+    def __init__(self, plan: MeshPlan, comm: MPI.Intracomm, is_convolved: bool = False) -> None:
         self.plan, self.comm, self.dim = plan, comm, plan.domain.dim
         self.is_parallel = comm.size > 1
-        with together(comm):
-            source = plan.build() if comm.rank == 0 or isinstance(plan.domain, Box) else None
-        self.grid = (
-            source if isinstance(plan.domain, Box) and isinstance(source, GridMesh) else None
-        )
-        if self.grid:
-            self.mesh = distribute_grid(comm, self.grid)
-        else:
-            self.mesh = distribute_simplices(comm, source, self.dim)
-        geometry = self.mesh.geometry
+        self.grid = cast(GridMesh, plan.build()) if isinstance(plan.domain, Box) else None
+        share = grid_share(comm, self.grid, is_convolved) if self.grid else dealt_share(comm, plan)
+        self.node_count, self.cell_size, self.walls = share.node_count, share.cell_size, share.walls
+        self.cell_volumes = share.volumes
+        self.function_space = linear_space(comm, share)
+        del share
+
+        geometry = self.function_space.mesh.geometry
         self.cells: Indices = geometry.dofmaps[0]  # this rank's, as rows of `cell_points`
         self.cell_points: Array = geometry.x[:, : self.dim]
-        self.cell_labels: Indices = np.asarray(geometry.input_global_indices)
-        self.function_space = dolfinx.fem.functionspace(
-            self.mesh, linear_element(self.dim, self.cells.shape[1])
-        )
-        self.node_count, self.cell_size = comm.bcast(
-            source and (source.node_count, source.cell_size)
-        )
-
-        dofmap = self.function_space.dofmap
-        self.owned: int = dofmap.index_map.size_local
-        self.first: int = dofmap.index_map.local_range[0]
-        dofs = np.empty(len(self.cell_points), np.int32)
-        dofs[self.cells] = dofmap.list
-        global_dofs = dofmap.index_map.local_to_global(dofs)
-        self._assembly = Exchange(comm, self.owned, global_dofs)
-        self._connect(global_dofs, dofs)
-
-        if self.grid:
-            sides = self.cell_points[self.cells[:, -1]] - self.cell_points[self.cells[:, 0]]
-            self.cell_volumes: Array = sides.prod(axis=1)
-        else:
-            whole = source.volumes if source else np.empty(0)
-            wanted = np.asarray(self.mesh.topology.original_cell_index)
-            self.cell_volumes = Exchange(comm, len(whole), wanted).pull(whole)
+        index_map = self.function_space.dofmap.index_map
+        self.owned: int = index_map.size_local
+        self.first: int = index_map.local_range[0]
+        self._assembly = Exchange(comm, self.owned, index_map.ghosts)
+        self._connect(index_map.ghosts, np.asarray(geometry.input_global_indices))
         corners = self.cells.shape[1]
         self.volumes = self.extend(self.assemble(np.repeat(self.cell_volumes / corners, corners)))
-        walls = WallGeometry(source) if isinstance(source, SimplexMesh) and self.dim > 1 else None
-        self.walls: WallGeometry | None = comm.bcast(walls)
 
-    def _connect(self, global_dofs: Indices, dofs: Indices) -> None:
+    def _connect(self, cell_ghosts: Indices, labels: Indices) -> None:
         """Sum the edges' weights over ranks, and find the neighbours of the owned nodes."""
         ends, weights = assemble_edges(self.cell_points, self.cells, is_box=bool(self.grid))
         if self.is_parallel:
-            ends, weights = self._complete_rows(global_dofs[ends], weights)
-        else:
-            ends = global_dofs[ends]
+            numbers = np.concatenate([self.first + np.arange(self.owned), cell_ghosts])
+            ends, weights = self._complete_rows(numbers[ends], weights)
         is_remote = (ends < self.first) | (ends >= self.first + self.owned)
         ghosts, places = np.unique(ends[is_remote], return_inverse=True)
         ends = ends - self.first
@@ -87,12 +64,13 @@ class Space:
         self.global_nodes = np.concatenate([self.first + np.arange(self.owned), ghosts])
         self._halo = Exchange(self.comm, self.owned, ghosts)
 
-        rows = np.argsort(dofs)[: self.owned]
-        self.points = self.extend(self.cell_points[rows])
-        self.labels = self.extend(self.cell_labels[rows].astype(float)).astype(np.int64)
+        self.points = self.extend(self.cell_points[: self.owned])
+        self.labels = self.extend(labels[: self.owned].astype(float)).astype(np.int64)
         ends = np.where(self.labels[ends[0]] < self.labels[ends[1]], ends, ends[::-1])
-        self.tails, self.heads = np.ascontiguousarray(ends, np.uint32)
-        self.weights: Array = weights
+        order = order_in_runs(*ends)
+        self.tails, self.heads = ends.astype(np.uint32).take(order, axis=1)
+        self.weights: Array = weights[order]
+        self.graph = in_blocks(self.tails, self.heads)
 
     def _complete_rows(self, ends: Indices, weights: Array) -> tuple[Indices, Array]:
         matrix = PETSc.Mat().createAIJ(((self.owned, None),) * 2, comm=self.comm)
@@ -120,7 +98,7 @@ class Space:
     def assemble(self, corner_values: Array) -> Array:
         """For each owned node, the sum of its cells' (cells, corners) contributions."""
         sums = np.bincount(self.cells.ravel(), corner_values.ravel(), len(self.cell_points))
-        return self._assembly.push(sums.astype(float))
+        return sums[: self.owned] + self._assembly.push(sums[self.owned :].astype(float))
 
     def cell_chunks(self, size: int) -> Iterator[slice]:
         return (slice(start, start + size) for start in range(0, len(self.cells), max(size, 1)))
@@ -137,8 +115,8 @@ class Space:
         return np.where(np.maximum(self.tails, self.heads) < self.owned, 1.0, 0.5)
 
     @cached_property
-    def edge_vectors(self) -> Array:
-        return self.points[self.heads] - self.points[self.tails]
+    def edge_lengths(self) -> Array:
+        return np.sqrt(sum((axis[self.heads] - axis[self.tails]) ** 2 for axis in self.points.T))
 
     @cached_property
     def _blocks(self) -> Exchange:

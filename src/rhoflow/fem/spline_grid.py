@@ -1,14 +1,15 @@
 """A regular grid that point masses are spread onto, and gathered from, with cubic B-splines."""
 
+import copy
 import math
 from collections.abc import Iterable
 
 import numpy as np
 from mpi4py import MPI
 
-from rhoflow.fem.compiling import compiled
 from rhoflow.fem.slab_fft import SlabFFT, fast_length
-from rhoflow.model.checks import Array, Indices
+from rhoflow.fem.splines import LatticeSplines, ScatteredSplines
+from rhoflow.model.checks import Array
 from rhoflow.model.limits import require_memory
 from rhoflow.parallel import together
 
@@ -39,6 +40,24 @@ class SplineGrid:
         self.fft = SlabFFT(comm, (*row, *map(int, counts)), row + period)
         self.cell_volume = float(spacing.prod())
 
+    def places(self, points: Array) -> Array:
+        """In coordinates in which the grid's points are whole numbers from 0."""
+        return (points - self.origin) / self.spacing
+
+    def cropped(self, points: Array) -> "SplineGrid":
+        """Collective: the part that any rank's `points` touch. Its spectrum is laid out alike."""
+        places, part = self.places(points), copy.copy(self)
+        # A little spare, since the points' places round differently from a new origin.
+        ends = np.array([-places.min(axis=0, initial=np.inf), places.max(axis=0, initial=0)]) + 1e-6
+        self.comm.Allreduce(MPI.IN_PLACE, ends, MPI.MAX)
+        first = (np.floor(-ends[0]) - 1).clip(0)
+        counts = (np.minimum(np.floor(ends[1]) + 3, self.fft.shape[-self.dim :]) - first).astype(
+            int
+        )
+        part.origin = self.origin + first * self.spacing
+        part.fft = SlabFFT(self.comm, (*self.fft.shape[: -self.dim], *counts), self.fft.period)
+        return part
+
     def angles(self) -> list[Array]:
         return self.fft.angles()[-self.dim :]
 
@@ -56,19 +75,19 @@ class SplineGrid:
 class Window:
     """The part of a grid that a rank's `points` touch, and its traffic with the slabs."""
 
-    def __init__(self, grid: SplineGrid, points: Array) -> None:
+    def __init__(self, grid: SplineGrid, points: Array, is_lattice: bool = False) -> None:
         self._grid, self._comm, self._slab_shape = grid, grid.comm, grid.slab_shape
         low, high = np.zeros(len(grid.fft.shape), int), np.array(grid.fft.shape)
-        firsts = self._locate(points)[0]
-        assert ((firsts >= 0) & (firsts + 4 <= high[-grid.dim :])).all(), "a point is off the grid"
+        places = grid.places(points)
+        assert ((places >= 1) & (places < high[-grid.dim :] - 2)).all(), "a point is off the grid"
         if self._comm.size > 1 and len(points):
-            low[-grid.dim :], high[-grid.dim :] = firsts.min(axis=0), firsts.max(axis=0) + 4
+            low[-grid.dim :], high[-grid.dim :] = places.min(axis=0) - 1, places.max(axis=0)
+            high[-grid.dim :] += 3
         elif self._comm.size > 1:
             high = low
         self._low, self._shape = low[-grid.dim :], tuple(high - low)
-        strides = [math.prod(self._shape[k + 1 :]) for k in range(len(low))]
-        self._strides = np.array(strides[-grid.dim :], np.uint64)
-        self._stencils = self._stencils_of(points)
+        kind = LatticeSplines if is_lattice and grid.dim > 1 and len(points) else ScatteredSplines
+        self._splines = kind(places - self._low, self._shape[-grid.dim :])
 
         bounds, rows = grid.fft.row_bounds, grid.fft.rows
         self._window_counts = np.diff(bounds.clip(low[0], high[0])) * math.prod(self._shape[1:])
@@ -78,27 +97,19 @@ class Window:
             self._overlaps.append((slice(top, bottom), *map(slice, start[1:], stop[1:])))
         self._slab_counts = [math.prod(s.stop - s.start for s in box) for box in self._overlaps]
 
-    def _locate(self, points: Array) -> tuple[Indices, Array]:
-        cells, offsets = np.divmod((points - self._grid.origin) / self._grid.spacing, 1)
-        return cells.astype(np.int64) - 1, offsets
-
-    def _stencils_of(self, points: Array) -> tuple[Indices, Indices, Array]:
-        firsts, offsets = self._locate(points)
-        places = (firsts - self._low).astype(np.uint64) @ self._strides
-        return places, self._strides, _spline_weights(np.ascontiguousarray(offsets))
-
     def spread(self, masses: Array) -> Array:
-        """The slab, with the masses of the first `len(masses)` points of every rank on it."""
-        window = np.zeros(self._shape)
-        _spread(*self._stencils, masses, window.reshape(-1))
-        return self._to_slab(window)
+        """The slab, with the masses at every rank's points on it."""
+        return self._to_slab(self._splines.spread(masses).reshape(self._shape))
 
     def spread_others(self, batches: Iterable[tuple[Array, Array]]) -> Array:
         """The same for batches of other points and their masses, in the window's box."""
-        window = np.zeros(self._shape)
+        window, grid = np.zeros(self._shape), self._grid
         with together(self._comm):
             for points, masses in batches:
-                _spread(*self._stencils_of(points), masses, window.reshape(-1))
+                splines = ScatteredSplines(
+                    grid.places(points) - self._low, window.shape[-grid.dim :]
+                )
+                splines.add(masses, window)
         return self._to_slab(window)
 
     def _to_slab(self, window: Array) -> Array:
@@ -120,74 +131,4 @@ class Window:
             sent = np.concatenate([slab[box].ravel() for box in self._overlaps])
             window = np.empty(math.prod(self._shape))
             self._comm.Alltoallv((sent, self._slab_counts), (window, self._window_counts))
-        return _gather(*self._stencils, window)
-
-
-_ONE, _TWO, _THREE = np.uint64(1), np.uint64(2), np.uint64(3)  # unsigned indices skip a branch
-
-
-@compiled
-def _spline_weights(offsets: Array) -> Array:
-    weights = np.empty((*offsets.shape, 4))
-    for point in range(len(offsets)):
-        for axis, t in enumerate(offsets[point]):
-            weights[point, axis, 0] = (1 - t) ** 3 / 6
-            weights[point, axis, 1] = (4 + t * t * (3 * t - 6)) / 6
-            weights[point, axis, 2] = (1 + 3 * t * (1 + t - t * t)) / 6
-            weights[point, axis, 3] = t**3 / 6
-    return weights
-
-
-@compiled
-def _add_row(grid: Array, at: int, scale: float, row: tuple[float, ...]) -> None:
-    grid[at] += scale * row[0]
-    grid[at + _ONE] += scale * row[1]
-    grid[at + _TWO] += scale * row[2]
-    grid[at + _THREE] += scale * row[3]
-
-
-@compiled
-def _dot_row(grid: Array, at: int, row: tuple[float, ...]) -> float:
-    near = grid[at] * row[0] + grid[at + _ONE] * row[1]
-    return near + (grid[at + _TWO] * row[2] + grid[at + _THREE] * row[3])
-
-
-@compiled
-def _last_axis(weights: Array, point: int) -> tuple[float, ...]:
-    k = weights.shape[1] - 1
-    return weights[point, k, 0], weights[point, k, 1], weights[point, k, 2], weights[point, k, 3]
-
-
-@compiled
-def _spread(firsts: Indices, strides: Indices, weights: Array, masses: Array, grid: Array) -> None:
-    for point, mass in enumerate(masses):
-        at, row = firsts[point], _last_axis(weights, point)
-        if len(strides) == 1:
-            _add_row(grid, at, mass, row)
-            continue
-        for a in range(4):
-            plane, scale = at + np.uint64(a) * strides[0], mass * weights[point, 0, a]
-            if len(strides) == 2:
-                _add_row(grid, plane, scale, row)
-                continue
-            for b in range(4):
-                _add_row(grid, plane + np.uint64(b) * strides[1], scale * weights[point, 1, b], row)
-
-
-@compiled
-def _gather(firsts: Indices, strides: Indices, weights: Array, grid: Array) -> Array:
-    values = np.empty(len(firsts))
-    for point, at in enumerate(firsts):
-        row, total = _last_axis(weights, point), 0.0
-        if len(strides) == 1:
-            total = _dot_row(grid, at, row)
-        elif len(strides) == 2:
-            for a in range(4):
-                total += weights[point, 0, a] * _dot_row(grid, at + np.uint64(a) * strides[0], row)
-        else:
-            for a in range(4):
-                for b in range(4):
-                    line = at + np.uint64(a) * strides[0] + np.uint64(b) * strides[1]
-                    total += weights[point, 0, a] * weights[point, 1, b] * _dot_row(grid, line, row)
-        values[point] = total
-    return values
+        return self._splines.gather(window)

@@ -10,8 +10,9 @@ from rhoflow.errors import SolverError
 from rhoflow.fem.chebyshev import ChebyshevStepper, count_stages
 from rhoflow.fem.compiling import compiled
 from rhoflow.fem.fluxes import Fluxes, State
+from rhoflow.fem.linear_solver import LinearSolveFailed
 from rhoflow.fem.positivity import Mover
-from rhoflow.fem.rosenbrock import LinearSolveFailed, RosenbrockStepper
+from rhoflow.fem.rosenbrock import RosenbrockStepper
 from rhoflow.model.checks import Array
 
 # Explicit stages that cost as much as one implicit step, by dimension.
@@ -32,7 +33,8 @@ class StepControl:
 
 
 class Integrator:
-    """Collective. Its whole state is `t`, `step` and the density, so that it resumes exactly."""
+    """Collective. Its whole state is `t`, `step` and the density, so that it resumes exactly,
+    or within the linear solver's tolerance if steps are implicit."""
 
     def __init__(
         self, fluxes: Fluxes, control: StepControl, density: Array, t: float, step: float | None
@@ -108,7 +110,7 @@ class Integrator:
 
     def close(self) -> None:
         if self.implicit:
-            self.implicit.close()
+            self.implicit.solver.close()
 
 
 def _rung(step: float) -> float:

@@ -31,7 +31,8 @@ def trapped_errors(space: Space, state: State, tau: float, t: float) -> Array:
         return np.zeros(2)
 
     # The gradient across a node sees the force that its edges do not.
-    forces = shares[is_thin, None] * NodalGradient(space)(state.potential)[is_thin]
+    gradients = NodalGradient(space.graph, space.points)(state.potential)
+    forces = shares[is_thin, None] * gradients.T[is_thin]
     offsets = space.points[is_thin] - space.sum(shares[: space.owned] @ space.points[: space.owned])
     drift, spreading = space.sum(forces.sum(axis=0)), 2 * space.sum((forces * offsets).sum())
     # Noise would give each peak the variance τ / Ψ″, which is at most about a cell's.

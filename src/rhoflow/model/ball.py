@@ -111,7 +111,7 @@ def _unit_ball_mesh(dim: int, shells: int) -> SimplexMesh:
     points *= (radii / np.linalg.norm(points, axis=1).clip(1e-300))[:, None]
 
     mesh = SimplexMesh(points, cells)
-    on_sphere = radii[cells] == 1
+    on_sphere = (radii == 1)[cells]
     (outer,) = np.nonzero(on_sphere.sum(axis=1) == dim)
     facets = points[cells[outer][on_sphere[outer]].reshape(-1, dim)]
     cones = simplex_volumes(np.pad(facets, ((0, 0), (1, 0), (0, 0))))

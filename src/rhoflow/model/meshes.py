@@ -26,8 +26,8 @@ class CellMesh(ABC):
     def nodal_volumes(self) -> Array:
         """The integral of each node's basis function."""
         corners = self.cells.shape[1]
-        shares = np.repeat(self.volumes / corners, corners)
-        return np.bincount(self.cells.ravel(), shares, self.node_count).astype(float)
+        sums = sum(np.bincount(corner, self.volumes, self.node_count) for corner in self.cells.T)
+        return np.asarray(sums) / corners
 
     @property
     @abstractmethod
@@ -124,14 +124,19 @@ class SimplexMesh(CellMesh):
 
     def __init__(self, points: Array, cells: Indices, volumes: Array | None = None) -> None:
         self.points, self.cells = points, cells
-        self.volumes = simplex_volumes(points[cells]) if volumes is None else volumes
         self.node_count, self.dim = points.shape
+        if volumes is None:
+            volumes = np.concatenate([simplex_volumes(points[part]) for part in self._cell_runs()])
+        self.volumes = volumes
+
+    def _cell_runs(self, size: int = CELLS_IN_CACHE) -> list[Indices]:
+        return np.array_split(self.cells, 1 + len(self.cells) // size)
 
     @cached_property
     def cell_size(self) -> float:  # type: ignore[override]
         tails, heads = np.triu_indices(self.dim + 1, 1)
         widest = 0.0
-        for cells in np.array_split(self.cells, 1 + len(self.cells) // CELLS_IN_CACHE):
+        for cells in self._cell_runs():
             vertices = self.points.take(cells.T, axis=0)
             sides = vertices[heads] - vertices[tails]
             lengths = np.sqrt(np.einsum("end,end->en", sides, sides))
@@ -145,9 +150,16 @@ class SimplexMesh(CellMesh):
     @cached_property
     def boundary(self) -> tuple[Indices, Indices]:
         """The nodes of each boundary facet, and the cell that it belongs to."""
-        facets = facets_of(np.sort(self.cells, axis=1))
+        unmatched, owners, first = [], [], 0
+        for cells in self._cell_runs(16 * CELLS_IN_CACHE):  # most facets pair off within a run
+            facets = facets_of(np.sort(cells, axis=1))
+            single = match_facets(facets)[0]
+            unmatched.append(facets[single])
+            owners.append(first + single % len(cells))
+            first += len(cells)
+        facets = np.concatenate(unmatched)
         single = match_facets(facets)[0]
-        return facets[single], single % len(self.cells)
+        return facets[single], np.concatenate(owners)[single]
 
     def locate(self, points: Array) -> tuple[Indices, Array, Array]:
         from rhoflow.model.location import SimplexLocator

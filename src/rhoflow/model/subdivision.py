@@ -65,4 +65,4 @@ def subdivide(cells: Indices, parts: int) -> tuple[Indices, Indices, Array]:
     owners = np.empty(count, np.int64)
     owners[numbers.ravel()] = np.arange(numbers.size)
     parents, local = np.divmod(owners, len(weights))
-    return numbers[:, children].reshape(-1, corners), parents, weights[local] / parts
+    return numbers.take(children, axis=1).reshape(-1, corners), parents, weights[local] / parts

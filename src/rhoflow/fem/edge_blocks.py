@@ -1,0 +1,99 @@
+"""Moving values between nodes and a block of edges, so that loops over edges are plain arithmetic.
+
+Where both ends of successive edges count up by one, as nearly everywhere on a box, whole runs are
+copied with vector instructions and no indices are read.
+"""
+
+import numpy as np
+
+from rhoflow.fem.compiling import compiled, inlined
+from rhoflow.model.checks import Array, Indices
+
+BLOCK = 256
+_NODES_IN_CACHE = 4096
+_SHORTEST_RUN = 12
+
+# Tails and heads; each block's first run; each run's first edge; and whether its ends count up.
+Graph = tuple[Indices, Indices, Indices, Indices, np.ndarray]
+
+
+def order_in_runs(tails: Indices, heads: Indices) -> Indices:
+    span = int(max(tails.max(initial=0), heads.max(initial=0))) + 1
+    group, place = np.divmod(tails.astype(np.int64), _NODES_IN_CACHE)
+    offsets = heads.astype(np.int64) - tails + span
+    return ((group * 2 * span + offsets) * _NODES_IN_CACHE + place).argsort()
+
+
+def in_blocks(tails: Indices, heads: Indices) -> Graph:
+    begins = np.ones(len(tails) + 1, bool)
+    begins[1:-1] = (tails[1:] != tails[:-1] + 1) | (heads[1:] != heads[:-1] + 1)
+    begins[::BLOCK] = True
+    (starts,) = np.nonzero(begins)
+    counts_up = np.append(np.diff(starts) >= _SHORTEST_RUN, True)
+    is_kept = counts_up | np.roll(counts_up, 1) | (starts % BLOCK == 0)  # short runs merge
+    starts = starts[is_kept].astype(np.uint64)
+    firsts = np.searchsorted(starts, np.append(np.arange(0, len(tails), BLOCK), len(tails)))
+    return tails, heads, firsts, starts, counts_up[is_kept]
+
+
+@inlined
+def count_blocks(graph: Graph) -> int:
+    return len(graph[2]) - 1
+
+
+@inlined
+def block_span(graph: Graph, block: int) -> tuple[np.uint64, np.uint64]:
+    """The block's first edge, and how many it has."""
+    _, _, firsts, starts, _ = graph
+    return starts[firsts[block]], starts[firsts[block + 1]] - starts[firsts[block]]
+
+
+@inlined
+def gather(graph: Graph, block: int, values: Array, at_tails: Array, at_heads: Array) -> None:
+    tails, heads, firsts, starts, counts_up = graph
+    for run in range(firsts[block], firsts[block + 1]):
+        edge, count = starts[run], starts[run + 1] - starts[run]
+        at = edge - starts[firsts[block]]
+        if counts_up[run]:
+            tail, head = np.uint64(tails[edge]), np.uint64(heads[edge])
+            for k in range(count):
+                at_tails[at + k], at_heads[at + k] = values[tail + k], values[head + k]
+        else:
+            for k in range(count):
+                at_tails[at + k] = values[tails[edge + k]]
+                at_heads[at + k] = values[heads[edge + k]]
+
+
+@inlined
+def scatter(graph: Graph, block: int, to_tails: Array, to_heads: Array, sums: Array) -> None:
+    tails, heads, firsts, starts, counts_up = graph
+    for run in range(firsts[block], firsts[block + 1]):
+        edge, count = starts[run], starts[run + 1] - starts[run]
+        at = edge - starts[firsts[block]]
+        if counts_up[run]:
+            tail, head = np.uint64(tails[edge]), np.uint64(heads[edge])
+            for k in range(count):
+                sums[tail + k] += to_tails[at + k]
+            for k in range(count):
+                sums[head + k] += to_heads[at + k]
+        else:
+            for k in range(count):
+                sums[tails[edge + k]] += to_tails[at + k]
+                sums[heads[edge + k]] += to_heads[at + k]
+
+
+@compiled
+def net_inflows(
+    graph: Graph, fluxes: Array, inflows: Array, totals: Array | None = None, weight: float = 0
+) -> None:
+    """While they are in the cache, `weight` times the fluxes are also added to any `totals`."""
+    losses, gains = np.empty(BLOCK), np.empty(BLOCK)
+    inflows[:] = 0
+    for block in range(count_blocks(graph)):
+        first, count = block_span(graph, block)
+        for k in range(count):
+            losses[k], gains[k] = -fluxes[first + k], fluxes[first + k]
+        if totals is not None:
+            for k in range(count):
+                totals[first + k] += weight * gains[k]
+        scatter(graph, block, losses, gains, inflows)

@@ -1,0 +1,119 @@
+"""PETSc's Krylov solver and multigrid, for matrices with an entry on each edge of the mesh."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from petsc4py import PETSc
+
+from rhoflow.fem.space import Space
+from rhoflow.model.checks import Array
+
+OPTIONS_PREFIX = "rhoflow_"
+_MULTIGRID = {
+    "coarsen_type": "HMIS",
+    "interp_type": "ext+i",
+    "P_max": 4,
+    "no_CF": True,
+    "relax_type_down": "l1-Gauss-Seidel",
+    "relax_type_up": "backward-l1-Gauss-Seidel",
+}
+
+
+class LinearSolveFailed(Exception):
+    """The step is tried again at a smaller size."""
+
+
+class LinearSolver:
+    """Collective. Given a `product`, it solves with that, and the matrix only preconditions."""
+
+    def __init__(
+        self, space: Space, options: dict[str, Any], product: Callable[[Array], Array] | None
+    ) -> None:
+        self._space, self.solves, self.iterations = space, 0, 0
+        sizes, nodes = ((space.owned, None),) * 2, space.global_nodes.astype(PETSc.IntType)
+        # PETSc skips negative rows: those of other ranks, which have the edge too.
+        rows = np.where(np.arange(space.size) < space.owned, nodes, -1)
+        self._matrix = self._operator = PETSc.Mat().createAIJ(sizes, comm=space.comm)
+        self._matrix.setPreallocationCOO(
+            np.concatenate([rows[space.tails], rows[space.heads], rows]),
+            np.concatenate([nodes[space.heads], nodes[space.tails], nodes]),
+        )
+        if product:
+            self._operator = PETSc.Mat().createPython(sizes, _Product(product), comm=space.comm)
+            self._operator.setUp()
+        self._right, self._unknown = self._matrix.createVecs()
+        self._residual = self._right.duplicate()
+        self._solver = _krylov_solver(space, options)
+        self._solver.setOperators(self._operator, self._matrix)
+        self._built_for, self._fresh_count, self._count = 0.0, 0, 0
+
+    def update(self, entries: Array, step: float) -> None:
+        """`entries` are those in the tails' rows, those in the heads', and the diagonal.
+
+        Multigrid is costly to set up, so it is kept until a step needs a fifth more iterations.
+        """
+        self._matrix.setValuesCOO(entries)
+        self._fresh_count = self._fresh_count or self._count
+        is_kept = self._space.dim > 1 and 0.5 < self._built_for / step < 2
+        is_kept = is_kept and self._count <= 1.2 * self._fresh_count
+        self._solver.getPC().setReusePreconditioner(is_kept)
+        self._count = 0
+        if not is_kept:
+            self._built_for, self._fresh_count = step, 0
+
+    def solve(self, right: Array, guess: Array) -> Array:
+        self._right.array[:], self._unknown.array[:] = right, guess
+        self._operator.mult(self._unknown, self._residual)
+        self._residual.axpy(-1, self._right)
+        # A guess left by a rejected step, or by one before a steady state, can be worse than none.
+        if not self._residual.norm() < self._right.norm():
+            self._unknown.set(0)
+        self._solver.solve(self._right, self._unknown)
+        count, reason = self._solver.getIterationNumber(), self._solver.getConvergedReason()
+        self.solves, self.iterations = self.solves + 1, self.iterations + count
+        self._count += count
+        if reason < 0:
+            names = {code: name for name, code in vars(PETSc.KSP.ConvergedReason).items()}
+            raise LinearSolveFailed(f"the linear solver failed with {names.get(reason, reason)}")
+        return self._space.extend(self._unknown.array_r)
+
+    def close(self) -> None:
+        vectors = (self._right, self._unknown, self._residual)
+        for held in (self._solver, self._operator, self._matrix, *vectors):
+            held.destroy()
+
+
+class _Product:
+    def __init__(self, product: Callable[[Array], Array]) -> None:
+        self._product = product
+
+    def mult(self, _: Any, change: Any, result: Any) -> None:
+        result.array[:] = self._product(change.array_r)
+
+
+def _krylov_solver(space: Space, options: dict[str, Any]) -> Any:
+    defaults: dict[str, Any] = {"ksp_type": "gmres", "ksp_pc_side": "right", "ksp_rtol": 1e-8}
+    defaults["ksp_max_it"] = 100
+    if space.dim > 1:
+        defaults["pc_type"] = "hypre"
+        defaults |= {f"pc_hypre_boomeramg_{key}": value for key, value in _MULTIGRID.items()}
+        defaults["pc_hypre_boomeramg_agg_nl"] = int(space.dim == 3)
+    elif space.is_parallel:
+        defaults |= {"pc_type": "lu", "pc_factor_mat_solver_type": "mumps"}
+    else:
+        defaults |= {"pc_type": "lu", "pc_factor_mat_ordering_type": "rcm"}
+    database = PETSc.Options(OPTIONS_PREFIX)
+    # Options from the command line or PETSC_OPTIONS outrank the defaults.
+    added = {key: value for key, value in defaults.items() if not database.hasName(key)} | options
+    for key, value in added.items():
+        database[key] = value
+    solver = PETSc.KSP().create(space.comm)
+    solver.setOptionsPrefix(OPTIONS_PREFIX)
+    try:
+        solver.setFromOptions()
+        solver.setInitialGuessNonzero(solver.getType() != "preonly")
+    finally:
+        for key in added:
+            database.delValue(key)
+    return solver
