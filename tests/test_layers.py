@@ -17,6 +17,7 @@ ROWS = [
     {"report"},
     {"storage"},
     {"fem", "particles", "transport"},
+    {"sharing"},
     {"journal", "parallel"},
     {"model", "linear"},
     {"plotting"},

@@ -12,6 +12,7 @@ _HOMES = {
     "InputError": "errors",
     "SolverError": "errors",
     "Interrupted": "journal",
+    "once_per_machine": "sharing",
     "Solution": "model.solution",
     "Ball": "model.ball",
     "Box": "model.box",

@@ -15,10 +15,15 @@ from rhoflow.model.readers.archive import pack_mesh
 from rhoflow.storage.layout import UNFINISHED, Manifest
 
 
-def new_manifest(case: Case, domain: Domain, start: Any) -> tuple[Manifest, dict[str, bytes]]:
-    """With a checksum of each input, and copies of the files that define the problem."""
+def new_manifest(
+    case: Case, domain: Domain, start: Any, has_files: bool = True
+) -> tuple[Manifest, dict[str, bytes]]:
+    """With a checksum of each input, and copies of the files that define the problem.
+
+    Only the rank that writes the folder needs the files.
+    """
     objects, records, copies = python_objects(case), {}, {}
-    for key, source in (files(case) | objects).items():
+    for key, source in ((files(case) if has_files else {}) | objects).items():
         suffix = None
         if key == "domain.mesh" and isinstance(domain, Mesh):
             suffix, content = ".npz", pack_mesh(domain.nodes, domain.blocks)

@@ -7,32 +7,51 @@ from typing import Any
 from mpi4py import MPI
 
 from rhoflow.case.loading import load
-from rhoflow.case.problem import build_problem
-from rhoflow.case.schema import Case, CaseSource, resolve
+from rhoflow.case.problem import Problem, build_problem
+from rhoflow.case.schema import Case, CaseSource, files, python_objects, resolve
 from rhoflow.errors import InputError
 from rhoflow.fem.solve import solve
 from rhoflow.journal import Journal, State
+from rhoflow.model.fields import as_field, is_table_path
 from rhoflow.model.measures import Density
 from rhoflow.model.messages import prefixing_input_errors
 from rhoflow.model.solution import Solution
 from rhoflow.parallel import together
 from rhoflow.particles.runs import Runs
+from rhoflow.sharing import once_per_machine
 
 
 class PreparedCase:
     """Collective. Construction refuses whatever bad input can be seen without a mesh."""
 
+    problem: Problem
+    start: Any
+
     def __init__(self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm) -> None:
         self.comm = comm
         with together(comm):
             self.case: Case = resolve(source, settings)
-            initial = self.case["initial"]
-            self.problem = build_problem(self.case)
-            self.start = initial["density"] if "density" in initial else _earlier_density(initial)
-            self.problem.start(self.start, initial.get("mass"))
-            if "sgd" in self.case:
-                with suppress(_Accepted), prefixing_input_errors("[sgd]"):
-                    self._run_particles(_DryRun(), MPI.COMM_SELF)
+        # Python objects may not pickle, and reading a DOLFINx one is collective.
+        if files(self.case) and not python_objects(self.case):
+            self.problem, self.start = once_per_machine(self._prepare, comm)
+        else:
+            with together(comm):
+                self._prepare()
+
+    def _prepare(self) -> tuple[Problem, Any]:
+        initial = self.case["initial"]
+        self.problem = build_problem(self.case)
+        self.start = initial["density"] if "density" in initial else _earlier_density(initial)
+        if is_table_path(self.start):
+            domain = self.problem.domain
+            self.start = as_field(self.start, domain, "initial density", is_density=True)
+        self.problem.start(self.start, initial.get("mass"))
+        if self.has_pde:
+            _ = self.problem.flow  # built here, so that it is shared too
+        if "sgd" in self.case:
+            with suppress(_Accepted), prefixing_input_errors("[sgd]"):
+                self._run_particles(_DryRun(), MPI.COMM_SELF)
+        return self.problem, self.start
 
     @property
     def has_pde(self) -> bool:

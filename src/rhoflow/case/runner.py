@@ -46,7 +46,8 @@ def run(
         if source and Path(source).resolve() == directory.resolve():
             raise InputError(f"initial.result is {directory} itself; use another --out")
         with together(comm):
-            manifest, copies = new_manifest(job.case, job.problem.domain, job.start)
+            domain, has_files = job.problem.domain, comm.rank == 0
+            manifest, copies = new_manifest(job.case, domain, job.start, has_files)
         recording = Recording(directory, job.problem, manifest, copies, comm, resume, overwrite)
         interval = job.case["checkpoint"]["interval"]
         recording.perform(partial(_compute, job), interval, progress, stop)
