@@ -37,6 +37,13 @@ def test_one_function_on_two_meshes_is_within_the_floor(tolerance):
     assert distance.upper <= 0.02 * rf.w2(a, [[1 / 6, 0]])
 
 
+def test_a_tolerance_within_reach_is_met_under_the_floor():
+    profile = "1 + 0.12 * (abs(x) - 0.5)"  # 0.013 spreads from uniform
+    exact = rf.w2(cube(1, profile, 0.25), cube(1, "1", 0.4))
+    distance = rf.w2(cube(2, profile, 0.25), cube(2, "1", 0.4), tolerance=0.6)
+    assert distance.lower <= exact <= distance.upper <= 1.6 * distance.lower
+
+
 def test_a_tolerance_out_of_reach_is_refused_with_a_remedy():
     with pytest.raises(rf.InputError, match="use a tolerance of"):
         rf.w2(cube(2, "2 + x", 0.5), cube(2, "1", 0.5), tolerance=1e-7)

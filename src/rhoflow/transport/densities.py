@@ -46,7 +46,7 @@ def solve_densities(
     floor = _FLOOR[dim] ** 2
 
     def allowed_gap(distance: float) -> float:
-        """Under the floor, a tolerance asks only to be shown that the distance is under it."""
+        """Under the floor, it is enough to show that the distance is under it."""
         least = floor if tolerance is None else floor - known - distance
         return max(goal.allowed_gap(distance), least)
 
@@ -57,11 +57,16 @@ def solve_densities(
         sites = int(min(max(1.1 * sites * (gap / allowed) ** (dim / 2), fewest), _MOST_SITES[dim]))
         bracket = _solve_with(a, b, sites, allowed)
         lower, upper = max(bracket.lower, 0), bracket.upper
-        if upper - lower <= allowed_gap(lower):
+        is_enough = upper - lower <= allowed_gap(lower)
+        if goal.is_met(lower, upper) or (is_enough and tolerance is None):
             return bracket
-        gap, allowed = upper - bracket.lower, allowed_gap(max(bracket.estimate, lower))
+        # Under the floor too, a tolerance is met if the limit on the cells permits.
+        gap, likely = upper - bracket.lower, max(bracket.estimate, lower)
+        allowed = goal.allowed_gap(likely) if is_enough else allowed_gap(likely)
         least_gap = gap * (sites / _MOST_SITES[dim]) ** (2 / dim)
         if least_gap > allowed or sites == _MOST_SITES[dim]:
+            if is_enough:
+                return bracket
             reachable = 1.3 * goal.width(bracket.estimate, bracket.estimate + least_gap)
             raise InputError(
                 f"a tolerance of {goal.tolerance:g} between these densities needs more than the "
