@@ -17,7 +17,7 @@ from rhoflow.model.quadrature import interval_rule, product_rule, simplex_rule
 from rhoflow.model.transfer import transfer
 from rhoflow.parallel import together
 
-_POINTS_AT_ONCE = 500_000
+_POINTS_AT_ONCE = 65_000
 _POINTS_ACROSS_JUMP = {1: 2048, 2: 40, 3: 8}  # per axis, in a cell that a jump crosses
 
 
@@ -50,7 +50,7 @@ class InitialDensity:
         space, density = self._space, self._density
         with together(space.comm):
             values, at_corners = density(space.points), density(space.cell_points)
-            for chunk in space.cell_chunks(_POINTS_AT_ONCE // 8):
+            for chunk in space.cell_chunks(_POINTS_AT_ONCE // 2):
                 cells = space.cells[chunk]
                 self._is_cut[chunk] = _find_jumps(
                     density, space.cell_points[cells], at_corners[cells]

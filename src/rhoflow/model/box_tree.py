@@ -19,6 +19,10 @@ class BoxTree:
         self.points, self.simplices = points, simplices
         self._centers = KDTree(points[simplices].mean(axis=1))
 
+    def __getstate__(self) -> dict[str, object]:
+        """Complete, so that the ranks that share a tree do not each finish it."""
+        return vars(self) | {"_levels": self._levels, "_leaves": self._leaves}
+
     @cached_property
     def _levels(self) -> list[tuple[Array, Array]]:
         """The low and high corners of the boxes. Box k holds boxes 2k and 2k + 1 a level down."""

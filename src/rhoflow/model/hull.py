@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial import ConvexHull, KDTree
 
 from rhoflow.model.box_tree import BoxTree
-from rhoflow.model.checks import Array
+from rhoflow.model.checks import Array, Indices
 
 
 class Hull:
@@ -27,6 +27,15 @@ class Hull:
         # |(x, 0) − (n, √(2b))|² = 2(b − n·x) + |x|² + 1, so the nearest site has the nearest wall.
         lifts = np.sqrt(2 * (self._heights - self._heights.min()))
         self._sites = KDTree(np.column_stack([self.normals, lifts]))
+        # An ellipsoid that just fits inside.
+        self._inner_center, self._inner_axes = points[np.unique(facets)].mean(axis=0), np.ptp(points, axis=0)
+        reaches = np.linalg.norm(self.normals * self._inner_axes, axis=1)
+        self._inner_axes *= ((self.offsets - self.normals @ self._inner_center) / reaches).min()
+
+    def _may_be_outside(self, points: Array) -> Indices:
+        """Far from the walls the search for the nearest is slow, since many are about as near."""
+        offsets = (points - self._inner_center) / self._inner_axes
+        return np.flatnonzero(np.einsum("pd,pd->p", offsets, offsets) >= 1)
 
     def _nearest_walls(self, points: Array) -> tuple[Array, Array]:
         """The least of `offsets - normals @ x`, and the normal that gives it."""
@@ -38,10 +47,16 @@ class Hull:
     def depth(self, points: Array) -> Array:
         return self._nearest_walls(points)[0]
 
+    def contains(self, points: Array, slack: float) -> np.ndarray:
+        is_inside, doubtful = np.ones(len(points), bool), self._may_be_outside(points)
+        is_inside[doubtful] = self.depth(points[doubtful]) >= -slack
+        return is_inside
+
     def nearest(self, points: Array) -> Array:
-        depths, normals = self._nearest_walls(points)
-        feet = points + depths.clip(max=0)[:, None] * normals
-        (outside,) = np.nonzero(depths < 0)
+        feet, doubtful = np.array(points, float), self._may_be_outside(points)
+        depths, normals = self._nearest_walls(points[doubtful])
+        feet[doubtful] += depths.clip(max=0)[:, None] * normals
+        outside = doubtful[depths < 0]
         past_an_edge = outside[self.depth(feet[outside]) < -1e-14 * self._radius]
         feet[past_an_edge] = self._facets.closest(points[past_an_edge])[1]
         return feet

@@ -23,6 +23,9 @@ class SimplexLocator:
         self._tolerances = 1e-12 + 1e-14 * aspects
         self._tree = BoxTree(points, cells)
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_walls": self._walls}  # as for a `BoxTree`
+
     @cached_property
     def _walls(self) -> tuple[BoxTree, Indices]:
         facets, cells = SimplexMesh(self.points, self.cells).boundary

@@ -75,7 +75,7 @@ class Outline:
         return SimplexLocator(self._mesh.points, self._mesh.cells)
 
     def contains(self, points: Array) -> np.ndarray:
-        is_inside = self.hull.depth(points) >= -self.slack
+        is_inside = self.hull.contains(points, self.slack)
         if not self.is_convex:
             feet = self._locator.find(points[is_inside])[1]
             is_inside[is_inside] = np.linalg.norm(points[is_inside] - feet, axis=1) <= self.slack

@@ -111,7 +111,7 @@ class _LinearPieces:
             controls = splitting.interpolate(rows, lagrange_nodes(cells.shape[1] - 1, order))
             cells, parents, barycentric = subdivide(cells, order)
             rows = controls[parents, lagrange_basis(order, barycentric).argmax(axis=1)]
-        self.locator, self._values = SimplexLocator(rows[:, :-1], cells), rows[:, -1]
+        self.locator, self._values = SimplexLocator(rows[:, :-1].copy(), cells), rows[:, -1].copy()
         self._floor = 0 if is_density else -np.inf
 
     def __call__(self, points: Array) -> Array:
