@@ -16,6 +16,7 @@ dependencies:
   - numba
   - matplotlib-base
   - meshio
+  - cloudpickle
   - psutil
   - threadpoolctl
   # Gmsh's wheel links against these; conda-forge's own Gmsh would add 2 GB.

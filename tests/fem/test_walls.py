@@ -53,3 +53,18 @@ def test_sliding_round_a_disc_agrees_between_unlike_meshes(tmp_path):
     from_file = rf.Mesh(disc(tmp_path / "disc.msh", 0.025))
     from_file = from_file.scaled(2 / from_file.extents[0])
     assert slide(from_file, "x", 1.5)["variance"] == pytest.approx(generated["variance"], rel=1e-2)
+
+
+def valley(potential, domain):
+    flow = rf.GradientFlow(domain, rf.Potential(potential))
+    return solve(flow, "exp(-20*r**2)", [2], h=0.05, step_tolerance=1e-3).diagnostics["mean_x"][-1]
+
+
+def test_a_kinked_valley_slides_along_a_box_and_is_refused_across_a_mesh():
+    square, ball = rf.Box([(-1, 1)] * 2), rf.Ball([0, 0], 1)
+    assert valley("abs(y) + 0.2*x", square) == pytest.approx(-0.4, abs=1e-3)
+    assert valley("abs(x - 0.113) + abs(y + 0.21)", ball) == pytest.approx(0.113, abs=0.05)
+    for potential, domain in [("abs(y - 0.37*x) + 0.2*x", square), ("abs(y) + 0.2*x", ball)]:
+        with pytest.raises(rf.SolverError, match="kinked valley") as failure:
+            valley(potential, domain)
+        assert failure.value.solution.times.tolist() == [0, 2]

@@ -97,3 +97,12 @@ def net_inflows(
             for k in range(count):
                 totals[first + k] += weight * gains[k]
         scatter(graph, block, losses, gains, inflows)
+
+
+@compiled
+def sum_neighbours(graph: Graph, values: Array) -> Array:
+    tails, heads, sums = np.empty(BLOCK), np.empty(BLOCK), np.zeros(len(values))
+    for block in range(count_blocks(graph)):
+        gather(graph, block, values, tails, heads)
+        scatter(graph, block, heads, tails, sums)
+    return sums

@@ -16,7 +16,7 @@ from rhoflow.fem.initial import InitialDensity
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.space import Space
 from rhoflow.fem.stepping import Integrator, StepControl
-from rhoflow.fem.trapping import trapped_errors
+from rhoflow.fem.trapping import stranded_share, trapped_errors
 from rhoflow.journal import Interrupted, Journal
 from rhoflow.model.checks import Array
 from rhoflow.model.flow import GradientFlow, Start
@@ -88,6 +88,11 @@ class Evolution:
     @property
     def energy_size(self) -> float:
         return self._integrator.state.energy.size
+
+    def stranded_share(self) -> float:
+        return stranded_share(
+            self.energy, self._job.flow.potentials, self._integrator.state, self.t
+        )
 
     def run(self, on_checkpoint: Callable[[], None]) -> None:
         job, integrator = self._job, self._integrator

@@ -19,6 +19,10 @@ from rhoflow.model.energies import Misfit
 from rhoflow.model.limits import BYTES_PER_NODE, machine_memory
 
 MAX_NODES = {1: 20_000, 2: 300_000, 3: 1_000_000}
+_RELEASED_PILE = (
+    "A point mass leaves a wall. If it later splits, the flow is unstable there: the estimates are "
+    "then for a pile of tiny width, and one of no width can differ by more. Add entropy to settle it."
+)
 
 
 def machine_share(comm: MPI.Intracomm) -> float:
@@ -44,6 +48,14 @@ class Refinement:
         solution = self._solution(evolution)
         if evolution.ending == "blow-up":
             raise _blow_up(solution, evolution.collapse_time, is_settled=False)
+        if (share := evolution.stranded_share()) > 0.1:
+            failure = IncompleteSolve(
+                f"{share:.0%} of the mass lies in a kinked valley of the potential, along which "
+                "this mesh cannot slide it at the right speed. Add entropy or round off the kink "
+                "until the valley is a few cells wide, or use particles"
+            )
+            failure.solution = solution
+            raise failure
         if np.max(evolution.trapped, axis=0)[0] > 3 * evolution.space.cell_size:
             solution.notes.append(
                 "Mass is held on single nodes, in a valley or a cluster narrower than a cell, and "
@@ -61,6 +73,8 @@ class Refinement:
             first, least = replace(first, layers=saved["layers"]), int(saved["least"])
         else:
             first = replace(first, layers=layer_widths(job, first, self._control, tolerance))
+        if not job.flow.tau and np.isfinite(np.asarray(first.layers)).any():
+            self._notes = [*self._notes, _RELEASED_PILE]
         memory = job.comm.allreduce(machine_memory(), MPI.MIN) / machine_share(job.comm)
         limit = max_nodes or max(MAX_NODES[dim], 5**dim * first.nodes)
         limit = min(limit, memory / BYTES_PER_NODE[dim])

@@ -59,9 +59,7 @@ class RosenbrockStepper:
         space, energy, count = self._space, self._fluxes.energy, len(self._by_drop)
         self._by_head, self._against_tail, diagonal = np.split(self._entries, [count, 2 * count])
         # For m < 2 the pressure is infinitely steep beside a front, so the density gets a floor.
-        nearby = np.zeros(space.size)
-        _sum_neighbours(space.graph, density, nearby)
-        floored = np.maximum(density, 1e-3 * nearby + 1e-100)
+        floored = np.maximum(density, 1e-3 * space.sum_neighbours(density) + 1e-100)
         space.update_ghosts(floored)
         diagonal[:] = space.volumes
         _flux_slopes(
@@ -92,14 +90,6 @@ class RosenbrockStepper:
         """The rate k with (M − γΔt J) k = inflows(flux), and the flux whose inflows are M k."""
         rate = self.solver.solve(self._inflows(flux), guess[: self._space.owned])
         return rate, flux + self._flux_change(rate)
-
-
-@compiled
-def _sum_neighbours(graph: Graph, values: Array, sums: Array) -> None:
-    tails, heads = np.empty(BLOCK), np.empty(BLOCK)
-    for block in range(count_blocks(graph)):
-        gather(graph, block, values, tails, heads)
-        scatter(graph, block, heads, tails, sums)
 
 
 @compiled

@@ -10,7 +10,7 @@ from mpi4py import MPI
 from petsc4py import PETSc
 
 from rhoflow.fem.distribution import dealt_share, grid_share
-from rhoflow.fem.edge_blocks import in_blocks, order_in_runs
+from rhoflow.fem.edge_blocks import in_blocks, order_in_runs, sum_neighbours
 from rhoflow.fem.elements import linear_space
 from rhoflow.fem.exchange import Exchange
 from rhoflow.fem.plan import MeshPlan
@@ -108,6 +108,13 @@ class Space:
 
     def max(self, value: float) -> float:
         return self.comm.allreduce(value, MPI.MAX) if self.is_parallel else value
+
+    def sum_neighbours(self, values: Array) -> Array:
+        return sum_neighbours(self.graph, values)
+
+    @cached_property
+    def degrees(self) -> Array:
+        return self.sum_neighbours(np.ones(self.size))
 
     @cached_property
     def edge_shares(self) -> Array:

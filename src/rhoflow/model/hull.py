@@ -28,7 +28,10 @@ class Hull:
         lifts = np.sqrt(2 * (self._heights - self._heights.min()))
         self._sites = KDTree(np.column_stack([self.normals, lifts]))
         # An ellipsoid that just fits inside.
-        self._inner_center, self._inner_axes = points[np.unique(facets)].mean(axis=0), np.ptp(points, axis=0)
+        self._inner_center, self._inner_axes = (
+            points[np.unique(facets)].mean(axis=0),
+            np.ptp(points, axis=0),
+        )
         reaches = np.linalg.norm(self.normals * self._inner_axes, axis=1)
         self._inner_axes *= ((self.offsets - self.normals @ self._inner_center) / reaches).min()
 
