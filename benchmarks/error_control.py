@@ -1,28 +1,29 @@
 """Is the true error within the tolerance, and within twice the estimate?
 
-The nine reference cases are checked against their independent risks. The others are checked in
-every diagnostic against the same solver at half the smallest estimate that any run reached.
-The truth's own doubt is allowed for: its stated accuracy, or half its estimate. To keep this to ten
-minutes, meshes are held to fewer nodes than by default.
+The nine reference cases are checked against their independent risks, and four problems against
+exact solutions. The others are checked in every diagnostic against the same solver at half the
+smallest estimate that any run reached, with up to twice the default limit on nodes. The truth's own
+doubt is allowed for: its stated accuracy, or half its estimate.
 """
 
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
-from problems import PROBLEMS
+from problems import EXACT, HELD_OUT, PROBLEMS
 from references import REFERENCES, START
 from tabulating import show, table
 
 import rhoflow as rf
+from rhoflow.fem.refinement import MAX_NODES
 
 TOLERANCES = (1e-2, 1e-3, 1e-4)
-MAX_NODES = {1: 4_200, 2: 70_000, 3: 130_000}
 
 
-def attempt(problem, start, times, tolerance, allowance=1):
-    limit = allowance * MAX_NODES[problem.domain.dim]
+def attempt(problem, start, times, tolerance, max_nodes=None):
     try:
-        return rf.solve(problem, start, times, tolerance=tolerance, max_nodes=limit), True
+        return rf.solve(problem, start, times, tolerance=tolerance, max_nodes=max_nodes), True
     except rf.ToleranceNotMet as failure:
         return failure.solution, False
 
@@ -44,7 +45,8 @@ def row(name, problem, start, times, truth=None, doubts=None):
     if truth is None:
         tightest, is_met = runs[-1]
         if is_met:
-            tightest = attempt(problem, start, times, tightest.reached / 2, allowance=3)[0]
+            limit = 2 * MAX_NODES[problem.domain.dim]
+            tightest = attempt(problem, start, times, tightest.reached / 2, limit)[0]
         names = [name[:-6] for name in tightest.diagnostics if name.endswith("_error")]
         truth = {name: tightest.diagnostics[name] for name in names}
         doubts = {name: tightest.diagnostics[f"{name}_error"] / 2 for name in names}
@@ -58,16 +60,31 @@ def row(name, problem, start, times, truth=None, doubts=None):
     return [name, *cells]
 
 
+def named_row(name):
+    if name in REFERENCES:
+        case = REFERENCES[name]
+        risks = np.array(list(case.risks.values()))
+        known = {"risk": risks}, {"risk": case.accuracy * risks}
+        return row(name, case.network(), START, list(case.risks), *known)
+    if name in EXACT:
+        problem, start, times, formulas = EXACT[name]
+        truth = {column: exact(np.array(times)) for column, exact in formulas.items()}
+        return row(name, problem, start, times, truth, dict.fromkeys(truth, 0))
+    return row(name, *(PROBLEMS | HELD_OUT)[name]())
+
+
 def tables(chosen=()):
-    rows = []
-    for name, case in REFERENCES.items():
-        if name in chosen or not chosen:
-            risks = np.array(list(case.risks.values()))
-            known = {"risk": risks}, {"risk": case.accuracy * risks}
-            rows.append(row(name, case.network(), START, list(case.risks), *known))
-    rows += [row(name, *make()) for name, make in PROBLEMS.items() if name in chosen or not chosen]
+    groups = {
+        "True error over its estimate, and nodes": [*REFERENCES, *PROBLEMS],
+        "The same on problems that the estimator was not fitted to": [*EXACT, *HELD_OUT],
+    }
     header = ["problem", *(f"tolerance {tolerance:.0e}" for tolerance in TOLERANCES)]
-    return {"True error over its estimate, and nodes": table(header, rows)}
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        return {
+            title: table(header, pool.map(named_row, wanted))
+            for title, names in groups.items()
+            if (wanted := [name for name in names if name in chosen or not chosen])
+        }
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 import rhoflow as rf
 
 MESHES = Path(__file__).parent.parent / "meshes"
@@ -85,5 +87,67 @@ PROBLEMS = {
     ),
     "3d heat in a ball": lambda: (
         Flow(rf.Ball([0, 0, 0], 1), rf.Entropy(0.2) + rf.Potential("z/4")), "2 + x", [0.1, 1]
+    ),
+}  # fmt: skip
+
+# Written after the estimator's safety factors were fixed, and never used to set them.
+HELD_OUT = {
+    "1d two peaks": lambda: (
+        Network(rf.Box([(0, 3)]), "0.2 + exp(-8*(x - 1)**2) + exp(-20*(x - 2.2)**2)", delta=0.12,
+                tau=0.005), "1", [0.5, 2, 8]
+    ),
+    "1d cubic pressure": lambda: (
+        Flow(rf.Box([(-2, 2)]), rf.PorousMedium(3, 0.3) + rf.Potential("x**4/4 - x**2/2")),
+        "exp(-6*(x + 0.3)**2)", [0.1, 1, 5],
+    ),
+    "1d opinions": lambda: (
+        Flow(rf.Box([(0, 1)]), rf.Entropy(0.002) + rf.Interaction("-0.02*exp(-50*r**2)")),
+        "1 + 0.3*sin(9*x)", [1, 5, 20],
+    ),
+    "1d slow pressure": lambda: (
+        Flow(LINE, rf.PorousMedium(1.3, 0.1) + rf.Potential("x/3")), BELL, [0.3, 3]
+    ),
+    "2d strip": lambda: (
+        Network(rf.Box([(-1, 2), (0, 1)]), "3 + x - 2*(y - 0.4)**2", delta=0.2, tau=0.005),
+        "exp(-x**2)", [0.5, 3],
+    ),
+    "2d saddle limit": lambda: (
+        Network(SQUARE, "1.5 + x**2 - y**2 + x*y/2", delta=0, tau=0.003), BELL, [0.2, 1, 4]
+    ),
+    "2d unprojected": lambda: (
+        Network(SQUARE, "3 - r**2 + y/2", delta=0.3, projection=False), BELL, [0.5, 2]
+    ),
+    "2d ring": lambda: (
+        Flow(rf.Ball([0, 0], 1.8), rf.Entropy(0.1) + rf.Potential("(r**2 - 1)**2/2")),
+        "exp(-4*((x - 0.4)**2 + y**2))", [0.3, 2],
+    ),
+    "2d repulsion": lambda: (
+        Flow(SQUARE, rf.Entropy(0.05) + rf.Interaction("-log(r)/4") + rf.Potential("r**2/2")),
+        "exp(-8*(x**2 + 2*y**2))", [0.2, 1],
+    ),
+    "3d wide bumps": lambda: (
+        Network(CUBE, "4 - r**2", delta=0.45, tau=0.05), "exp(-2*r**2)", [0.5, 2]
+    ),
+}  # fmt: skip
+
+# Held out too, and with exact diagnostics as functions of time.
+EXACT = {
+    "1d cosine, exact": (
+        Flow(rf.Box([(0, 1)]), rf.Entropy(0.1)), "1 + 0.9*cos(pi*x)", [0.1, 1, 3],
+        {"mean_x": lambda t: 0.5 - 1.8 / np.pi**2 * np.exp(-0.1 * np.pi**2 * t)},
+    ),
+    "2d Barenblatt, exact": (
+        Flow(rf.Box([(-1.1, 1.3), (-1, 1.2)]), rf.PorousMedium(2)), "max(0.16 - r**2, 0)", [0.1, 1],
+        {"variance": lambda t: 0.16 / 3 * (1 + 16 * t) ** 0.5},
+    ),
+    "2d consensus, exact": (
+        Flow(rf.Ball([0, 0], 3), rf.Entropy(0.1) + rf.Interaction("r**2/2")),
+        "2/pi*exp(-2*r**2)", [0.2, 1],
+        {"variance": lambda t: 0.2 + 0.3 * np.exp(-2 * t)},
+    ),
+    "3d cosines, exact": (
+        Flow(rf.Box([(0, 1)] * 3), rf.Entropy(0.1)),
+        "(1 + cos(pi*z)/2)*(2 + cos(2*pi*x))", [0.3, 1],
+        {"mean_z": lambda t: 0.5 - np.exp(-0.1 * np.pi**2 * t) / np.pi**2},
     ),
 }  # fmt: skip

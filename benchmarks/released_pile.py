@@ -1,6 +1,6 @@
 """nonlocal-1d by the method of characteristics, with the pile on its right wall given a width.
 
-Particles that reach the wall stop at slightly different places. This shares no code with the solver.
+Particles that reach the wall stop at slightly different places. No code is the solver's.
 """
 
 import numpy as np

@@ -17,7 +17,7 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, steps=2, ball=False):
+def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, steps=8, ball=False):
     """Steps of a fixed size, after the same on a tiny mesh has loaded all compiled code."""
     from mpi4py import MPI
 
@@ -71,7 +71,7 @@ def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, st
     found = {
         "nodes": space.node_count,
         "set_up": set_up,
-        "step": min(seconds),
+        "step": np.mean(seconds),
         "evaluations": fluxes.evaluations,
         "stages": count_stages(step, integrator._stiffness),
         "iterations": implicit.iterations / implicit.solves if implicit else 0,

@@ -50,8 +50,8 @@ def test_blocks_cover_any_mixture_of_runs(seed):
     starts = generator.integers(400, size=(seed, 2, 1))
     runs = [start + np.arange(length) for start, length in zip(starts, lengths, strict=True)]
     tails, heads = np.hstack([np.empty((2, 0)), *runs]).astype(np.uint32)
-    fluxes, found = generator.random(len(tails)), np.empty(1000)
-    net_inflows(in_blocks(tails, heads), fluxes, found)
+    fluxes = generator.random(len(tails))
+    found = net_inflows(in_blocks(tails, heads), fluxes, 1000)
     wanted = np.bincount(heads, fluxes, 1000) - np.bincount(tails, fluxes, 1000)
     assert found == pytest.approx(wanted, abs=1e-12)
 
@@ -68,7 +68,8 @@ def test_edge_fluxes(space, tau, is_upwind):
     gradient, found = NodalGradient(space.graph, space.points), np.empty(len(space.tails))
     gradients = gradient(density)[: space.dim * is_upwind]
     leaning = (gradients, gradient.vectors, gradient.spans_axis)
-    edge_flux.edge_fluxes(space.graph, space.weights, density, potential, tau, *leaning, found)
+    arguments = (space.graph, space.weights, density, potential, tau, *leaning)
+    edge_flux.edge_fluxes(*arguments, found, np.empty(0), 0.0)
 
     drop = potential[space.tails] - potential[space.heads]
     sign, drop = np.sign(drop), np.abs(drop)
@@ -88,8 +89,8 @@ def test_edge_fluxes(space, tau, is_upwind):
         flux = fitted + excess * (mobility - up) * share**2 * (2 - share)
     assert found == pytest.approx(space.weights * sign * flux, abs=1e-11)
 
-    summed, totals = np.empty(space.size), np.ones(len(found))
-    net_inflows(space.graph, found, summed, totals, 0.5)
+    summed, totals = np.zeros(space.size), np.ones(len(found))
+    edge_flux.edge_fluxes(*arguments, totals, summed, 0.5)
     assert totals == pytest.approx(1 + found / 2)
     assert summed == pytest.approx(inflows(space, found))
 
@@ -112,7 +113,7 @@ def test_rough_densities_dissipate_and_empty_nodes_send_nothing(space, tau):
         potential = space.points @ generator.normal(size=space.dim) + 0.01 * generator.random(
             space.size
         )
-        rates = inflows(space, fluxes(density, potential, np.empty(len(space.tails))))
+        rates = inflows(space, fluxes(density, potential))
         assert rates[density == 0].min() >= 0
         assert rates @ (potential + tau * np.log(density + 1e-300)) < 0
 
@@ -122,7 +123,7 @@ def test_stiffness_bounds_the_spectral_radius(space):
     fluxes = Fluxes(space, DiscreteEnergy(flow, space))
 
     def rate(density):
-        flux = fluxes(density, fluxes.energy.potential(density), np.empty(len(space.tails)))
+        flux = fluxes(density, fluxes.energy.potential(density))
         return inflows(space, flux) / space.volumes
 
     density = 1 + space.points[:, 0]

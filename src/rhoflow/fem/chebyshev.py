@@ -2,11 +2,12 @@
 
 import math
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from rhoflow.fem.compiling import compiled
-from rhoflow.fem.edge_blocks import Graph, net_inflows
+from rhoflow.fem.edge_blocks import add_flows
 from rhoflow.fem.fluxes import Fluxes, State
 from rhoflow.model.checks import Array
 
@@ -30,7 +31,7 @@ def _coefficients(stages: int) -> list[tuple[float, ...]]:
         values.append(2 * w0 * values[-1] - values[-2])
     w1 = slopes[-1] / bends[-1]
     b = [bends[max(j, 2)] / slopes[max(j, 2)] ** 2 for j in range(stages + 1)]
-    rows = [(0.0, 0.0, b[1] * w1, 0.0)]
+    rows = [(0.0, 0.0, 0.0, b[1] * w1)]
     for j in range(2, stages + 1):
         newest = 2 * b[j] * w1 / b[j - 1]
         first = -(1 - b[j - 1] * values[j - 1]) * newest
@@ -52,25 +53,20 @@ class ChebyshevStepper:
         self._fluxes = fluxes
         self._work = np.empty((5, fluxes.space.size))
         self._inverse_volumes = 1 / fluxes.space.volumes
-        self._flux = np.empty(len(fluxes.space.tails))
 
     def transfers(self, start: State, step: float, stiffness: float) -> Array:
         """The mass that crosses each edge in one step."""
-        fluxes, space, density, flux = self._fluxes, self._fluxes.space, start.density, start.flux
-        self._work[:] = 0
-        newer, older, first_rate, rate, stage = self._work
-        transfers = np.zeros(len(flux))
-        *inner, last = _coefficients(count_stages(step, stiffness))
-        for index, row in enumerate(inner):
-            _advance(
-                space.graph, self._inverse_volumes, density, flux, step, row,
-                first_rate, rate if index else first_rate, newer, older, stage, transfers,
-            )  # fmt: skip
+        fluxes, space, density = self._fluxes, self._fluxes.space, start.density
+        self._work[:4] = 0
+        newer, older, first_inflows, inflows, stage = self._work
+        transfers, rows = np.zeros(len(start.flux)), _coefficients(count_stages(step, stiffness))
+        add_flows(space.graph, start.flux, first_inflows, transfers, step * rows[0][-1])
+        for row, following in pairwise(rows):
+            arrays = (first_inflows, inflows, newer, older, stage)
+            _advance(self._inverse_volumes, density, step, row, *arrays)
             newer, older = older, newer
             space.update_ghosts(stage)
-            flux = fluxes(stage, fluxes.energy.potential(stage), self._flux)
-        flux *= step * last[-1]
-        transfers += flux
+            fluxes.add_flows(stage, inflows, transfers, step * following[-1])
         return transfers
 
     def defect(self, transfers: Array, start: State, end: State, step: float) -> Array:
@@ -88,10 +84,8 @@ def _trapezoid_defect(transfers: Array, first: Array, last: Array, step: float) 
 
 @compiled
 def _advance(
-    graph: Graph,
     inverse_volumes: Array,
     density: Array,
-    flux: Array,
     step: float,
     row: tuple[float, ...],
     first_inflows: Array,
@@ -99,13 +93,10 @@ def _advance(
     newer: Array,
     older: Array,
     stage: Array,
-    transfers: Array,
 ) -> None:
-    """One stage. The new increment overwrites `older`."""
-    mu, nu, newest, first, weight = row
-    net_inflows(graph, flux, inflows, transfers, step * weight)
+    """One stage. The new increment overwrites `older`, and `inflows` are cleared for the next."""
+    mu, nu, newest, first, _ = row
     for node in range(len(density)):
         rate = (newest * inflows[node] + first * first_inflows[node]) * inverse_volumes[node]
-        older[node] = mu * newer[node] + nu * older[node] + step * rate
-    for node in range(len(density)):
-        stage[node] = density[node] + older[node]
+        increment = mu * newer[node] + nu * older[node] + step * rate
+        older[node], stage[node], inflows[node] = increment, density[node] + increment, 0.0

@@ -82,21 +82,38 @@ def scatter(graph: Graph, block: int, to_tails: Array, to_heads: Array, sums: Ar
                 sums[heads[edge + k]] += to_heads[at + k]
 
 
-@compiled
-def net_inflows(
-    graph: Graph, fluxes: Array, inflows: Array, totals: Array | None = None, weight: float = 0
+@inlined
+def add_block(
+    graph: Graph,
+    block: int,
+    fluxes: Array,
+    scratch: Array,
+    inflows: Array,
+    transfers: Array,
+    duration: float,
 ) -> None:
-    """While they are in the cache, `weight` times the fluxes are also added to any `totals`."""
-    losses, gains = np.empty(BLOCK), np.empty(BLOCK)
-    inflows[:] = 0
-    for block in range(count_blocks(graph)):
-        first, count = block_span(graph, block)
+    first, count = block_span(graph, block)
+    for k in range(count):
+        scratch[k] = -fluxes[k]
+    scatter(graph, block, scratch, fluxes, inflows)
+    if duration:
         for k in range(count):
-            losses[k], gains[k] = -fluxes[first + k], fluxes[first + k]
-        if totals is not None:
-            for k in range(count):
-                totals[first + k] += weight * gains[k]
-        scatter(graph, block, losses, gains, inflows)
+            transfers[first + k] += duration * fluxes[k]
+
+
+@compiled
+def add_flows(
+    graph: Graph, fluxes: Array, inflows: Array, transfers: Array, duration: float
+) -> None:
+    """Add the fluxes to the nodes' net `inflows`, and what they carry in a time to `transfers`."""
+    scratch = np.empty(BLOCK)
+    for block in range(count_blocks(graph)):
+        add_block(graph, block, fluxes[block * BLOCK :], scratch, inflows, transfers, duration)
+
+
+def net_inflows(graph: Graph, fluxes: Array, size: int) -> Array:
+    add_flows(graph, fluxes, inflows := np.zeros(size), fluxes, 0.0)
+    return inflows
 
 
 @compiled

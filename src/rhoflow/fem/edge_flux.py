@@ -9,16 +9,41 @@ import math
 import numpy as np
 
 from rhoflow.fem.compiling import compiled
-from rhoflow.fem.edge_blocks import BLOCK, Graph, block_span, count_blocks, gather, scatter
+from rhoflow.fem.edge_blocks import (
+    BLOCK,
+    Graph,
+    add_block,
+    block_span,
+    count_blocks,
+    gather,
+    scatter,
+)
 from rhoflow.model.checks import Array, Indices
 
 _TAYLOR = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
+_BERNOULLI_NUMBERS = (
+    1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798
+)  # fmt: skip
+_EVEN_TERMS = tuple(b / math.factorial(2 * k) for k, b in enumerate(_BERNOULLI_NUMBERS, 1))[::-1]
 
 
 @compiled
 def bernoulli(x: float) -> float:
-    """x / (eˣ − 1) for x ≥ 0, in arithmetic that the compiler can vectorise."""
-    x = min(max(x, 1e-30), 128.0)
+    """x / (eˣ − 1) for x ≥ 0. Both branches are arithmetic that the compiler can vectorise."""
+    return _near_bernoulli(x) if x < 1 else _far_bernoulli(x)
+
+
+@compiled
+def _near_bernoulli(x: float) -> float:
+    series = 0.0
+    for coefficient in _EVEN_TERMS:
+        series = (series + coefficient) * (x * x)
+    return 1 - 0.5 * x + series
+
+
+@compiled
+def _far_bernoulli(x: float) -> float:
+    x = min(max(x, 1.0), 128.0)
     small, series = x / 512, 0.0
     for coefficient in _TAYLOR:
         series = (series + coefficient) * small
@@ -45,9 +70,14 @@ def upwind_mobility(up: float, down: float, rise: float) -> float:
 
 
 @compiled
-def viscous_flux(up: float, down: float, drop: float, mobility: float, tau: float) -> float:
-    """Scharfetter–Gummel's flux down a drop ≥ 0, less its numerical diffusion away from balance."""
-    diffusion = tau * bernoulli(drop * (1 / tau))
+def viscous_flux(
+    up: float, down: float, drop: float, mobility: float, tau: float, damping: float
+) -> float:
+    """Scharfetter–Gummel's flux down a drop ≥ 0, less its numerical diffusion away from balance.
+
+    `damping` is `bernoulli(drop / tau)`.
+    """
+    diffusion = tau * damping
     fitted = up * drop + diffusion * (up - down)
     share = min(max(fitted, 0.0) / max(up * drop, 1e-300), 1.0)
     unbalanced = share * share * (2 - share)  # no kink at balance, which implicit steps would feel
@@ -61,7 +91,7 @@ def central_flux(tail: float, head: float, drop: float, tau: float) -> float:
     mobility = central_mobility(up, down)
     if tau == 0:
         return mobility * drop
-    flux = viscous_flux(up, down, abs(drop), mobility, tau)
+    flux = viscous_flux(up, down, abs(drop), mobility, tau, bernoulli(abs(drop) / tau))
     return flux if drop > 0 else -flux
 
 
@@ -88,9 +118,14 @@ def edge_fluxes(
     gradients: Array,
     vectors: Array,
     spans_axis: np.ndarray,
-    fluxes: Array,
+    out: Array,
+    inflows: Array,
+    duration: float,
 ) -> None:
-    """The mobility is central if there are no `gradients` of the density, else upwind-biased."""
+    """The mobility is central if there are no `gradients` of the density, else upwind-biased.
+
+    The fluxes go to `out`. If there are `inflows`, they go there instead as by `add_flows`.
+    """
     ups, downs, drops = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
     at_tails, at_heads, mobilities = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
     for block in range(count_blocks(graph)):
@@ -110,13 +145,29 @@ def edge_fluxes(
                         mobilities[k] += (a if drops[k] > 0 else b) * vectors[axis, first + k]
             for k in range(count):
                 mobilities[k] = upwind_mobility(ups[k], downs[k], mobilities[k])
+        fluxes = mobilities
         if tau == 0:
             for k in range(count):
-                fluxes[first + k] = weights[first + k] * mobilities[k] * drops[k]
+                fluxes[k] = weights[first + k] * mobilities[k] * drops[k]
+        else:
+            peclets, dampings, steep = at_tails, at_heads, 0
+            for k in range(count):
+                peclets[k] = abs(drops[k]) * (1 / tau)
+                dampings[k] = _near_bernoulli(min(peclets[k], 1.0))
+                steep += peclets[k] >= 1
+            for k in range(count if steep else np.uint64(0)):  # on a fine mesh, few blocks are
+                near, far = dampings[k], _far_bernoulli(peclets[k])
+                dampings[k] = near if peclets[k] < 1 else far
+            for k in range(count):
+                size = viscous_flux(
+                    ups[k], downs[k], abs(drops[k]), mobilities[k], tau, dampings[k]
+                )
+                fluxes[k] = weights[first + k] * (size if drops[k] > 0 else -size)
+        if len(inflows):
+            add_block(graph, block, fluxes, drops, inflows, out, duration)
         else:
             for k in range(count):
-                size = viscous_flux(ups[k], downs[k], abs(drops[k]), mobilities[k], tau)
-                fluxes[first + k] = weights[first + k] * (size if drops[k] > 0 else -size)
+                out[first + k] = fluxes[k]
 
 
 @compiled

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rhoflow.fem.compiling import compiled
 from rhoflow.fem.convolution import Coupling, RadialConvolution
 from rhoflow.fem.low_rank import LowRank
 from rhoflow.fem.smoothing import SmoothedMisfit
@@ -77,10 +78,10 @@ class DiscreteEnergy:
     def potential(self, density: Array) -> Array:
         total = self._external
         if self.couplings:
-            total = total + self.interaction(density)
+            total = self.interaction(density)
+            total += self._external
         for term in self.pressures:
-            pressure = _pressure(term, density)
-            total = np.add(pressure, total, out=pressure)
+            total = _add_multiple(total, *_pressure_factors(term, density))
         return total
 
     def level(self, density: Array, potential: Array) -> Level:
@@ -122,5 +123,14 @@ class DiscreteEnergy:
 
 
 def _pressure(term: PorousMedium, density: Array) -> Array:
+    return np.multiply(*_pressure_factors(term, density))
+
+
+def _pressure_factors(term: PorousMedium, density: Array) -> tuple[float, Array]:
     m = term.exponent
-    return term.coefficient * m / (m - 1) * (density if m == 2 else density.clip(0) ** (m - 1))
+    return term.coefficient * m / (m - 1), density if m == 2 else density.clip(0) ** (m - 1)
+
+
+@compiled
+def _add_multiple(values: Array, factor: float, others: Array) -> Array:
+    return values + factor * others

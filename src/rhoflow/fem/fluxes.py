@@ -1,10 +1,11 @@
 """The semi-discrete flow: from a density to the flux on every edge."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rhoflow.fem import edge_flux
+from rhoflow.fem.edge_blocks import add_flows
 from rhoflow.fem.energy import DiscreteEnergy, Level
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.sliding import Sliding
@@ -46,25 +47,37 @@ class Fluxes:
 
     def state(self, density: Array) -> State:
         potential = self.energy.potential(density)
-        flux = self(density, potential, np.empty(len(self.space.tails)))
-        return State(density, potential, flux, self.energy.level(density, potential))
+        return State(
+            density, potential, self(density, potential), self.energy.level(density, potential)
+        )
 
     def central(self, density: Array, potential: Array) -> Array:
         """With the central mobility always, whose Jacobian couples only neighbours."""
-        return self(density, potential, np.empty(len(self.space.tails)), may_lean=False)
+        return self(density, potential, may_lean=False)
 
-    def __call__(
-        self, density: Array, potential: Array, out: Array, may_lean: bool = True
-    ) -> Array:
-        space = self.space
+    def add_flows(self, density: Array, inflows: Array, transfers: Array, duration: float) -> None:
+        """Where the fluxes need no correction they are never stored, since memory is the limit."""
+        potential = self.energy.potential(density)
+        if self._has_uphill or self._exponent < 2 or self._sliding:
+            add_flows(self.space.graph, self(density, potential), inflows, transfers, duration)
+        else:
+            self._uncorrected(density, potential, True, transfers, inflows, duration)
+
+    def _uncorrected(self, density: Array, potential: Array, may_lean: bool, *outputs: Any) -> None:
+        space, leaning = self.space, self._no_leaning
         self.evaluations += 1
-        leaning = self._no_leaning
         if self._gradient and may_lean:
             leaning = (self._gradient(density), self._gradient.vectors, self._gradient.spans_axis)
             for axis in self._shared_axes:
                 space.update_ghosts(leaning[0][axis])
+        edge_flux.edge_fluxes(
+            space.graph, space.weights, density, potential, self.tau, *leaning, *outputs
+        )
+
+    def __call__(self, density: Array, potential: Array, may_lean: bool = True) -> Array:
+        space, out = self.space, np.empty(len(self.space.tails))
+        self._uncorrected(density, potential, may_lean, out, out[:0], 0.0)
         arguments = (space.weights, density, potential, self.tau)
-        edge_flux.edge_fluxes(space.graph, *arguments, *leaning, out)
         if self._has_uphill:
             edge_flux.cap_negative_edges(self._negative, space.tails, space.heads, *arguments, out)
         if self._exponent < 2:

@@ -30,8 +30,7 @@ class Mover:
     def move(self, density: Array, transfers: Array) -> Array:
         """Collective: the new density. `transfers` is changed to what was really moved."""
         space = self._space
-        moved = np.empty(space.size)
-        net_inflows(space.graph, transfers, moved)
+        moved = net_inflows(space.graph, transfers, space.size)
         moved /= space.volumes
         moved += density
         (doubtful,) = np.nonzero(moved[: space.owned] < 0)

@@ -20,8 +20,8 @@ from rhoflow.model.limits import BYTES_PER_NODE, machine_memory
 
 MAX_NODES = {1: 20_000, 2: 300_000, 3: 1_000_000}
 _RELEASED_PILE = (
-    "A point mass leaves a wall. If it later splits, the flow is unstable there: the estimates are "
-    "then for a pile of tiny width, and one of no width can differ by more. Add entropy to settle it."
+    "A point mass leaves a wall. If it later splits, the flow is unstable: the estimates are then "
+    "for a pile of tiny width, and one of no width can differ by more. Entropy settles this."
 )
 
 

@@ -77,9 +77,7 @@ class RosenbrockStepper:
         return flux
 
     def _inflows(self, flux: Array) -> Array:
-        inflows = np.empty(self._space.size)
-        net_inflows(self._space.graph, flux, inflows)
-        return inflows[: self._space.owned]
+        return net_inflows(self._space.graph, flux, self._space.size)[: self._space.owned]
 
     def _multiply(self, change: Array) -> Array:
         space = self._space
