@@ -51,12 +51,12 @@ def ours(case: str, **options: float) -> Run:
     return Run(seconds, risks, case, lowest, f"{solution.meshes[-1]['nodes']:,} nodes")
 
 
-def ours_on_single_meshes(case: str, error: float) -> list[Run]:
+def ours_on_single_meshes(case: str, error: float, **options: float) -> list[Run]:
     """Finer and finer meshes, each aimed just past `error` by second order, until one is there."""
     width = 2 * (1 - REFERENCES[case].delta)
     cells, runs = 24, []
     while True:
-        runs.append(run := ours(case, h=width / cells))
+        runs.append(run := ours(case, h=width / cells, **options))
         if run.error <= error or run.seconds > LONGEST_SINGLE_MESH:
             return runs
         cells = math.ceil(cells * min(2, 1.02 * math.sqrt(run.error / error)))

@@ -110,6 +110,8 @@ def method_rows(quick: bool) -> Iterator[list[str]]:
         if not quick:
             single = ours_on_single_meshes(case, error)[-1]
             yield ["", *comparison("rhoflow, one mesh", single, own)]
+            single = ours_on_single_meshes(case, error, step_tolerance=error / 2)[-1]
+            yield ["", *comparison("rhoflow, one mesh, steps set for the error", single, own)]
         for entry in entrants(case, error, quick):
             if entry.two_meshes:
                 run = theirs_extrapolated(entry.script, case, entry.two_meshes)

@@ -76,7 +76,7 @@ def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, st
         "stages": count_stages(step, integrator._stiffness),
         "iterations": implicit.iterations / implicit.solves if implicit else 0,
         "bytes": space.max(peak_bytes() - before),
-        **{name: space.max(size) / fluxes.evaluations for name, size in received.items()},
+        "received": space.max(sum(received.values())) / fluxes.evaluations,
     }
     if comm.rank == 0:
         print(json.dumps(found))
@@ -140,27 +140,29 @@ def kernels():
 def speed_up():
     rows = []
     for delta in (0, 0.2):
-        one, two = (
-            run(ranks, dim=2, nodes=250_000, delta=delta, steps=20)["step"] for ranks in (1, 2)
-        )
+        options = {"dim": 2, "nodes": 250_000, "delta": delta, "steps": 20}
+        rounds = [[run(ranks, **options)["step"] for ranks in (1, 2)] for _ in range(5)]
+        one, two = np.min(rounds, axis=0)
         rows.append([f"2D, δ = {delta}", f"{one:.3f}", f"{two:.3f}", f"{one / two:.2f}"])
     return table(["250,000 nodes", "step on 1 rank, s", "on 2, s", "speed-up"], rows)
 
 
 def traffic():
     rows = []
-    for dim, ranks in ((dim, ranks) for dim in (2, 3) for ranks in (2, 4, 8)):
-        found = run(ranks, dim=dim, nodes=250_000, delta=0.2, step=1e-6, steps=1)
-        sizes = (found["bytes"] / 1e6, found["halo"] / 1e3, found["grid"] / 1e3)
-        rows.append([f"{dim}D", ranks, *(f"{size:,.0f}" for size in sizes)])
-    header = [
-        "δ = 0.2, 250,000 nodes",
-        "ranks",
-        "MB held",
-        "kB from neighbours",
-        "kB for the convolution",
-    ]
-    return table(header, rows)
+    for dim, ball, delta in [
+        (2, 0, 0),
+        (2, 0, 0.2),
+        (3, 0, 0),
+        (3, 0, 0.2),
+        (2, 1, 0.2),
+        (3, 1, 0.2),
+    ]:
+        options = {"dim": dim, "ball": ball, "delta": delta, "step": 1e-6, "steps": 1}
+        found = [run(ranks, nodes=250_000, **options) for ranks in (2, 4, 8)]
+        sizes = np.array([[each["bytes"] / 1e6, each["received"] / 1e3] for each in found]).T
+        name = f"{dim}D {('box', 'ball')[ball]}, δ = {delta}"
+        rows.append([name, *(", ".join(f"{size:.0f}" for size in row) for row in sizes)])
+    return table(["about 250,000 nodes", "MB held on 2, 4, 8 ranks", "kB received"], rows)
 
 
 PARTS = {

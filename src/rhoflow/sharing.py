@@ -32,8 +32,8 @@ def once_per_machine(build: Callable[[], Built], comm: MPI.Intracomm = WORLD) ->
                     stored = file.name, *_store(built, file)
         stored = machine.bcast(stored)
         with together(comm):
-            if machine.rank > 0:
-                built = _mapped(*stored)
+            if machine.rank > 0:  # in a container of its own, it may not see the file
+                built = _mapped(*stored) if Path(stored[0]).exists() else build()
     return built
 
 
