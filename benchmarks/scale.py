@@ -56,8 +56,9 @@ def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, st
         before, began = peak_bytes(), time.perf_counter()
         h = (flow.domain.measure / count) ** (1 / dim) * (1.08 if ball else 1)
         space = Space(MeshPlan(flow.domain, h), comm, is_convolved(flow))
-        space.comm = Counting(comm) if comm.size > 1 else comm
-        fluxes = Fluxes(space, DiscreteEnergy(flow, space))
+        space.comm = Counting(comm)  # which the convolution keeps
+        energy, space.comm = DiscreteEnergy(flow, space), comm
+        fluxes = Fluxes(space, energy)
         density = InitialDensity(problem.start(START), space).values
         integrator = Integrator(fluxes, StepControl(1e3, method), density, 0.0, step)
         set_up, seconds = time.perf_counter() - began, []

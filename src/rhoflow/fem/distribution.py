@@ -13,6 +13,7 @@ from rhoflow.model.checks import Array, Indices
 from rhoflow.model.meshes import GridMesh, SimplexMesh
 from rhoflow.parallel import block_bounds, together
 
+# Under a convolution, ranks take slabs like the FFT's, so that little moves between the two.
 _THINNEST_SLAB = 12  # cells
 
 
@@ -36,7 +37,7 @@ def grid_share(comm: MPI.Intracomm, grid: GridMesh, is_convolved: bool) -> Share
         comm.size, grid.dim
     )
     if is_convolved and grid.shape[0] > _THINNEST_SLAB * comm.size:
-        ranks[:] = comm.size, *[1] * (grid.dim - 1)  # like the FFT's, so that little moves to them
+        ranks[:] = comm.size, *[1] * (grid.dim - 1)
     position = np.unravel_index(comm.rank, tuple(ranks))
     spans = [
         block_bounds(count - 1, parts)[at : at + 2]
@@ -52,22 +53,22 @@ def grid_share(comm: MPI.Intracomm, grid: GridMesh, is_convolved: bool) -> Share
     return Share(labels, block.points, block.cells, block.volumes, *whole)
 
 
-def dealt_share(comm: MPI.Intracomm, plan: MeshPlan) -> Share:
+def dealt_share(comm: MPI.Intracomm, plan: MeshPlan, is_convolved: bool) -> Share:
     """Rank 0 builds the mesh as plain arrays, deals them out, and drops them."""
     with together(comm):
-        shares = _shares(plan, comm.size) if comm.rank == 0 else iter(())
+        shares = _shares(plan, comm.size, is_convolved) if comm.rank == 0 else iter(())
         own = next(shares, None)
     for rank, share in enumerate(shares, 1):
         comm.send(share, rank)
     return own or comm.recv(source=0)
 
 
-def _shares(plan: MeshPlan, ranks: int) -> Iterator[Share]:
+def _shares(plan: MeshPlan, ranks: int, is_convolved: bool) -> Iterator[Share]:
     built = plan.build()
     mesh = built if isinstance(built, SimplexMesh) else SimplexMesh(built.points, built.cells)
     walls = WallGeometry(mesh) if mesh.dim > 1 else None
     rows = np.empty(mesh.node_count, np.int32)
-    for part in _parts(mesh, ranks):
+    for part in _parts(mesh, ranks, is_convolved):
         cells, is_used = mesh.cells[part], np.zeros(mesh.node_count, bool)
         is_used[cells] = True
         (labels,) = np.nonzero(is_used)
@@ -87,10 +88,14 @@ def _along_lines(points: Array) -> Indices:
     return np.lexsort([points[:, -1], *lines.T[-2::-1]])
 
 
-def _parts(mesh: SimplexMesh, count: int) -> list[Indices] | list[slice]:
+def _parts(mesh: SimplexMesh, count: int, is_convolved: bool) -> list[Indices] | list[slice]:
     if count == 1:
         return [slice(None)]
     coordinates = (mesh.points - mesh.points[0]).T.astype(np.float32)
+    extents = np.ptp(coordinates, axis=1).astype(float)
+    across = extents[0] * (mesh.node_count / extents.prod()) ** (1 / mesh.dim)
+    if is_convolved and across > _THINNEST_SLAB * count:
+        coordinates = coordinates[:1]
     centers = np.array([sum(axis[corner] for corner in mesh.cells.T) for axis in coordinates])
     return list(map(np.sort, _bisect(centers, np.arange(len(mesh.cells)), count)))
 

@@ -10,6 +10,7 @@ import numpy as np
 from rhoflow.fem.compiling import compiled
 from rhoflow.fem.edge_blocks import in_blocks
 from rhoflow.fem.edge_flux import capped_flux, central_flux, central_mobility
+from rhoflow.fem.exchange import Exchange
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.space import Space
 from rhoflow.fem.walls import WallGeometry
@@ -32,6 +33,9 @@ class Sliding:
         )
         self._tails, self._heads = ends.astype(np.uint32)
         self._depths, labels = depths[self._nodes], space.labels[self._nodes]
+        (self._wall_ghosts,) = np.nonzero((self._nodes >= space.owned) & (self._depths > 0))
+        ghosts = space.global_nodes[self._nodes[self._wall_ghosts]]
+        self._exchange = Exchange(space.comm, space.owned, ghosts)
         self._all_shares, by_label = np.zeros((space.size, 2)), np.argsort(labels)
 
         def local(wanted: Indices) -> tuple[Indices, np.ndarray]:
@@ -66,8 +70,7 @@ class Sliding:
         _release(self._exit_nodes, self._exits, self._thickness[:, 0], gradients, self._tau, shares)
         if self._space.is_parallel:
             self._all_shares[self._nodes] = shares
-            self._space.update_ghosts(self._all_shares)
-            shares = self._all_shares.take(self._nodes, axis=0)
+            shares[self._wall_ghosts] = self._exchange.pull(self._all_shares[: self._space.owned])
         _slide(
             self.edges, self._tails, self._heads, self._weights, self._thickness,
             shares, density, potential, self._tau, fluxes,

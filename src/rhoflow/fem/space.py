@@ -33,7 +33,11 @@ class Space:
         self.plan, self.comm, self.dim = plan, comm, plan.domain.dim
         self.is_parallel = comm.size > 1
         self.grid = cast(GridMesh, plan.build()) if isinstance(plan.domain, Box) else None
-        share = grid_share(comm, self.grid, is_convolved) if self.grid else dealt_share(comm, plan)
+        share = (
+            grid_share(comm, self.grid, is_convolved)
+            if self.grid
+            else dealt_share(comm, plan, is_convolved)
+        )
         self.node_count, self.cell_size, self.walls = share.node_count, share.cell_size, share.walls
         self.cell_volumes = share.volumes
         self.function_space = linear_space(comm, share)
