@@ -10,6 +10,7 @@ from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.positivity import Mover
 from rhoflow.fem.rosenbrock import RosenbrockStepper
 from rhoflow.fem.space import Space
+from rhoflow.fem.stepping import Integrator, StepControl
 from rhoflow.parallel import WORLD
 
 SQUARE = rf.Box([(0, 1), (0, 1)])
@@ -100,3 +101,34 @@ def test_random_flows_keep_the_guarantees(unstructured, seed):
         rf.GradientFlow(unstructured(2 + seed % 2), energy), str(start), [0.5], step_tolerance=1e-2
     )
     assert np.diff(result.diagnostics["free_energy"]) < 0
+
+
+def test_implicit_steps_remember_nothing_that_a_checkpoint_lacks():
+    space = Space(MeshPlan(SQUARE, 0.05), WORLD)
+    flow = rf.GradientFlow(SQUARE, rf.PorousMedium(2) + rf.Potential("r**2"))
+    fluxes, control = Fluxes(space, DiscreteEnergy(flow, space)), StepControl(3e-3, "implicit")
+    start = flow.start("max(1 - 8*r**2, 0)").density(space.points)
+    unbroken = Integrator(fluxes, control, start, 0.0, None)
+    for _ in range(10):
+        unbroken.advance(1)
+    resumed = Integrator(fluxes, control, unbroken.state.density, unbroken.t, unbroken.step)
+    for integrator in [unbroken, resumed] * 10:
+        integrator.advance(1)
+    assert np.array_equal(resumed.state.density, unbroken.state.density)
+
+
+@pytest.mark.parametrize(
+    ("energy", "options"),
+    [
+        (rf.Entropy(0.5), {"ksp_type": "bcgs"}),
+        (rf.Entropy(0.5), {"ksp_type": "preonly", "pc_type": "lu"}),
+        (rf.PorousMedium(1.1), {}),
+    ],
+)
+def test_implicit_steps_stride_on_at_a_steady_state(energy, options):
+    flow = rf.GradientFlow(rf.Box([(-1, 1)] * 2), energy + rf.Potential("5*r**2"))
+    result = rf.solve(
+        flow, "max(1 - 8*((x - 0.2)**2 + y**2), 0)", [1000], h=0.1, method="implicit",
+        step_tolerance=3e-3, petsc_options=options,
+    )  # fmt: skip
+    assert result.meshes[0]["steps"] < 300

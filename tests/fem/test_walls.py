@@ -1,5 +1,6 @@
 """Mass that piles up on a wall or a ridge slides at the speed of the force along it."""
 
+import numpy as np
 import pytest
 from mesh_makers import disc
 from solving import order, solve
@@ -68,3 +69,14 @@ def test_a_kinked_valley_slides_along_a_box_and_is_refused_across_a_mesh():
         with pytest.raises(rf.SolverError, match="kinked valley") as failure:
             valley(potential, domain)
         assert failure.value.solution.times.tolist() == [0, 2]
+
+
+def test_the_valley_check_stays_in_the_domain_and_spares_a_warm_valley():
+    def potential(x, y):
+        assert np.abs([x, y]).max() <= 1
+        return 5 * y**2 + 0.2 * x
+
+    solve(rf.GradientFlow(rf.Box([(-1, 1)] * 2), rf.Potential(potential)), 1, [1], h=0.05)
+    warm = rf.Entropy(0.1) + rf.Potential("5*abs(x) + y**2")
+    settled = solve(rf.GradientFlow(rf.Ball([0, 0], 1), warm), 1, [10], h=0.05)
+    assert settled.diagnostics["variance"][-1] == pytest.approx(0.0508, rel=0.03)

@@ -43,44 +43,35 @@ class LinearSolver:
             self._operator = PETSc.Mat().createPython(sizes, _Product(product), comm=space.comm)
             self._operator.setUp()
         self._right, self._unknown = self._matrix.createVecs()
-        self._residual = self._right.duplicate()
         self._solver = _krylov_solver(space, options)
-        self._solver.setOperators(self._operator, self._matrix)
-        self._built_for, self._fresh_count, self._count = 0.0, 0, 0
+        self._relative, self._absolute = self._solver.getTolerances()[:2]
 
-    def update(self, entries: Array, step: float) -> None:
-        """`entries` are those in the tails' rows, those in the heads', and the diagonal.
-
-        Multigrid is costly to set up, so it is kept until a step needs a fifth more iterations.
-        """
+    def update(self, entries: Array) -> None:
+        """`entries` are those in the tails' rows, those in the heads', and the diagonal."""
         self._matrix.setValuesCOO(entries)
-        self._fresh_count = self._fresh_count or self._count
-        is_kept = self._space.dim > 1 and 0.5 < self._built_for / step < 2
-        is_kept = is_kept and self._count <= 1.2 * self._fresh_count
-        self._solver.getPC().setReusePreconditioner(is_kept)
-        self._count = 0
-        if not is_kept:
-            self._built_for, self._fresh_count = step, 0
+        self._solver.setOperators(self._operator, self._matrix)
 
-    def solve(self, right: Array, guess: Array) -> Array:
-        self._right.array[:], self._unknown.array[:] = right, guess
-        self._operator.mult(self._unknown, self._residual)
-        self._residual.axpy(-1, self._right)
-        # A guess left by a rejected step, or by one before a steady state, can be worse than none.
-        if not self._residual.norm() < self._right.norm():
-            self._unknown.set(0)
+    def solve(self, right: Array, guess: Array | None) -> Array:
+        """Solves for the correction to the guess, to the accuracy that the whole would have."""
+        self._right.array[:], self._unknown.array[:] = right, 0 if guess is None else guess
+        size = self._right.norm()
+        if guess is not None:
+            self._operator.mult(self._unknown, self._right)
+            self._right.array[:] = right - self._right.array_r
+            if not self._right.norm() < size:  # as in a step that is far too long
+                return self.solve(right, None)
+        self._solver.setTolerances(atol=max(self._absolute, self._relative * size))
         self._solver.solve(self._right, self._unknown)
-        count, reason = self._solver.getIterationNumber(), self._solver.getConvergedReason()
-        self.solves, self.iterations = self.solves + 1, self.iterations + count
-        self._count += count
+        self.solves += 1
+        self.iterations += self._solver.getIterationNumber()
+        reason = self._solver.getConvergedReason()
         if reason < 0:
             names = {code: name for name, code in vars(PETSc.KSP.ConvergedReason).items()}
             raise LinearSolveFailed(f"the linear solver failed with {names.get(reason, reason)}")
-        return self._space.extend(self._unknown.array_r)
+        return self._space.extend(self._unknown.array_r + (0 if guess is None else guess))
 
     def close(self) -> None:
-        vectors = (self._right, self._unknown, self._residual)
-        for held in (self._solver, self._operator, self._matrix, *vectors):
+        for held in (self._solver, self._operator, self._matrix, self._right, self._unknown):
             held.destroy()
 
 
@@ -112,7 +103,6 @@ def _krylov_solver(space: Space, options: dict[str, Any]) -> Any:
     solver.setOptionsPrefix(OPTIONS_PREFIX)
     try:
         solver.setFromOptions()
-        solver.setInitialGuessNonzero(solver.getType() != "preonly")
     finally:
         for key in added:
             database.delValue(key)

@@ -21,10 +21,16 @@ from rhoflow.fem.linear_solver import LinearSolver
 from rhoflow.model.checks import Array
 
 _GAMMA = 1 / (2 + math.sqrt(2))
+# For m < 2 the pressure is infinitely steep at 0, so its slope is taken at no less than this
+# share of the density at the edge's other end.
+_FLOOR = 1e-3
 
 
 class RosenbrockStepper:
-    """Solves with M − γΔt J. Its local part is assembled, and the convolution applied as it is."""
+    """Solves with M − γΔt J. Its local part is assembled, and the convolution applied as it is.
+
+    Neither a guess nor the multigrid is kept between steps, since a checkpoint would lack them.
+    """
 
     order = 2
 
@@ -32,7 +38,7 @@ class RosenbrockStepper:
         self._fluxes, self._space = fluxes, fluxes.space
         product = self._multiply if fluxes.energy.couplings else None
         self.solver = LinearSolver(self._space, options, product)
-        self._rate, count = np.zeros(self._space.size), len(self._space.tails)
+        count = len(self._space.tails)
         self._entries, self._by_drop = np.empty(2 * count + self._space.size), np.empty(count)
 
     def transfers(self, start: State, step: float, stiffness: float) -> Array:
@@ -40,7 +46,7 @@ class RosenbrockStepper:
         fluxes = self._fluxes
         self._linearise(start.density, start.potential, _GAMMA * step)
         self._start = fluxes.central(start.density, start.potential)
-        first_rate, self._first = self._solve(self._start, self._rate)
+        first_rate, self._first = self._solve(self._start, None)
         middle = start.density + step / 2 * first_rate
         self._middle = fluxes.central(middle, fluxes.energy.potential(middle))
         rate, self._second = self._solve(self._start + self._middle - self._first, first_rate)
@@ -51,22 +57,20 @@ class RosenbrockStepper:
         """The local error of `transfers`."""
         bend = (6 + math.sqrt(2)) * (self._second - self._middle) + 2 * (self._first - self._start)
         flux = self._fluxes.central(end.density, end.potential) - bend
-        self._rate, third = self._solve(flux, self._rate)
+        third = self._solve(flux, self._rate)[1]
         # Weighted so that its error stays below the explicit steps', which has the other sign.
         return 4 * (transfers - step / 6 * (self._first + 4 * self._second + third))
 
     def _linearise(self, density: Array, potential: Array, scale: float) -> None:
         space, energy, count = self._space, self._fluxes.energy, len(self._by_drop)
         self._by_head, self._against_tail, diagonal = np.split(self._entries, [count, 2 * count])
-        # For m < 2 the pressure is infinitely steep beside a front, so the density gets a floor.
-        floored = np.maximum(density, 1e-3 * space.sum_neighbours(density) + 1e-100)
-        space.update_ghosts(floored)
+        slopes = [energy.pressure_slopes(share * density + 1e-100) for share in (1, _FLOOR)]
         diagonal[:] = space.volumes
         _flux_slopes(
-            space.graph, space.weights, density, potential, energy.pressure_slopes(floored),
+            space.graph, space.weights, density, potential, *slopes,
             energy.tau, scale, self._against_tail, self._by_head, self._by_drop, diagonal,
         )  # fmt: skip
-        self.solver.update(self._entries, scale)
+        self.solver.update(self._entries)
 
     def _flux_change(self, change: Array) -> Array:
         """γΔt times the change in the flux that a change in the density makes."""
@@ -84,9 +88,10 @@ class RosenbrockStepper:
         inflows = self._inflows(self._flux_change(space.extend(change)))
         return space.volumes[: space.owned] * change - inflows
 
-    def _solve(self, flux: Array, guess: Array) -> tuple[Array, Array]:
+    def _solve(self, flux: Array, guess: Array | None) -> tuple[Array, Array]:
         """The rate k with (M − γΔt J) k = inflows(flux), and the flux whose inflows are M k."""
-        rate = self.solver.solve(self._inflows(flux), guess[: self._space.owned])
+        guess = None if guess is None else guess[: self._space.owned]
+        rate = self.solver.solve(self._inflows(flux), guess)
         return rate, flux + self._flux_change(rate)
 
 
@@ -97,6 +102,7 @@ def _flux_slopes(
     density: Array,
     potential: Array,
     pressure_slopes: Array,
+    floor_slopes: Array,
     tau: float,
     scale: float,
     against_tail: Array,
@@ -107,12 +113,13 @@ def _flux_slopes(
     """`scale` times each central flux's derivatives: by its tail's density, negated; by its
     head's; and by its drop. What they take from each node is added to the `diagonal`."""
     tails, heads, to_tails, to_heads = np.empty((4, BLOCK))
-    tail_potentials, head_potentials = np.empty((2, BLOCK))
+    tail_potentials, head_potentials, tail_floors, head_floors = np.empty((4, BLOCK))
     for block in range(count_blocks(graph)):
         first, count = block_span(graph, block)
         gather(graph, block, density, tails, heads)
         gather(graph, block, potential, tail_potentials, head_potentials)
         gather(graph, block, pressure_slopes, to_tails, to_heads)
+        gather(graph, block, floor_slopes, tail_floors, head_floors)
         for k in range(count):
             tail, head, weight = tails[k], heads[k], scale * weights[first + k]
             drop = tail_potentials[k] - head_potentials[k]
@@ -122,9 +129,9 @@ def _flux_slopes(
             tilt = math.copysign(1e-7 * (abs(drop) + tau) + 1e-50, drop)
             flux = _signed_flux(weight, tail, head, drop, tau)
             slope = (_signed_flux(weight, tail, head, drop + tilt, tau) - flux) / tilt
-            to_tails[k] *= slope
+            to_tails[k] = slope * (to_tails[k] if tail >= _FLOOR * head else head_floors[k])
             to_tails[k] += (_signed_flux(weight, tail + nudge, head, drop, tau) - flux) / nudge
-            to_heads[k] *= slope
+            to_heads[k] = slope * (to_heads[k] if head >= _FLOOR * tail else tail_floors[k])
             to_heads[k] -= (_signed_flux(weight, tail, head + nudge, drop, tau) - flux) / nudge
             against_tail[first + k], by_head[first + k] = -to_tails[k], -to_heads[k]
             by_drop[first + k] = slope

@@ -33,8 +33,7 @@ class StepControl:
 
 
 class Integrator:
-    """Collective. Its whole state is `t`, `step` and the density, so that it resumes exactly,
-    or within the linear solver's tolerance if steps are implicit."""
+    """Collective. Its whole state is `t`, `step` and the density, so that it resumes exactly."""
 
     def __init__(
         self, fluxes: Fluxes, control: StepControl, density: Array, t: float, step: float | None

@@ -13,6 +13,7 @@ from rhoflow.fem.fluxes import State
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.space import Space
 from rhoflow.model.checks import Array
+from rhoflow.model.domain import Domain
 from rhoflow.model.fields import Field
 from rhoflow.parallel import together
 
@@ -45,7 +46,9 @@ def stranded_share(energy: DiscreteEnergy, fields: list[Field], state: State, t:
     space, potential = energy.space, state.potential
     if not fields or space.dim == 1:
         return 0.0
-    shares = space.volumes * state.density / state.energy.mass * _is_thin(space, state.density)
+    is_held = _around(space, potential) - potential > 4 * energy.diffusivities(state.density)
+    is_held &= _is_thin(space, state.density)
+    shares = space.volumes * state.density / state.energy.mass * is_held
     # Nodes are drawn by their mass, in the mesh's own order, so that no rank follows very many.
     nodes = np.flatnonzero(shares)
     total, nodes = shares.sum(), nodes[space.labels[nodes].argsort()]
@@ -55,27 +58,35 @@ def stranded_share(energy: DiscreteEnergy, fields: list[Field], state: State, t:
     nodes = nodes[np.searchsorted(shares[nodes].cumsum(), levels)] if total else nodes
 
     def external(points: Array) -> Array:
-        """Unchecked, since a descent may leave the domain."""
-        return sum((np.ravel(field.evaluate(points)) for field in fields), np.zeros(len(points)))
+        return sum((field(points) for field in fields), np.zeros(len(points)))
 
     rest = NodalGradient(space.graph, space.points)(potential - external(space.points))
     widths, share = space.volumes[nodes, None] ** (1 / space.dim), 0.0
-    with together(space.comm), np.errstate(all="ignore"):
+    with together(space.comm):
         if total:
-            slopes = _descend(external, space.points[nodes], rest.T[nodes], widths)
+            slopes = _descend(
+                external, space.plan.domain, space.points[nodes], rest.T[nodes], widths
+            )
             share = total * _should_slide(slopes, 3 * widths[:, 0] / t, bool(space.grid)).mean()
     return space.sum(share)
 
 
 def _descend(
-    external: Callable[[Array], Array], points: Array, other_slopes: Array, widths: Array
+    external: Callable[[Array], Array],
+    domain: Domain,
+    points: Array,
+    other_slopes: Array,
+    widths: Array,
 ) -> Array:
-    """The slopes met in the later half of a descent in steps far below a cell."""
-    nudges, slopes = 1e-4 * widths * np.eye(points.shape[1])[:, None], []
+    """The slopes met in the later half of a descent in steps far below a cell, short of a wall."""
+    dim, slopes = domain.dim, []
+    nudges = 1e-4 * widths * np.vstack([np.eye(dim), -np.eye(dim)])[:, None]
     for _ in range(_DESCENT_STEPS):
-        rises = [external(points + nudge) - external(points - nudge) for nudge in nudges]
-        slopes.append(np.transpose(rises) / (2e-4 * widths) + other_slopes)
-        points = points - 0.015 * widths * slopes[-1] / _sizes(slopes[-1])[:, None]
+        ahead, behind = external((points + nudges).reshape(-1, dim)).reshape(2, dim, -1)
+        slopes.append((ahead - behind).T / (2e-4 * widths) + other_slopes)
+        moved = points - 0.015 * widths * slopes[-1] / _sizes(slopes[-1])[:, None]
+        is_inside = domain.contains((moved + 1000 * nudges).reshape(-1, dim)).reshape(2 * dim, -1)
+        points = np.where(is_inside.all(axis=0)[:, None], moved, points)
     return np.array(slopes[_DESCENT_STEPS // 2 :])
 
 
