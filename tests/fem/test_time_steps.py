@@ -122,7 +122,8 @@ def test_implicit_steps_remember_nothing_that_a_checkpoint_lacks():
     [
         (rf.Entropy(0.5), {"ksp_type": "bcgs"}),
         (rf.Entropy(0.5), {"ksp_type": "preonly", "pc_type": "lu"}),
-        (rf.PorousMedium(1.1), {}),
+        *((rf.PorousMedium(m), {}) for m in (1.1, 1.5, 2, 3)),
+        (rf.Entropy(0.003), {}),
     ],
 )
 def test_implicit_steps_stride_on_at_a_steady_state(energy, options):

@@ -24,6 +24,7 @@ _GAMMA = 1 / (2 + math.sqrt(2))
 # For m < 2 the pressure is infinitely steep at 0, so its slope is taken at no less than this
 # share of the density at the edge's other end.
 _FLOOR = 1e-3
+_TRACE = 1e-6  # of the peak density
 
 
 class RosenbrockStepper:
@@ -65,10 +66,12 @@ class RosenbrockStepper:
         space, energy, count = self._space, self._fluxes.energy, len(self._by_drop)
         self._by_head, self._against_tail, diagonal = np.split(self._entries, [count, 2 * count])
         slopes = [energy.pressure_slopes(share * density + 1e-100) for share in (1, _FLOOR)]
+        trace = _TRACE * space.max(density.max(initial=0))
         diagonal[:] = space.volumes
         _flux_slopes(
             space.graph, space.weights, density, potential, *slopes,
-            energy.tau, scale, self._against_tail, self._by_head, self._by_drop, diagonal,
+            energy.tau, scale, trace,
+            self._against_tail, self._by_head, self._by_drop, diagonal,
         )  # fmt: skip
         self.solver.update(self._entries)
 
@@ -105,6 +108,7 @@ def _flux_slopes(
     floor_slopes: Array,
     tau: float,
     scale: float,
+    trace: float,
     against_tail: Array,
     by_head: Array,
     by_drop: Array,
@@ -129,10 +133,18 @@ def _flux_slopes(
             tilt = math.copysign(1e-7 * (abs(drop) + tau) + 1e-50, drop)
             flux = _signed_flux(weight, tail, head, drop, tau)
             slope = (_signed_flux(weight, tail, head, drop + tilt, tau) - flux) / tilt
+            if weight > 0 and abs(drop) + tau < 1e-2 * (to_tails[k] * tail + to_heads[k] * head):
+                # At a front in balance the mobility jumps with the drop's sign. Steps are stable
+                # only if they expect the larger one.
+                slope = max(slope, 0.5 * weight * (tail + head))
             to_tails[k] = slope * (to_tails[k] if tail >= _FLOOR * head else head_floors[k])
             to_tails[k] += (_signed_flux(weight, tail + nudge, head, drop, tau) - flux) / nudge
             to_heads[k] = slope * (to_heads[k] if head >= _FLOOR * tail else tail_floors[k])
             to_heads[k] -= (_signed_flux(weight, tail, head + nudge, drop, tau) - flux) / nudge
+            if weight > 0 and max(tail, head) < trace:
+                # Central differences of pure drift defeat multigrid. A W-method may upwind them.
+                diffusion = max(-min(to_tails[k], to_heads[k]), 0.0)
+                to_tails[k], to_heads[k] = to_tails[k] + diffusion, to_heads[k] + diffusion
             against_tail[first + k], by_head[first + k] = -to_tails[k], -to_heads[k]
             by_drop[first + k] = slope
         scatter(graph, block, to_tails, to_heads, diagonal)
