@@ -15,8 +15,8 @@ from rhoflow.fem.positivity import Mover
 from rhoflow.fem.rosenbrock import RosenbrockStepper
 from rhoflow.model.checks import Array
 
-# Explicit stages that cost as much as one implicit step, by dimension.
-CROSSOVER = {1: 100, 2: 400, 3: 400}
+# Explicit stages that cost as much as two implicit steps, which are about half as long.
+CROSSOVER = {1: 150, 2: 550, 3: 300}
 ROUND_OFF = 2e-14
 _COURANT = 1.5  # Chebyshev stages add stability for diffusion, and none for drift
 _MAX_REJECTIONS = 40
