@@ -12,6 +12,7 @@ from rhoflow.fem.fluxes import Fluxes
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.positivity import Mover
+from rhoflow.fem.rosenbrock import RosenbrockStepper
 from rhoflow.fem.space import Space
 from rhoflow.fem.spline_grid import SplineGrid, Window
 from rhoflow.model.quadrature import lattice
@@ -130,6 +131,27 @@ def test_stiffness_bounds_the_spectral_radius(space):
     jacobian = [(rate(density + 1e-7 * unit) - rate(density)) / 1e-7 for unit in np.eye(space.size)]
     radius = np.abs(np.linalg.eigvals(jacobian)).max()
     assert radius <= fluxes.rates(fluxes.state(density))[0] <= 5 * radius
+
+
+def test_implicit_steps_use_the_jacobian_of_the_central_flux(space):
+    """The pressure is weak, since near a strong one's balance they overstate it on purpose."""
+    energy = rf.Entropy(0.1) + rf.PorousMedium(3, 0.1) + rf.Interaction("exp(-9*r**2)")
+    fluxes = Fluxes(space, DiscreteEnergy(rf.GradientFlow(space.plan.domain, energy), space))
+    density, change = 1 + space.points[:, 0], np.random.default_rng(5).random(space.size)
+    ahead, behind = (
+        inflows(space, fluxes.central(nearby, fluxes.energy.potential(nearby)))
+        for nearby in (density + 1e-6 * change, density - 1e-6 * change)
+    )
+    stepper = RosenbrockStepper(fluxes, {})
+    stepper._linearise(density, fluxes.energy.potential(density), 0.5)
+    right = space.volumes * change - 0.5 * (ahead - behind) / 2e-6
+    assert stepper._multiply(change) == pytest.approx(right, abs=1e-4 * np.abs(right).max())
+
+
+def test_sums_over_neighbours(space):
+    values, sums = np.random.default_rng(6).random(space.size), np.zeros(space.size)
+    np.add.at(sums, np.r_[space.tails, space.heads], values[np.r_[space.heads, space.tails]])
+    assert space.sum_neighbours(values) == pytest.approx(sums)
 
 
 def test_the_mover_finds_the_largest_transfers_that_overdraw_nobody(space):
