@@ -112,9 +112,11 @@ def _limits(sizes: Array, history: Array, may_go_higher: bool) -> tuple[Array, A
         errors = np.maximum(errors, tail * (np.abs(np.sign(changes).sum(axis=0)) == len(changes)))
     if may_go_higher and len(changes) > 1:  # where the h⁴ term shows too, remove it as well
         higher = limits[1:] + changes / ((sizes[:-2] / sizes[2:]) ** 2 - 1)
-        doubt = np.maximum.reduce(
-            [2.3 * np.abs(higher[-1] - higher[-2]), 0.35 * np.abs(changes[-1]), least]
+        # An earlier jump counts too: as a front passes nodes, the limit moves in stairs.
+        moves = np.array([0.3, 2.3][1 - len(higher) :])[:, None, None] * np.abs(
+            np.diff(higher, axis=0)
         )
+        doubt = np.maximum.reduce([*moves, 0.35 * np.abs(changes[-1]), least])
         is_better = doubt < 0.8 * errors
         values, errors = np.where(is_better, higher[-1], values), np.where(is_better, doubt, errors)
     return (
