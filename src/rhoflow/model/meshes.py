@@ -80,11 +80,6 @@ class GridMesh(CellMesh):
         self.strides = np.array([math.prod(self.shape[k + 1 :]) for k in range(self.dim)])
         self.corners = (np.arange(2**self.dim)[:, None] >> np.arange(self.dim)) & 1
 
-    def block_cells(self, ranges: list[Indices]) -> Indices:
-        """The cells whose index along each axis is in its range."""
-        firsts = reduce(np.add.outer, map(np.multiply, ranges, self.strides))
-        return firsts.reshape(-1, 1) + self.corners @ self.strides
-
     def node_points(self, nodes: Indices) -> Array:
         indices = np.unravel_index(nodes, self.shape)
         return np.column_stack([axis[at] for axis, at in zip(self.axes, indices, strict=True)])
@@ -95,7 +90,9 @@ class GridMesh(CellMesh):
 
     @cached_property
     def cells(self) -> Indices:  # type: ignore[override]
-        return self.block_cells([np.arange(count - 1) for count in self.shape])
+        ranges = [np.arange(count - 1) for count in self.shape]
+        firsts = reduce(np.add.outer, map(np.multiply, ranges, self.strides))
+        return firsts.reshape(-1, 1) + self.corners @ self.strides
 
     @cached_property
     def volumes(self) -> Array:  # type: ignore[override]
