@@ -21,7 +21,7 @@ import ot
 from tabulating import show, table
 
 import rhoflow as rf
-from rhoflow.model.limits import machine_memory
+from rhoflow.core.limits import machine_memory
 
 DENSE_BYTES_PER_ARC = 50
 DENSE_ARCS = 3e7  # without --full

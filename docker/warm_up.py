@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import rhoflow as rf
-from rhoflow.model.domain import Domain
+from rhoflow.domains.domain import Domain
 
 ROOT = Path(__file__).parents[1]
 START, SAVE = "exp(-r**2)", [0.01]

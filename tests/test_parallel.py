@@ -8,7 +8,7 @@ from solving import run_script
 def test_an_abort_waits_until_its_message_has_been_read():
     code = """if True:
         import sys
-        from rhoflow.parallel import WORLD, abort
+        from rhoflow.core.parallel import WORLD, abort
         print("the cause", file=sys.stderr)
         print(flush=True)
         abort(WORLD, 3)
@@ -26,7 +26,7 @@ def test_large_arrays_are_built_once_a_machine_and_not_copied(tmp_path):
     script = """
         import os, tempfile, tracemalloc
         import numpy as np, rhoflow as rf
-        from rhoflow.parallel import WORLD
+        from rhoflow.core.parallel import WORLD
         tempfile.tempdir, calls = os.path.dirname(__file__), []
 
         def build():

@@ -5,6 +5,8 @@ import pytest
 from scipy.interpolate import BSpline
 
 import rhoflow as rf
+from rhoflow.core.parallel import WORLD
+from rhoflow.core.quadrature import lattice
 from rhoflow.fem import edge_flux
 from rhoflow.fem.edge_blocks import in_blocks, net_inflows
 from rhoflow.fem.energy import DiscreteEnergy
@@ -15,8 +17,6 @@ from rhoflow.fem.positivity import Mover
 from rhoflow.fem.rosenbrock import RosenbrockStepper
 from rhoflow.fem.space import Space
 from rhoflow.fem.spline_grid import SplineGrid, Window
-from rhoflow.model.quadrature import lattice
-from rhoflow.parallel import WORLD
 
 
 @pytest.fixture(params=[2, 3, "box"])

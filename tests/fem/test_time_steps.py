@@ -3,6 +3,7 @@ import pytest
 from solving import order, solve
 
 import rhoflow as rf
+from rhoflow.core.parallel import WORLD
 from rhoflow.fem.chebyshev import ChebyshevStepper
 from rhoflow.fem.energy import DiscreteEnergy
 from rhoflow.fem.fluxes import Fluxes
@@ -11,7 +12,6 @@ from rhoflow.fem.positivity import Mover
 from rhoflow.fem.rosenbrock import RosenbrockStepper
 from rhoflow.fem.space import Space
 from rhoflow.fem.stepping import Integrator, StepControl
-from rhoflow.parallel import WORLD
 
 SQUARE = rf.Box([(0, 1), (0, 1)])
 ENERGY = rf.Entropy(0.05) + rf.PorousMedium(2, 0.05) + rf.Interaction("exp(-4*r**2)/3")

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import rhoflow as rf
-from rhoflow.journal import Interrupted, Journal
-from rhoflow.parallel import WORLD
+from rhoflow.core.journal import Interrupted, Journal
+from rhoflow.core.parallel import WORLD
 
 SQUARE = rf.Box([(-1, 1)] * 2)
 NET = rf.BumpNetwork(SQUARE, "3 - r**2", delta=0.3, tau=0.01)

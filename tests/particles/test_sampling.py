@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import rhoflow as rf
-from rhoflow.model.fields import as_field
+from rhoflow.fields.field import as_field
 from rhoflow.particles.sampling import Sampler
 
 

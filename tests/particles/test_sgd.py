@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import rhoflow as rf
-from rhoflow.model.ball import sphere_area
+from rhoflow.domains.ball import sphere_area
 
 LINE, SQUARE = rf.Box([(-1, 1)]), rf.Box([(-1, 1)] * 2)
 START = "exp(-4.5*r**2)"

@@ -7,8 +7,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import rhoflow as rf
-from rhoflow.model.meshes import SimplexMesh
-from rhoflow.model.quadrature import lattice
+from rhoflow.core.quadrature import lattice
+from rhoflow.mesh.meshes import SimplexMesh
 from rhoflow.model.views import bumps_picture, density_picture
 
 MESHES = Path(__file__).parents[2] / "meshes"

@@ -12,7 +12,7 @@ import pytest
 from commands import FLOW, assert_same, contents, launch, run, write_case
 
 import rhoflow as rf
-from rhoflow.model.curved import signed_volumes
+from rhoflow.mesh.curved import signed_volumes
 from rhoflow.storage.blocks import BlockWriter
 from rhoflow.storage.files import Writer
 from rhoflow.storage.folder import Folder, note_figures

@@ -9,7 +9,7 @@ import pytest
 from commands import FLOW, ROOT, assert_same, contents, launch, run, signal_at, write_case
 
 import rhoflow as rf
-from rhoflow.journal import Interrupted
+from rhoflow.core.journal import Interrupted
 
 LONG = ("sgd.step=5e-6", "time.save=[0.1, 0.3, 0.5]")
 
@@ -104,7 +104,7 @@ STOP_ON_LAST_RANK = """
 import sys
 from mpi4py import MPI
 from commands import run, signal_at
-from rhoflow.journal import Interrupted
+from rhoflow.core.journal import Interrupted
 
 case, out, task, fraction, *settings = sys.argv[1:]
 is_last = MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rhoflow as rf
-from rhoflow.model.meshes import SimplexMesh
+from rhoflow.mesh.meshes import SimplexMesh
 
 
 def cube(dim, profile, h):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import rhoflow as rf
-from rhoflow.model.meshes import GridMesh
-from rhoflow.model.quadrature import lattice
+from rhoflow.core.quadrature import lattice
+from rhoflow.mesh.meshes import GridMesh
 
 SQUARE = rf.Box([(-1, 1)] * 2)
 WIDTH = {2: 1e-5, 3: 1e-3}

@@ -5,11 +5,11 @@ import time
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import Interrupted, Journal
+from rhoflow.core.parallel import together
 from rhoflow.errors import InputError, SolverError
-from rhoflow.journal import Interrupted, Journal
-from rhoflow.model.checks import Array
 from rhoflow.model.solution import Solution
-from rhoflow.parallel import together
 from rhoflow.particles.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.ensembles import write_ensemble

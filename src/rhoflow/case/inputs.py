@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from rhoflow.case.schema import Case, files, python_objects, with_values
-from rhoflow.model.domain import Domain
-from rhoflow.model.fields import as_field
+from rhoflow.domains.domain import Domain
+from rhoflow.domains.mesh_domain import Mesh
+from rhoflow.fields.field import as_field
+from rhoflow.mesh.readers.archive import pack_mesh
 from rhoflow.model.kernels import Bump, PairKernel, interaction_kernel
-from rhoflow.model.mesh_domain import Mesh
-from rhoflow.model.readers.archive import pack_mesh
 from rhoflow.storage.layout import UNFINISHED, Manifest
 
 

@@ -9,16 +9,16 @@ from mpi4py import MPI
 from rhoflow.case.loading import load
 from rhoflow.case.problem import Problem, build_problem
 from rhoflow.case.schema import Case, CaseSource, files, python_objects, resolve
+from rhoflow.core.journal import Journal, State
+from rhoflow.core.messages import prefixing_input_errors
+from rhoflow.core.parallel import together
+from rhoflow.core.sharing import once_per_machine
 from rhoflow.errors import InputError
 from rhoflow.fem.solve import solve
-from rhoflow.journal import Journal, State
-from rhoflow.model.fields import as_field, is_table_path
+from rhoflow.fields.field import as_field, is_table_path
 from rhoflow.model.measures import Density
-from rhoflow.model.messages import prefixing_input_errors
 from rhoflow.model.solution import Solution
-from rhoflow.parallel import together
 from rhoflow.particles.runs import Runs
-from rhoflow.sharing import once_per_machine
 
 
 class PreparedCase:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from rhoflow.case.schema import Case, with_values
+from rhoflow.domains.ball import Ball
+from rhoflow.domains.box import Box
+from rhoflow.domains.domain import Domain
+from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError
-from rhoflow.model.ball import Ball
-from rhoflow.model.box import Box
-from rhoflow.model.domain import Domain
 from rhoflow.model.energies import Entropy, Interaction, PorousMedium, Potential
 from rhoflow.model.flow import GradientFlow
-from rhoflow.model.mesh_domain import Mesh
 from rhoflow.model.network import BumpNetwork
 from rhoflow.storage.layout import INPUTS, Manifest
 

@@ -12,9 +12,9 @@ from mpi4py import MPI
 from rhoflow.case.changes import resumable
 from rhoflow.case.loading import load
 from rhoflow.case.problem import Problem
+from rhoflow.core.journal import Interrupted
+from rhoflow.core.parallel import together
 from rhoflow.errors import InputError, SolverError, explaining_missing_packages
-from rhoflow.journal import Interrupted
-from rhoflow.parallel import together
 from rhoflow.storage.blocks import BlockWriter
 from rhoflow.storage.checkpoints import DiskJournal, Progress
 from rhoflow.storage.files import Writer

@@ -13,9 +13,9 @@ from rhoflow.case.job import PreparedCase
 from rhoflow.case.loading import load
 from rhoflow.case.recording import Recording
 from rhoflow.case.schema import CaseSource
+from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError, SolverError, explaining_missing_packages
 from rhoflow.fem.failures import IncompleteSolve, ToleranceNotMet
-from rhoflow.parallel import WORLD, together
 from rhoflow.storage.checkpoints import DiskJournal, Progress
 from rhoflow.storage.results import Results
 from rhoflow.storage.signals import catching_stop_signals

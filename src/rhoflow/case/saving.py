@@ -13,14 +13,14 @@ from rhoflow.case.loading import load
 from rhoflow.case.problem import Problem
 from rhoflow.case.recording import Recording
 from rhoflow.case.schema import Case
+from rhoflow.core.parallel import together
+from rhoflow.domains.ball import Ball
+from rhoflow.domains.box import Box
+from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.result import DistributedSolution
-from rhoflow.model.ball import Ball
-from rhoflow.model.box import Box
 from rhoflow.model.energies import Entropy, Interaction, PorousMedium, Potential
-from rhoflow.model.mesh_domain import Mesh
 from rhoflow.model.network import BumpNetwork
-from rhoflow.parallel import together
 from rhoflow.particles.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.results import Results

@@ -24,7 +24,7 @@ from rhoflow.case.values import (
     whole,
 )
 from rhoflow.errors import InputError
-from rhoflow.model.fields import is_table_path
+from rhoflow.fields.field import is_table_path
 from rhoflow.model.kernels import DEFAULT_BUMP
 from rhoflow.model.solution import METHODS
 

@@ -1,10 +1,10 @@
 """How large a job is, found without solving it."""
 
 from rhoflow.case.job import PreparedCase
+from rhoflow.core.parallel import together
+from rhoflow.domains.size import BYTES_PER_NODE
 from rhoflow.errors import InputError
 from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh, solves_once
-from rhoflow.model.limits import BYTES_PER_NODE
-from rhoflow.parallel import together
 
 _PROBES = {1: 4096, 2: 256, 3: 48}  # points across the domain
 _MOST_NODES_PROBED = 1_000_000

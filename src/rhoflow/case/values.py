@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core import checks
+from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError
-from rhoflow.model import checks
-from rhoflow.model.formulas import Formula
-from rhoflow.model.messages import prefixing_input_errors
+from rhoflow.fields.formulas import Formula
 
 Reader = Callable[[str, Any], Any]
 

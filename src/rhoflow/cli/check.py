@@ -11,7 +11,7 @@ add_arguments = add_case_arguments
 def execute(arguments: Namespace) -> None:
     from rhoflow.case.job import PreparedCase
     from rhoflow.case.size import describe_size
-    from rhoflow.parallel import WORLD
+    from rhoflow.core.parallel import WORLD
 
     lines = describe_size(PreparedCase(arguments.case, arguments.settings, WORLD))
     say("\n".join([f"{arguments.case} is a valid case.", *lines, ""]))

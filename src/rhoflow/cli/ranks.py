@@ -40,7 +40,7 @@ def end(status: int, message: str, is_collective: bool) -> int:
     if _everyone is None or not is_collective or _all_arrive():
         say(line, sys.stderr)
         return status
-    from rhoflow.parallel import abort
+    from rhoflow.core.parallel import abort
 
     with suppress(OSError):
         print(line, end="", file=sys.stderr, flush=True)

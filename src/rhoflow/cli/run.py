@@ -35,8 +35,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from rhoflow.case.changes import AlreadyDone
     from rhoflow.case.runner import run
+    from rhoflow.core.journal import Interrupted
     from rhoflow.fem.failures import IncompleteSolve
-    from rhoflow.journal import Interrupted
 
     out, progress = arguments.out or Path("results", arguments.case.stem), ProgressLine()
     try:

@@ -42,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from rhoflow.case.job import PreparedCase
-    from rhoflow.parallel import WORLD, together
+    from rhoflow.core.parallel import WORLD, together
     from rhoflow.storage.files import Writer
     from rhoflow.storage.folder import Folder
     from rhoflow.studies.result import earlier_files

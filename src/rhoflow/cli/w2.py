@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from rhoflow.model.messages import prefixing_input_errors
+    from rhoflow.core.messages import prefixing_input_errors
     from rhoflow.transport.distance import w2
 
     a, a_names = _read_cloud(arguments.a, [])
@@ -37,9 +37,9 @@ def execute(arguments: Namespace) -> None:
 
 def _read_cloud(path: str, order: list[str]) -> tuple[Any, list[str]]:
     """The cloud and its coordinates' names: as x, y, z or x1, x2, ..., or else in that order."""
+    from rhoflow.core.messages import prefixing_input_errors
+    from rhoflow.fields.tables import read_table
     from rhoflow.model.measures import Cloud
-    from rhoflow.model.messages import prefixing_input_errors
-    from rhoflow.model.tables import read_table
 
     table = read_table(path)
     names = [name.lower() for name in table.columns or []]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from rhoflow.core.checks import Array
 from rhoflow.fem.energy import DiscreteEnergy
 from rhoflow.fem.fluxes import State
-from rhoflow.model.checks import Array
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.kernels import RadialKernel
 

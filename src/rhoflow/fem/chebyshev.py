@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled
+from rhoflow.core.checks import Array
+from rhoflow.core.compiling import compiled
 from rhoflow.fem.edge_blocks import add_flows
 from rhoflow.fem.fluxes import Fluxes, State
-from rhoflow.model.checks import Array
 
 _DAMPING = 2 / 13
 

@@ -5,13 +5,13 @@ from functools import reduce
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.core.quadrature import interval_rule, lattice
+from rhoflow.domains.ball import sphere_area
 from rhoflow.fem.slab_fft import SlabFFT
 from rhoflow.fem.space import Space
 from rhoflow.fem.spline_grid import SplineGrid, Window
-from rhoflow.model.ball import sphere_area
-from rhoflow.model.checks import Array
 from rhoflow.model.kernels import RadialKernel
-from rhoflow.model.quadrature import interval_rule, lattice
 
 
 class Coupling(ABC):

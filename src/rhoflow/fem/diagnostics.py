@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from rhoflow.core.checks import Array
 from rhoflow.fem.energy import Level
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit
 from rhoflow.model.flow import GradientFlow
 

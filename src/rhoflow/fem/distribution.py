@@ -7,11 +7,11 @@ from functools import reduce
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.parallel import block_bounds, together
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.walls import WallGeometry
-from rhoflow.model.checks import Array, Indices
-from rhoflow.model.meshes import GridMesh, SimplexMesh
-from rhoflow.parallel import block_bounds, together
+from rhoflow.mesh.meshes import GridMesh, SimplexMesh
 
 # Under a convolution, ranks take slabs like the FFT's, so that little moves between the two.
 _THINNEST_SLAB = 12  # cells

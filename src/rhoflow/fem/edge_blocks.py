@@ -6,8 +6,8 @@ copied with vector instructions and no indices are read.
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled, inlined
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.compiling import compiled, inlined
 
 BLOCK = 256
 _NODES_IN_CACHE = 4096

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.compiling import compiled
 from rhoflow.fem.edge_blocks import (
     BLOCK,
     Graph,
@@ -18,7 +19,6 @@ from rhoflow.fem.edge_blocks import (
     gather,
     scatter,
 )
-from rhoflow.model.checks import Array, Indices
 
 _TAYLOR = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
 _BERNOULLI_NUMBERS = (

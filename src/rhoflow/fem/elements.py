@@ -13,10 +13,10 @@ import ufl
 from dolfinx import cpp
 from mpi4py import MPI
 
+from rhoflow.core.checks import Indices
+from rhoflow.core.parallel import block_bounds
 from rhoflow.fem.distribution import Share
 from rhoflow.fem.exchange import Exchange
-from rhoflow.model.checks import Indices
-from rhoflow.parallel import block_bounds
 
 _CELL_NAMES = {
     (1, 2): "interval",

@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled
+from rhoflow.core.checks import Array
+from rhoflow.core.compiling import compiled
+from rhoflow.core.parallel import together
 from rhoflow.fem.convolution import Coupling, RadialConvolution
 from rhoflow.fem.low_rank import LowRank
 from rhoflow.fem.smoothing import SmoothedMisfit
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit, PorousMedium
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.kernels import RadialKernel
-from rhoflow.parallel import together
 
 
 class Level(NamedTuple):

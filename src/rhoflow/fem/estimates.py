@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 
 # Below these shares of ν₀∫f², of the initial variance, and of the summed sizes of the energy's
 # terms, errors are controlled absolutely.

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import Interrupted, Journal
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.blow_up import CollapseWatch
 from rhoflow.fem.diagnostics import Diagnostics, column_names
@@ -17,8 +19,6 @@ from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.space import Space
 from rhoflow.fem.stepping import Integrator, StepControl
 from rhoflow.fem.trapping import stranded_share, trapped_errors
-from rhoflow.journal import Interrupted, Journal
-from rhoflow.model.checks import Array
 from rhoflow.model.flow import GradientFlow, Start
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from mpi4py import MPI
 from petsc4py import PETSc
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 
 
 @cache

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rhoflow.core.checks import Array
 from rhoflow.fem import edge_flux
 from rhoflow.fem.edge_blocks import add_flows
 from rhoflow.fem.energy import DiscreteEnergy, Level
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.sliding import Sliding
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array
 
 _TRACE = 1e-9  # of the mean density: too little to limit the time step
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled
+from rhoflow.core.checks import Array
+from rhoflow.core.compiling import compiled
 from rhoflow.fem.edge_blocks import BLOCK, Graph, block_span, count_blocks, gather, scatter
-from rhoflow.model.checks import Array
 
 
 class NodalGradient:

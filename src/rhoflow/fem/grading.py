@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import Journal
+from rhoflow.domains.ball import Ball
+from rhoflow.domains.box import Box
 from rhoflow.fem.evolution import Evolution, Job, Step
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.space import Space
 from rhoflow.fem.stepping import StepControl
-from rhoflow.journal import Journal
-from rhoflow.model.ball import Ball
-from rhoflow.model.box import Box
-from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit, PorousMedium
 
 Pilot = Callable[[Callable[[Step], None] | None], Evolution]

@@ -5,17 +5,17 @@ from functools import cache
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.core.parallel import together
+from rhoflow.core.quadrature import interval_rule, product_rule, simplex_rule
 from rhoflow.errors import InputError
 from rhoflow.fem.energy import DiscreteEnergy, Level
 from rhoflow.fem.exchange import Exchange
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array
-from rhoflow.model.fields import Field
+from rhoflow.fields.field import Field
 from rhoflow.model.flow import Start
 from rhoflow.model.measures import Density
-from rhoflow.model.quadrature import interval_rule, product_rule, simplex_rule
 from rhoflow.model.transfer import transfer
-from rhoflow.parallel import together
 
 _POINTS_AT_ONCE = 65_000
 _POINTS_ACROSS_JUMP = {1: 2048, 2: 40, 3: 8}  # per axis, in a cell that a jump crosses

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from petsc4py import PETSc
 
+from rhoflow.core.checks import Array
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array
 
 OPTIONS_PREFIX = "rhoflow_"
 _MULTIGRID = {

@@ -4,14 +4,14 @@ from functools import lru_cache
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.core.limits import require_memory
+from rhoflow.core.parallel import together
+from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.fem.convolution import Coupling
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array
-from rhoflow.model.domain import Domain
 from rhoflow.model.kernels import PairKernel
-from rhoflow.model.limits import require_memory
-from rhoflow.parallel import together
 
 MAX_RANK = 600
 ACCURACY = 1e-7  # of every entry, against the largest

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rhoflow.model.ball import Ball
-from rhoflow.model.checks import Array
-from rhoflow.model.domain import Domain
-from rhoflow.model.meshes import CellMesh, GridMesh, SimplexMesh
+from rhoflow.core.checks import Array
+from rhoflow.domains.ball import Ball
+from rhoflow.domains.domain import Domain
+from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh
 
 # A box's graded wall draws nodes with density 1 + PULL · length / (distance + layer width).
 _PULL = 1 / 7

@@ -6,10 +6,10 @@ did. Nothing is clipped: a node that would be overdrawn has all its outflows sca
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled, compiled_exactly
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.compiling import compiled, compiled_exactly
 from rhoflow.fem.edge_blocks import BLOCK, Graph, block_span, count_blocks, gather, net_inflows
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array, Indices
 
 _MAX_VISITS = 50  # after this, a node in a cycle of debts sends only what it holds
 _NEGLIGIBLE = 1e-200  # smaller masses stay put, which keeps slow subnormal numbers away

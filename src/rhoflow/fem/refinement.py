@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.limits import machine_memory
+from rhoflow.domains.size import BYTES_PER_NODE
 from rhoflow.fem.estimates import estimate
 from rhoflow.fem.evolution import Evolution, Job
 from rhoflow.fem.failures import BlowUp, IncompleteSolve, ToleranceNotMet
@@ -16,7 +18,6 @@ from rhoflow.fem.resolution import finer_plans
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.stepping import StepControl
 from rhoflow.model.energies import Misfit
-from rhoflow.model.limits import BYTES_PER_NODE, machine_memory
 
 MAX_NODES = {1: 20_000, 2: 300_000, 3: 1_000_000}
 _RELEASED_PILE = (

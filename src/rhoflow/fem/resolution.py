@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.core.quadrature import lattice
 from rhoflow.fem.plan import MeshPlan
-from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit
 from rhoflow.model.flow import GradientFlow, Start
-from rhoflow.model.quadrature import lattice
 
 _COARSEST = {1: 30, 2: 150, 3: 700}  # nodes
 _PROBES = {1: 4096, 2: 128, 3: 40}  # points across the domain

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array, time_index
 from rhoflow.fem.evolution import Evolution
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array, time_index
-from rhoflow.model.meshes import CellMesh
+from rhoflow.mesh.meshes import CellMesh
 from rhoflow.model.solution import Solution
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled
+from rhoflow.core.checks import Array
+from rhoflow.core.compiling import compiled
 from rhoflow.fem.edge_blocks import (
     BLOCK,
     Graph,
@@ -18,7 +19,6 @@ from rhoflow.fem.edge_blocks import (
 from rhoflow.fem.edge_flux import capped_flux, central_flux
 from rhoflow.fem.fluxes import Fluxes, State
 from rhoflow.fem.linear_solver import LinearSolver
-from rhoflow.model.checks import Array
 
 _GAMMA = 1 / (2 + math.sqrt(2))
 # For m < 2 the pressure is infinitely steep at 0, so its slope is taken at no less than this

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from mpi4py import MPI
 
-from rhoflow.model.checks import Array
-from rhoflow.parallel import block_bounds
+from rhoflow.core.checks import Array
+from rhoflow.core.parallel import block_bounds
 
 
 def fast_length(least: int) -> int:

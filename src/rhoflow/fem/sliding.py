@@ -7,14 +7,14 @@ wall, leaves only along the wall's own edges, with the wall's own weights.
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.compiling import compiled
 from rhoflow.fem.edge_blocks import in_blocks
 from rhoflow.fem.edge_flux import capped_flux, central_flux, central_mobility
 from rhoflow.fem.exchange import Exchange
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.space import Space
 from rhoflow.fem.walls import WallGeometry
-from rhoflow.model.checks import Array, Indices
 
 _PILE_RATIO = 2.0  # a smooth density never counts as a pile
 _RELEASE_ANGLE = 0.05  # a pile is let go gradually as the force turns this far off the wall

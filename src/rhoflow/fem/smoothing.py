@@ -5,16 +5,16 @@ from functools import reduce
 
 import numpy as np
 
+from rhoflow.core.adaptive_quadrature import adaptive_rule
+from rhoflow.core.checks import Array
+from rhoflow.core.parallel import together
+from rhoflow.core.quadrature import lattice
+from rhoflow.domains.box import Box
 from rhoflow.fem.convolution import Convolution, mesh_spacing
 from rhoflow.fem.space import Space
 from rhoflow.fem.spline_grid import SplineGrid, Window
-from rhoflow.model.adaptive_quadrature import adaptive_rule
-from rhoflow.model.box import Box
-from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit
 from rhoflow.model.kernels import Bump
-from rhoflow.model.quadrature import lattice
-from rhoflow.parallel import together
 
 _HALVINGS = {1: 30, 2: 7, 3: 3}  # of a grid cell in which the target is rough
 _GREGORY = [3 / 8, 7 / 6, 23 / 24]  # the trapezoidal rule's end weights, corrected to third order

@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import number, saved_times, whole_number
+from rhoflow.core.journal import Journal
+from rhoflow.core.parallel import WORLD, together
+from rhoflow.domains.size import require_mesh_fits
 from rhoflow.errors import InputError
 from rhoflow.fem.energy import DiscreteEnergy
 from rhoflow.fem.evolution import Job, Step
@@ -17,13 +21,9 @@ from rhoflow.fem.resolution import coarsest_useful, resolving_bump
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.space import Space
 from rhoflow.fem.stepping import StepControl
-from rhoflow.journal import Journal
-from rhoflow.model.checks import number, saved_times, whole_number
 from rhoflow.model.flow import GradientFlow, Start
-from rhoflow.model.limits import require_mesh_fits
 from rhoflow.model.network import BumpNetwork
 from rhoflow.model.solution import METHODS
-from rhoflow.parallel import WORLD, together
 
 DEFAULT_TOLERANCE = 1e-3
 

@@ -9,16 +9,16 @@ import numpy as np
 from mpi4py import MPI
 from petsc4py import PETSc
 
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.parallel import block_bounds
+from rhoflow.domains.box import Box
 from rhoflow.fem.distribution import dealt_share, grid_share
 from rhoflow.fem.edge_blocks import in_blocks, order_in_runs, sum_neighbours
 from rhoflow.fem.elements import linear_space
 from rhoflow.fem.exchange import Exchange
 from rhoflow.fem.plan import MeshPlan
 from rhoflow.fem.stiffness import assemble_edges
-from rhoflow.model.box import Box
-from rhoflow.model.checks import Array, Indices
-from rhoflow.model.meshes import GridMesh
-from rhoflow.parallel import block_bounds
+from rhoflow.mesh.meshes import GridMesh
 
 
 class Space:

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array
+from rhoflow.core.limits import require_memory
+from rhoflow.core.parallel import together
 from rhoflow.fem.slab_fft import SlabFFT, fast_length
 from rhoflow.fem.splines import LatticeSplines, ScatteredSplines
-from rhoflow.model.checks import Array
-from rhoflow.model.limits import require_memory
-from rhoflow.parallel import together
 
 _BYTES_PER_POINT = 48
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from rhoflow.fem.compiling import compiled
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.compiling import compiled
 
 
 class ScatteredSplines:

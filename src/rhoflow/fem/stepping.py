@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.core.compiling import compiled
 from rhoflow.errors import SolverError
 from rhoflow.fem.chebyshev import ChebyshevStepper, count_stages
-from rhoflow.fem.compiling import compiled
 from rhoflow.fem.fluxes import Fluxes, State
 from rhoflow.fem.linear_solver import LinearSolveFailed
 from rhoflow.fem.positivity import Mover
 from rhoflow.fem.rosenbrock import RosenbrockStepper
-from rhoflow.model.checks import Array
 
 # Explicit stages that cost as much as two implicit steps, which are about half as long.
 CROSSOVER = {1: 150, 2: 550, 3: 300}

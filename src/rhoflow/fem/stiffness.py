@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
-from rhoflow.model.simplices import simplex_volumes
+from rhoflow.core.checks import Array, Indices
+from rhoflow.mesh.simplices import simplex_volumes
 
 _CHUNK = 100_000
 

@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.core.parallel import together
+from rhoflow.domains.domain import Domain
 from rhoflow.fem.energy import DiscreteEnergy
 from rhoflow.fem.fluxes import State
 from rhoflow.fem.gradients import NodalGradient
 from rhoflow.fem.space import Space
-from rhoflow.model.checks import Array
-from rhoflow.model.domain import Domain
-from rhoflow.model.fields import Field
-from rhoflow.parallel import together
+from rhoflow.fields.field import Field
 
 _DESCENT_STEPS = 400
 _FOLLOWED = 200

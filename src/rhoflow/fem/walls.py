@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rhoflow.core.checks import Array, Indices
 from rhoflow.fem.stiffness import assemble_edges
-from rhoflow.model.checks import Array, Indices
-from rhoflow.model.meshes import SimplexMesh
-from rhoflow.model.simplices import facets_of, match_facets, simplex_volumes
+from rhoflow.mesh.meshes import SimplexMesh
+from rhoflow.mesh.simplices import facets_of, match_facets, simplex_volumes
 
 RIDGE_ANGLE = np.radians(20)
 

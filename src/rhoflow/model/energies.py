@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rhoflow.model.checks import number
-from rhoflow.model.domain import Domain
-from rhoflow.model.fields import Field
+from rhoflow.core.checks import number
+from rhoflow.domains.domain import Domain
+from rhoflow.fields.field import Field
 from rhoflow.model.kernels import Bump
 
 

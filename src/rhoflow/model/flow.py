@@ -5,14 +5,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from rhoflow.core.checks import number
+from rhoflow.domains.domain import Domain
+from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
-from rhoflow.model.checks import number
-from rhoflow.model.domain import Domain
+from rhoflow.fields.field import Field, as_field
 from rhoflow.model.energies import Energy, Entropy, Interaction, Potential
-from rhoflow.model.fields import Field, as_field
 from rhoflow.model.kernels import interaction_kernel
 from rhoflow.model.measures import Density
-from rhoflow.model.mesh_domain import as_domain
 
 Term = TypeVar("Term", bound=Energy)
 

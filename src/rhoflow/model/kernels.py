@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.core.quadrature import interval_rule
+from rhoflow.domains.ball import sphere_area
+from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
-from rhoflow.model.ball import sphere_area
-from rhoflow.model.callables import require_pointwise, required_arguments
-from rhoflow.model.checks import Array
-from rhoflow.model.domain import Domain
-from rhoflow.model.fields import Field, coordinate_names
-from rhoflow.model.formulas import Formula
-from rhoflow.model.quadrature import interval_rule
+from rhoflow.fields.callables import require_pointwise, required_arguments
+from rhoflow.fields.field import Field, coordinate_names
+from rhoflow.fields.formulas import Formula
 
 DEFAULT_BUMP = "1 - r**2 - 2*r**3 + 2*r**4"
 

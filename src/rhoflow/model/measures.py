@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array, as_points, finite_array, number
+from rhoflow.domains.domain import Domain
+from rhoflow.domains.mesh_domain import as_domain
+from rhoflow.domains.size import require_mesh_fits
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, as_points, finite_array, number
-from rhoflow.model.domain import Domain
-from rhoflow.model.fields import as_field
-from rhoflow.model.limits import require_mesh_fits
-from rhoflow.model.mesh_domain import as_domain
-from rhoflow.model.meshes import CellMesh
+from rhoflow.fields.field import as_field
+from rhoflow.mesh.meshes import CellMesh
 
 
 class Density:

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array, number
+from rhoflow.domains.box import Box
+from rhoflow.domains.domain import Domain
+from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
-from rhoflow.model.box import Box
-from rhoflow.model.checks import Array, number
-from rhoflow.model.domain import Domain
+from rhoflow.fields.field import Field, as_field
 from rhoflow.model.energies import Entropy, Misfit
-from rhoflow.model.fields import Field, as_field
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.kernels import DEFAULT_BUMP, Bump
-from rhoflow.model.mesh_domain import as_domain
 
 
 class BumpNetwork:

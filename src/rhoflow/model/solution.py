@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from rhoflow.model.checks import Array, time_index
+from rhoflow.core.checks import Array, time_index
+from rhoflow.mesh.meshes import CellMesh
 from rhoflow.model.measures import Density
-from rhoflow.model.meshes import CellMesh
 
 METHODS = ("auto", "explicit", "implicit")  # of time stepping
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
+from rhoflow.core.quadrature import simplex_rule
+from rhoflow.mesh.meshes import CellMesh
+from rhoflow.mesh.simplices import simplex_volumes
 from rhoflow.model.measures import Density
-from rhoflow.model.meshes import CellMesh
-from rhoflow.model.quadrature import simplex_rule
-from rhoflow.model.simplices import simplex_volumes
 
 _SIMPLICES_AT_ONCE = 20_000
 

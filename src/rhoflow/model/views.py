@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from rhoflow.core.checks import Array, number, time_index
+from rhoflow.core.quadrature import lattice
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, number, time_index
+from rhoflow.mesh.meshes import CellMesh, GridMesh
+from rhoflow.mesh.pixels import Pixels, Plane, pixel_axes
 from rhoflow.model.measures import Density
-from rhoflow.model.meshes import CellMesh, GridMesh
 from rhoflow.model.network import BumpNetwork
-from rhoflow.model.pixels import Pixels, Plane, pixel_axes
-from rhoflow.model.quadrature import lattice
 from rhoflow.plotting.fields import Picture, draw_picture
 from rhoflow.plotting.series import draw_estimate
 from rhoflow.plotting.style import add_legend, axes_or_new, styled

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array
 from rhoflow.model.network import BumpNetwork
 
 _PIECES = 2048

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 from rhoflow.particles.activation import Activation
 from rhoflow.particles.cells import Cells, distances, find, make_cells, most_blocks, sort
 from rhoflow.particles.lanes import (

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.particles.lanes import (
     WIDTH,
     Lanes,

@@ -3,9 +3,9 @@
 import os
 from typing import Any, NamedTuple
 
+from rhoflow.core.checks import Array, as_points, finite_array
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, as_points, finite_array
-from rhoflow.model.tables import read_table
+from rhoflow.fields.tables import read_table
 
 
 class DataSet(NamedTuple):

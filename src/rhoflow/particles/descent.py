@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.particles.activation import Activation
 from rhoflow.particles.bumps import profile
 from rhoflow.particles.cells import (

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import SolverError
-from rhoflow.model.checks import Array, Indices
 from rhoflow.model.flow import GradientFlow
 from rhoflow.particles.reflection import reflection_in
 from rhoflow.particles.replica import Dynamics

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from mpi4py import MPI
 
-from rhoflow.journal import Interrupted, Journal
-from rhoflow.model.checks import Array
-from rhoflow.parallel import block_bounds, together
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import Interrupted, Journal
+from rhoflow.core.parallel import block_bounds, together
 from rhoflow.particles.consensus import Consensus
 from rhoflow.particles.replica import Dynamics, Replica
 from rhoflow.particles.runs import Runs

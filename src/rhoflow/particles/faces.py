@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.particles.lanes import WIDTH, Lanes, any_below, inlined, internal, least, load, spread
 from rhoflow.particles.polytope import Polytope, project_point
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numba import njit
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 from rhoflow.model.kernels import PairKernel, RadialKernel
 
 _NUDGE = 1e-5

@@ -17,7 +17,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 
 WIDTH = 8
 Lanes = Any  # exists only inside compiled code

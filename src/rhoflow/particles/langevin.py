@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import Journal
+from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
-from rhoflow.journal import Journal
-from rhoflow.model.checks import Array
 from rhoflow.model.energies import Misfit, PorousMedium
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.kernels import PairKernel, RadialKernel
-from rhoflow.parallel import WORLD, together
 from rhoflow.particles.diffusion import Diffusion
 from rhoflow.particles.ensemble import run_ensemble
 from rhoflow.particles.forces import RadialForces, differentiate, pair_sums

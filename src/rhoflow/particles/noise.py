@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.particles.lanes import WIDTH, Lanes, empty_rows, inlined, internal, load
 
 _ROWS = 128

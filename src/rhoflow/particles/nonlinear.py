@@ -5,14 +5,14 @@ from typing import Any, Protocol
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import Journal
+from rhoflow.core.limits import require_memory
+from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
-from rhoflow.journal import Journal
-from rhoflow.model.checks import Array
+from rhoflow.mesh.meshes import CellMesh, GridMesh
 from rhoflow.model.flow import GradientFlow
-from rhoflow.model.limits import require_memory
 from rhoflow.model.measures import Density
-from rhoflow.model.meshes import CellMesh, GridMesh
-from rhoflow.parallel import WORLD, together
 from rhoflow.particles.diffusion import Diffusion
 from rhoflow.particles.ensemble import run_ensemble
 from rhoflow.particles.runs import Runs

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.particles.lanes import inlined, internal
 
 _MAX_PIVOTS = 1000

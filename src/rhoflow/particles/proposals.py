@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 
 _LEVELS = np.array([0, *map(NormalDist().cdf, np.linspace(-3.5, 3.5, 57)), 1])
 _POINTS_PER_BIN = 20

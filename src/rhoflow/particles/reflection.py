@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
-from rhoflow.model.domain import Domain
-from rhoflow.model.location import SimplexLocator
-from rhoflow.model.simplices import neighbours_of, simplex_volumes
+from rhoflow.core.checks import Array, Indices
+from rhoflow.domains.domain import Domain
+from rhoflow.mesh.location import SimplexLocator
+from rhoflow.mesh.simplices import neighbours_of, simplex_volumes
 from rhoflow.particles.lanes import compiled
 
 _MAX_BOUNCES = 100

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.journal import Journal
 from rhoflow.errors import InputError, SolverError
-from rhoflow.journal import Journal
-from rhoflow.model.checks import Array, Indices
 from rhoflow.particles.schedule import Schedule
 
 

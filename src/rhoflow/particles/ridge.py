@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from rhoflow.core.checks import Array, as_points, finite_array
+from rhoflow.core.limits import require_memory
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, as_points, finite_array
-from rhoflow.model.limits import require_memory
 from rhoflow.model.network import BumpNetwork
 from rhoflow.particles.activation import Activation, activation_of
 from rhoflow.particles.bumps import Bumps

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 from rhoflow.model.network import BumpNetwork
 from rhoflow.particles.activation import Activation
 from rhoflow.particles.bumps import Bumps

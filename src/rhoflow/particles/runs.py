@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array, as_points, time_index, whole_number
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, as_points, time_index, whole_number
 from rhoflow.particles.activation import Activation
 
 

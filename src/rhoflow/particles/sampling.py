@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rhoflow.core.checks import Array
+from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array
-from rhoflow.model.domain import Domain
-from rhoflow.model.fields import Field
+from rhoflow.fields.field import Field
 from rhoflow.particles.proposals import Proposal
 
 _PILOT = 2**17

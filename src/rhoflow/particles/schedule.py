@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import number, saved_times, whole_number
+from rhoflow.core.limits import require_memory
 from rhoflow.errors import InputError
-from rhoflow.model.checks import number, saved_times, whole_number
-from rhoflow.model.limits import require_memory
 
 MAX_STEPS = 10**11
 MAX_REPLICAS = 100_000

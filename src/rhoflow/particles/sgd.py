@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array, Indices, number
+from rhoflow.core.journal import Journal
+from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
-from rhoflow.journal import Journal
-from rhoflow.model.checks import Array, Indices, number
 from rhoflow.model.network import BumpNetwork
-from rhoflow.parallel import WORLD, together
 from rhoflow.particles.activation import Activation, activation_of
 from rhoflow.particles.cells import make_cells, most_blocks
 from rhoflow.particles.data import DataSet, as_data_set

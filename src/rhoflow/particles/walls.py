@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rhoflow.model.ball import Ball
-from rhoflow.model.box import Box
-from rhoflow.model.checks import Array
-from rhoflow.model.dilation import Dilation
-from rhoflow.model.domain import Domain
+from rhoflow.core.checks import Array
+from rhoflow.domains.ball import Ball
+from rhoflow.domains.box import Box
+from rhoflow.domains.dilation import Dilation
+from rhoflow.domains.domain import Domain
 from rhoflow.particles.faces import FaceLists, confine_within, make_face_lists, narrow, survey
 from rhoflow.particles.lanes import (
     Lanes,

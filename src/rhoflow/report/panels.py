@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from rhoflow.model.pixels import pixel_axes
-from rhoflow.model.quadrature import lattice
+from rhoflow.core.quadrature import lattice
+from rhoflow.mesh.pixels import pixel_axes
 from rhoflow.model.solution import Solution
 from rhoflow.model.views import (
     bumps_picture,

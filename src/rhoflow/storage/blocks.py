@@ -48,7 +48,7 @@ class BlockWriter:
 
     def write(self, path: Path, block: np.ndarray) -> None:
         """Store the ranks' blocks, joined along the first axis."""
-        from rhoflow.parallel import together
+        from rhoflow.core.parallel import together
 
         comm, block, draft = self.comm, np.ascontiguousarray(block), draft_of(path)
         counts = comm.allgather(len(block))
@@ -81,6 +81,6 @@ def read_block(path: Path, comm: "MPI.Intracomm | None" = None) -> np.ndarray:
         data = file[DATASET]
         if comm is None:
             return data[:]
-        from rhoflow.parallel import block_bounds  # which starts MPI
+        from rhoflow.core.parallel import block_bounds  # which starts MPI
 
         return data[slice(*block_bounds(len(data), comm.size)[comm.rank : comm.rank + 2])]

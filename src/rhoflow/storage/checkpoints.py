@@ -7,9 +7,9 @@ from typing import Any
 
 from mpi4py import MPI
 
-from rhoflow.journal import Journal, State
-from rhoflow.model.checks import Array
-from rhoflow.parallel import together
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import Journal, State
+from rhoflow.core.parallel import together
 from rhoflow.storage.blocks import BlockWriter, read_block
 from rhoflow.storage.densities import DensityWriter
 from rhoflow.storage.files import read_arrays

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rhoflow.model.curved import signed_volumes
-from rhoflow.model.meshes import CellMesh, GridMesh
+from rhoflow.core.parallel import block_bounds, together
+from rhoflow.mesh.curved import signed_volumes
+from rhoflow.mesh.meshes import CellMesh, GridMesh
 from rhoflow.model.solution import Solution
-from rhoflow.parallel import block_bounds, together
 from rhoflow.storage.blocks import BlockWriter
 from rhoflow.storage.files import read_json
 from rhoflow.storage.layout import DATA, DENSITY_INDEX, DIAGNOSTICS, SOLUTION

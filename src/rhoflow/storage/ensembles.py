@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 from rhoflow.particles.runs import Runs, SGDRuns
 from rhoflow.storage.files import Writer, read_arrays, reading
 from rhoflow.storage.layout import ENSEMBLE_TABLE, PARTICLES

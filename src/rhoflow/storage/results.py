@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array
 from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
 from rhoflow.particles.runs import Runs

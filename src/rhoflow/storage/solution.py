@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array
-from rhoflow.model.meshes import CellMesh, GridMesh, SimplexMesh
+from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh
 from rhoflow.model.solution import Solution
 from rhoflow.storage.blocks import read_block
 from rhoflow.storage.files import read_json, reading

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from rhoflow.core.checks import Array, time_index
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, time_index
 from rhoflow.model.views import density_picture
 from rhoflow.particles.runs import SGDRuns
 from rhoflow.plotting.fields import draw_picture

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
+from rhoflow.core.checks import Array, time_index
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, time_index
 from rhoflow.plotting.sheet import as_png, sheet
 from rhoflow.plotting.style import (
     GREY,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 from rhoflow.studies.statistics import Rate, fit_rate, mean_with_band
 
 QUANTITIES = ("w2", "risk_gap")

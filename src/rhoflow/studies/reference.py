@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array
+from rhoflow.core.parallel import together
 from rhoflow.fem.failures import ToleranceNotMet
 from rhoflow.fem.solve import solve
-from rhoflow.model.checks import Array
 from rhoflow.model.measures import Density
 from rhoflow.model.network import BumpNetwork
 from rhoflow.model.solution import Solution
-from rhoflow.parallel import together
 from rhoflow.transport.distance import w2
 
 Item = TypeVar("Item")

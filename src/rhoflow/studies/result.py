@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array, time_index
+from rhoflow.core.parallel import together
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, time_index
-from rhoflow.parallel import together
 from rhoflow.storage.files import Writer
 from rhoflow.storage.tables import write_table
 from rhoflow.studies.records import QUANTITIES, Comparison, LimitComparison, Sweep

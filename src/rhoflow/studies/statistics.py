@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 
 CONFIDENCE = 0.95
 

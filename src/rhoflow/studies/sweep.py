@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.core.checks import Array, number, saved_times, whole_number
+from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, number, saved_times, whole_number
 from rhoflow.model.network import BumpNetwork
-from rhoflow.parallel import WORLD, together
 from rhoflow.particles.schedule import Schedule
 from rhoflow.studies.records import Comparison, LimitComparison
 from rhoflow.studies.reference import History, Reference, Setup, resolve_w2

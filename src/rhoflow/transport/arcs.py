@@ -8,7 +8,7 @@ the potentials. This only steers the search: no bound depends on it.
 import numpy as np
 from scipy.sparse import csr_array
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.transport.compiled import kernel
 from rhoflow.transport.measures import Atoms, squared_norms
 from rhoflow.transport.tree import cheapest

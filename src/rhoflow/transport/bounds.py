@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 
 ROUND_OFF = 1e-13  # in a squared distance, for measures of spread 1
 

@@ -10,8 +10,8 @@ import math
 import numpy as np
 from scipy.sparse import coo_array
 
+from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import SolverError, explaining_missing_packages
-from rhoflow.model.checks import Array, Indices
 from rhoflow.transport.arcs import arc_costs, likely_arcs, union
 from rhoflow.transport.bounds import Bracket, Goal, Moves
 from rhoflow.transport.measures import Atoms, group_equal_rows, monotone_coupling, squared_norms

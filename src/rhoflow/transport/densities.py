@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
+from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import InputError, SolverError
-from rhoflow.model.checks import Array, Indices
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal, Moves
 from rhoflow.transport.laguerre import Cells, Integrals, find_cells
 from rhoflow.transport.line import solve_on_line

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array, number
+from rhoflow.core.limits import require_memory
 from rhoflow.errors import InputError, explaining_missing_packages
-from rhoflow.model.checks import Array, number
-from rhoflow.model.limits import require_memory
+from rhoflow.mesh.simplices import simplex_volumes
 from rhoflow.model.measures import Cloud, Density
-from rhoflow.model.simplices import simplex_volumes
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal
 from rhoflow.transport.line import solve_on_line
 from rhoflow.transport.measures import Atoms, Pieces

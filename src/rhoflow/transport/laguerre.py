@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.transport.measures import Atoms, Pieces, squared_norms
 from rhoflow.transport.sweeps import build_cells, integrate_pieces
 from rhoflow.transport.tree import MAX_DEPTH, build_tree, cheapest

@@ -7,7 +7,7 @@ joins its neighbours by a random tree in place of a clique. It takes near-linear
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.transport.compiled import kernel
 
 _MAX_ITERATIONS = 200

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.transport.bounds import Bracket, Moves
 from rhoflow.transport.measures import Atoms, Pieces, monotone_coupling
 

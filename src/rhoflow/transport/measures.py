@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
-from rhoflow.model.subdivision import reference_subdivision
+from rhoflow.core.checks import Array, Indices
+from rhoflow.mesh.subdivision import reference_subdivision
 
 
 def squared_norms(vectors: Array) -> Array:

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 from rhoflow.transport.laguerre import Cells, Integrals, find_cells
 from rhoflow.transport.laplacian import solve_laplacian
 from rhoflow.transport.measures import Atoms, Pieces, squared_norms

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rhoflow.core.checks import Array, Indices, number
+from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
-from rhoflow.model.checks import Array, Indices, number
-from rhoflow.model.domain import Domain
 from rhoflow.model.measures import Cloud, Density
 from rhoflow.transport.distance import Distance, Standardised, solve
 

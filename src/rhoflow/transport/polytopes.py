@@ -10,7 +10,7 @@ follows links, so round-off cannot break the structure.
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.transport.compiled import inlined
 
 Axes = tuple[int, ...]

@@ -11,8 +11,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import SolverError
-from rhoflow.model.checks import Array, Indices
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal, Moves
 from rhoflow.transport.laguerre import Cells, Integrals
 from rhoflow.transport.measures import (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rhoflow.model.checks import Array
+from rhoflow.core.checks import Array
 from rhoflow.transport.bounds import Goal
 from rhoflow.transport.clouds import solve_ordered
 from rhoflow.transport.laguerre import find_cells

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.transport.compiled import inlined, kernel
 from rhoflow.transport.polytopes import FACE, Axes, clip, integrate, set_box, set_simplex
 from rhoflow.transport.tree import LEAF, least_in_node

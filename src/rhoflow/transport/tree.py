@@ -7,7 +7,7 @@ surroundings, which a tree of lifted sites does not.
 
 import numpy as np
 
-from rhoflow.model.checks import Array, Indices
+from rhoflow.core.checks import Array, Indices
 from rhoflow.transport.compiled import inlined, kernel
 
 LEAF = 8

@@ -1,0 +1,1 @@
+"""What every other package needs: checks, limits, quadrature, compiler options and MPI."""

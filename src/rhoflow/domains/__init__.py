@@ -1,0 +1,1 @@
+"""The sets on which flows live. Each makes meshes of itself on request."""

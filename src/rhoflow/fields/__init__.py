@@ -1,0 +1,1 @@
+"""Functions of position, from formulas, Python callables, tables and images."""

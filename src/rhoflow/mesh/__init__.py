@@ -1,0 +1,1 @@
+"""Meshes as plain arrays: reading them, checking them, and finding points in them."""

@@ -1,0 +1,166 @@
+"""Meshes as plain arrays: simplices, or a tensor grid of boxes."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property, reduce
+
+import numpy as np
+
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.quadrature import lattice
+from rhoflow.mesh.simplices import CELLS_IN_CACHE, facets_of, match_facets, simplex_volumes
+
+
+class CellMesh(ABC):
+    """Nodes and cells. Nodal values stand for their continuous (multi)linear interpolant."""
+
+    points: Array  # (nodes, d)
+    cells: Indices  # (cells, vertices)
+    volumes: Array  # each cell's true measure, which for a curved cell is not its corners' hull's
+    dim: int
+    node_count: int
+    cell_size: float  # the width of the widest cells
+
+    @cached_property
+    def nodal_volumes(self) -> Array:
+        """The integral of each node's basis function."""
+        corners = self.cells.shape[1]
+        sums = sum(np.bincount(corner, self.volumes, self.node_count) for corner in self.cells.T)
+        return np.asarray(sums) / corners
+
+    @property
+    @abstractmethod
+    def simplices(self) -> Indices:
+        """A conforming split into simplices, those of each cell in a run."""
+
+    def simplex_values(self, values: Array) -> Array:
+        """Vertex values on `simplices` of a density that gives each cell its true mass.
+
+        They are the nodal values, but for a factor in curved cells and where the density on a box
+        is not linear.
+        """
+        corners = values[self.simplices]
+        flat = simplex_volumes(self.points[self.simplices]) * corners.mean(axis=1)
+        flat = flat.reshape(len(self.cells), -1).sum(axis=1)
+        true = self.volumes * values[self.cells].mean(axis=1)
+        factors = np.divide(true, flat, out=np.ones_like(true), where=flat > 0)
+        return corners * np.repeat(factors, len(corners) // len(factors))[:, None]
+
+    @abstractmethod
+    def locate(self, points: Array) -> tuple[Indices, Array, Array]:
+        """For each point, the nodes of its cell, their weights, and how far outside it lies.
+
+        A point outside the mesh takes a nearby boundary cell. Its distance is in cell widths.
+        """
+
+    def interpolate(self, values: Array, points: Array) -> Array:
+        nodes, weights, _ = self.locate(points)
+        return (values[nodes] * weights).sum(axis=1)
+
+
+def kuhn_paths(dim: int) -> Indices:
+    """The d! simplices of the unit cube, as (d!, d + 1, d) paths from corner 0 to corner 1."""
+    steps = np.eye(dim, dtype=int)[list(map(list, itertools.permutations(range(dim))))]
+    return np.concatenate([np.zeros((len(steps), 1, dim), int), steps.cumsum(axis=1)], axis=1)
+
+
+class GridMesh(CellMesh):
+    """A box cut along each axis. Nodes are numbered with the last axis running fastest.
+
+    A cell's corners are in DOLFINx's order, the first axis fastest. The arrays are built on first
+    use, so a rank can hold a huge grid and take only its own block.
+    """
+
+    def __init__(self, axes: list[Array]) -> None:
+        self.axes = axes
+        self.shape = tuple(len(axis) for axis in axes)
+        self.dim, self.node_count = len(axes), math.prod(self.shape)
+        self.cell_size = max(float(np.diff(axis).max()) for axis in axes)
+        self.strides = np.array([math.prod(self.shape[k + 1 :]) for k in range(self.dim)])
+        self.corners = (np.arange(2**self.dim)[:, None] >> np.arange(self.dim)) & 1
+
+    def node_points(self, nodes: Indices) -> Array:
+        indices = np.unravel_index(nodes, self.shape)
+        return np.column_stack([axis[at] for axis, at in zip(self.axes, indices, strict=True)])
+
+    @cached_property
+    def points(self) -> Array:  # type: ignore[override]
+        return lattice(self.axes)
+
+    @cached_property
+    def cells(self) -> Indices:  # type: ignore[override]
+        ranges = [np.arange(count - 1) for count in self.shape]
+        firsts = reduce(np.add.outer, map(np.multiply, ranges, self.strides))
+        return firsts.reshape(-1, 1) + self.corners @ self.strides
+
+    @cached_property
+    def volumes(self) -> Array:  # type: ignore[override]
+        return reduce(np.multiply.outer, map(np.diff, self.axes)).ravel()
+
+    @cached_property
+    def simplices(self) -> Indices:
+        offsets = kuhn_paths(self.dim) @ self.strides
+        return (self.cells[:, :1, None] + offsets).reshape(-1, self.dim + 1)
+
+    def locate(self, points: Array) -> tuple[Indices, Array, Array]:
+        firsts = np.zeros(len(points), int)
+        weights, outside = np.ones((len(points), 2**self.dim)), np.zeros(len(points))
+        for k, axis in enumerate(self.axes):
+            cell = np.searchsorted(axis[1:-1], points[:, k])
+            position = (points[:, k] - axis[cell]) / (axis[cell + 1] - axis[cell])
+            inside = position.clip(0, 1)
+            outside = np.maximum(outside, np.abs(position - inside))
+            weights *= np.where(self.corners[:, k], inside[:, None], 1 - inside[:, None])
+            firsts += cell * self.strides[k]
+        return firsts[:, None] + self.corners @ self.strides, weights, outside
+
+
+class SimplexMesh(CellMesh):
+    """Intervals, triangles or tetrahedra."""
+
+    def __init__(self, points: Array, cells: Indices, volumes: Array | None = None) -> None:
+        self.points, self.cells = points, cells
+        self.node_count, self.dim = points.shape
+        if volumes is None:
+            volumes = np.concatenate([simplex_volumes(points[part]) for part in self._cell_runs()])
+        self.volumes = volumes
+
+    def _cell_runs(self, size: int = CELLS_IN_CACHE) -> list[Indices]:
+        return np.array_split(self.cells, 1 + len(self.cells) // size)
+
+    @cached_property
+    def cell_size(self) -> float:  # type: ignore[override]
+        tails, heads = np.triu_indices(self.dim + 1, 1)
+        widest = 0.0
+        for cells in self._cell_runs():
+            vertices = self.points.take(cells.T, axis=0)
+            sides = vertices[heads] - vertices[tails]
+            lengths = np.sqrt(np.einsum("end,end->en", sides, sides))
+            widest = max(widest, float(lengths.mean(axis=0).max()))
+        return widest
+
+    @property
+    def simplices(self) -> Indices:
+        return self.cells
+
+    @cached_property
+    def boundary(self) -> tuple[Indices, Indices]:
+        """The nodes of each boundary facet, and the cell that it belongs to."""
+        unmatched, owners, first = [], [], 0
+        for cells in self._cell_runs(16 * CELLS_IN_CACHE):  # most facets pair off within a run
+            facets = facets_of(np.sort(cells, axis=1))
+            single = match_facets(facets)[0]
+            unmatched.append(facets[single])
+            owners.append(first + single % len(cells))
+            first += len(cells)
+        facets = np.concatenate(unmatched)
+        single = match_facets(facets)[0]
+        return facets[single], np.concatenate(owners)[single]
+
+    def locate(self, points: Array) -> tuple[Indices, Array, Array]:
+        from rhoflow.mesh.location import SimplexLocator
+
+        if not hasattr(self, "_locator"):
+            self._locator = SimplexLocator(self.points, self.cells)
+        return self._locator.locate(points)

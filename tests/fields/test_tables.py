@@ -1,0 +1,137 @@
+"""Tables as people and programs write them."""
+
+import numpy as np
+import pytest
+
+import rhoflow as rf
+from rhoflow.fields.tables import read_table
+
+VALUES = [[0.5, -1.25], [2, 0.003]]
+XY = ["x", "y"]
+
+
+def read(folder, text):
+    (folder / "data.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_table(folder / "data.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("0.5,-1.25\n2,3e-3", None),
+        ("x, y\n0.5, -1.25\n2, 0.003\n", XY),
+        ("\ufeffx,y\r\n0.5,-1.25\r\n\r\n2,0.003\r\n", XY),
+        ("x,y\r0.5,-1.25\r2,0.003\r", XY),
+        ("x;y\n0,5;-1,25\n2;3,00E-03\n", XY),
+        ("sep=;\nx;y\n0.5;−1.25\n;\n2;0.003\n", XY),
+        ("x (m)\ty (m)\n0,5\t-1,25\n2\t0,003\n", ["x (m)", "y (m)"]),
+        ("  x     y\n  0.5  -1.25\n  2     0.003\n", XY),
+        ("0,5 -1,25\n2 0,003\n", None),
+        ("Run 3; May, 2024\n\nx,y\n0.5,-1.25\n2,0.003\n", XY),
+        ("Some measured values\n0.5 -1.25\n2 0.003\n", None),
+        (",Title,,\n,,,\n,x,y,\n,0.5,-1.25,\n,2,0.003,\n,,,\n", XY),
+        ('"x","y"\n"0,5","-1,25"\n"2","0,003"\n', XY),
+        ("# made today\n# x y\n0.5,-1.25 # first\n# gap\n2,0.003\n", XY),
+        (",x,y\n0,0.5,-1.25\n1,2.0,0.003\n", XY),
+        ("\tx\ty\n7\t0.5\t-1.25\n3\t2.0\t0.003\n", XY),
+        (" x y\n0 0.5 -1.25\n1 2.0 0.003\n", XY),
+        (",0,1\n0,0.5,-1.25\n1,2.0,0.003\n", ["0", "1"]),
+        ('"","x","y"\n"1",0.5,-1.25\n"2",2,0.003\n', XY),
+        ("x,y\nm,kg/m\n0.5,-1.25\n2,0.003\n", XY),
+        ("Run 3, May\nx,y\n,s\n0.5,-1.25\n2,0.003\n", XY),
+        ("x y\n[m]\n0.5 -1.25\n2 0.003\n", XY),
+        ("x;y\nplace;height\nm;m\n0,5;-1,25\n2;0,003\n", XY),
+        ("east,north\n(m),(km)\n0.5,-1.25\n2,0.003\n", ["east", "north"]),
+        ("Run 3, May\neast,north\n0.5,-1.25\n2,0.003\n", ["east", "north"]),
+        ("Größe\nx,y\n0.5,-1.25\n2,0.003\n".encode("cp1252"), XY),
+    ],
+)
+def test_each_spelling_gives_the_clean_table(tmp_path, text, columns):
+    table = read(tmp_path, text)
+    assert (table.values.tolist(), table.columns) == (VALUES, columns)
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("0,0\n3,4\n", [[0, 0], [3, 4]]),
+        ("0,1\n0.5,0.25\n", [[0, 1], [0.5, 0.25]]),
+        ("3,4", [[3, 4]]),
+        ("value\n0,5\n1,25\n", [[0.5], [1.25]]),
+        ("0,5\n1,025\n", [[0.5], [1.025]]),
+        ("Points\nx,y\n0,5\n1,25\n", [[0, 5], [1, 25]]),
+    ],
+)
+def test_commas_between_whole_numbers(tmp_path, text, values):
+    assert read(tmp_path, text).values.tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no row"),
+        ("x,y\n", "no row"),
+        ("x,y\n1.5,2\n\n3.5\n", "line 4 has 1 value"),
+        ("x,y\n1.5,\n3.5,4\n", "line 2 has 1 value"),
+        ("1.5,2\n3,4,5\n", "line 2 has 3 value"),
+        ("1.5,2\n3,nan\n", "line 2: 'nan'"),
+        ("1.5,2\n3,#N/A\n", "line 2"),
+        ("1.5,2\n#DIV/0!,3\n", "line 2"),
+        ("1.5,oops\n3,4\n5,6\n", "line 1: 'oops'"),
+        ("x,y\noops,1.5\n3,4\n5,6\n", "line 2: 'oops'"),
+        ("x,y\nNA,NA\n3.5,4\n5,6\n", "line 2: 'nan'"),
+        ("x,y\n1.5,2\nTotal,2\n", "line 3: 'Total'"),
+        ("x;y\n1.234;2,5\n", "one decimal mark"),
+        ('x,y\n"1,234",2\n', "thousands"),
+        ("0,1\n0.6369616873214543,0.2697867137638703\n", "pandas"),
+        ("x,y\n1,2\n".encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_faults_and_ambiguities_are_named(tmp_path, text, cause):
+    with pytest.raises(rf.InputError, match=rf"data\.csv: .*{cause}"):
+        read(tmp_path, text)
+
+
+def test_numpy_round_trips(tmp_path):
+    generator = np.random.default_rng(0)
+    for width, delimiter, header in np.ndindex(3, 4, 2):
+        values = generator.normal(size=(5, width + 1)) * 10.0 ** generator.integers(-30, 30)
+        names = list("abc"[: width + 1]) * header
+        mark = " ,;\t"[delimiter]
+        np.savetxt(tmp_path / "a.txt", values, delimiter=mark, header=mark.join(names))
+        table = read_table(tmp_path / "a.txt")
+        assert np.array_equal(table.values, values)
+        assert table.columns == (names or None)
+
+
+def test_npy_files(tmp_path):
+    path = tmp_path / "a.npy"
+    np.save(path, np.arange(3))
+    assert read_table(path).values.tolist() == [[0], [1], [2]]
+    np.save(path, np.array([(1, 2.5)], [("x", int), ("y", float)]))
+    assert (read_table(path).values.tolist(), read_table(path).columns) == ([[1, 2.5]], XY)
+    for bad in ([{}], [1j], ["a"], [np.nan], [], np.ones((2, 2, 2))):
+        np.save(path, np.array(bad))
+        with pytest.raises(rf.InputError, match=r"a\.npy"):
+            read_table(path)
+    np.save(path, np.ones(100))
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(rf.InputError, match="not a whole"):
+        read_table(path)
+    with pytest.raises(rf.InputError, match="no such file"):
+        read_table(tmp_path / "absent.csv")
+
+
+def test_any_text_gives_finite_values_or_an_input_error(tmp_path):
+    generator, read_count = np.random.default_rng(0), 0
+    pieces = ["1", "0", "2.5", ",", ",", ";", " ", "\t", "\n", "\n", '"', "x", "#", "-", "e"]
+    for _ in range(1500):
+        try:
+            table = read(tmp_path, "".join(generator.choice(pieces, generator.integers(14))))
+        except rf.InputError:
+            continue
+        read_count += 1
+        assert table.values.size
+        assert np.isfinite(table.values).all()
+        assert table.columns is None or len(table.columns) == table.values.shape[1]
+    assert read_count > 100

@@ -1,0 +1,224 @@
+"""Reading .msh and XDMF files: the kinds that users bring, and the damaged ones."""
+
+from functools import partial
+
+import gmsh
+import mesh_makers as make
+import meshio
+import numpy as np
+import pytest
+
+import rhoflow as rf
+from rhoflow.mesh.meshes import GridMesh
+from rhoflow.mesh.simplices import simplex_volumes
+
+SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
+INCOMPLETE = {"ElementOrder": 2, "SecondOrderIncomplete": 1}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "part.msh"
+
+
+def measure_by_gmsh(path):
+    gmsh.initialize(readConfigFiles=False, interruptible=False)
+    gmsh.option.setNumber("General.Terminal", 0)
+    gmsh.merge(str(path))
+    measure = 0
+    for kind in gmsh.model.mesh.getElementTypes(gmsh.model.getDimension()):
+        places, weights = gmsh.model.mesh.getIntegrationPoints(kind, "CompositeGauss8")
+        jacobians = gmsh.model.mesh.getJacobians(kind, places)[1].reshape(-1, len(weights))
+        measure += np.abs(jacobians @ weights).sum()
+    gmsh.finalize()
+    return measure
+
+
+@pytest.mark.parametrize(
+    ("maker", "measure", "wall"),
+    [
+        (make.interval, 1, 2),
+        (partial(make.interval, ElementOrder=3), 1, 2),
+        *[
+            (partial(make.unstructured_square, MshFileVersion=version, Binary=binary), 1, 4)
+            for version, binary in [(2.2, 0), (2.2, 1), (4.0, 0), (4.1, 0), (4.1, 1)]
+        ],
+        (partial(make.unstructured_square, NbPartitions=3), 1, 4),
+        (make.mixed_square, 1, 4),
+        (make.clockwise_l_shape, 3, 8),
+        (make.four_quadrilaterals, 4, 8),
+        (make.square_in_two_groups, 1, 4),
+        (lambda path: make.square_xdmf(path.with_suffix(".xdmf")), 1, 4),
+        (lambda path: make.square_xdmf(path.with_suffix(".xdmf"), ElementOrder=2), 1, 4),
+        (make.unstructured_cube, 1, 6),
+        (partial(make.unstructured_cube, h=1, **make.HEXAHEDRA), 1, 6),
+        (make.prism_cube, 1, 6),
+        (partial(make.prism_cube, ElementOrder=2), 1, 6),
+        (partial(make.prism_cube, ElementOrder=2, **make.QUADS), 1, 6),
+        (make.pyramid_cube, 1, 6),
+        (partial(make.pyramid_cube, ElementOrder=2), 1, 6),
+    ],
+)
+def test_straight_walls_give_the_measure_and_no_inner_wall(path, maker, measure, wall):
+    source = maker(path)
+    for refine in (0, 1):
+        domain = rf.Mesh(source, refine)
+        mesh = domain.mesh()
+        assert [domain.measure, mesh.volumes.sum()] == pytest.approx([measure] * 2, rel=1e-12)
+        assert simplex_volumes(mesh.points[mesh.boundary[0]]).sum() == pytest.approx(wall)
+        assert len(np.unique(mesh.cells)) == mesh.node_count == domain.count_nodes()
+
+
+@pytest.mark.parametrize(
+    "maker",
+    [
+        partial(make.disc, ElementOrder=2),
+        partial(make.disc, ElementOrder=4),
+        partial(make.disc, ElementOrder=3, **make.QUADS),
+        partial(make.disc, **INCOMPLETE, **make.QUADS),
+        partial(make.annulus, ElementOrder=2),
+        make.curved_ball_with_tag_gaps,
+        partial(make.ball, h=0.8, ElementOrder=3),
+        partial(make.ball, h=0.8, **make.HEXAHEDRA),
+        partial(make.ball, h=0.8, **INCOMPLETE, **make.HEXAHEDRA),
+    ],
+)
+def test_curved_and_warped_cells_keep_the_measure_that_gmsh_finds(path, maker):
+    domain, measure = rf.Mesh(maker(path)), measure_by_gmsh(path)
+    for subdivisions in (1, 2, 3):
+        assert domain.mesh(None, subdivisions).volumes.sum() == pytest.approx(measure, rel=1e-10)
+
+
+def test_hexahedra_with_shuffled_nodes_split_face_to_face(path):
+    generator, grid = np.random.default_rng(0), GridMesh([np.arange(5.0)] * 3)
+    is_inner = ((grid.points > 0) & (grid.points < 4)).all(axis=1, keepdims=True)
+    points = grid.points + is_inner * generator.uniform(-0.2, 0.2, grid.points.shape)
+    order = generator.permutation(len(points))
+    cells = order.argsort()[grid.cells[:, [0, 1, 3, 2, 4, 5, 7, 6]]]
+    mesh = rf.Mesh(make.write_cells(path, points[order], hexahedron=cells)).mesh()
+    assert mesh.node_count == 125
+    assert len(mesh.boundary[0]) == 6 * 16 * 2
+    assert mesh.volumes.sum() == pytest.approx(64, rel=1e-13)
+
+
+def test_hexahedra_more_warped_than_they_are_thick(path):
+    grid = GridMesh([np.arange(5.0), np.arange(5.0), 1e-3 * np.arange(4)])
+    points = grid.points + np.outer(0.1 * grid.points[:, 0] * grid.points[:, 1], [0, 0, 1])
+    order = np.random.default_rng(0).permutation(len(points))
+    cells = order.argsort()[grid.cells[:, [0, 1, 3, 2, 4, 5, 7, 6]]]
+    domain = rf.Mesh(make.write_cells(path, points[order], hexahedron=cells), refine=1)
+    assert domain.mesh().volumes.sum() == pytest.approx(16 * 3e-3, rel=1e-10)
+
+
+@pytest.mark.parametrize("first", range(4))
+def test_a_dart_is_cut_at_its_reflex_corner(path, first):
+    dart = [(0, 0), (2, 1), (0, 2), (1, 1)]
+    source = make.write_cells(path, dart, quad=[np.roll(range(4), first)])
+    assert rf.Mesh(source).measure == pytest.approx(1)
+
+
+def test_unused_nodes_mixed_orientations_and_a_constant_coordinate(path):
+    points = [(9, 9, 9)] + [(x, 5, z) for x, z in SQUARE]
+    domain = rf.Mesh(make.write_cells(path, points, triangle=[[1, 2, 3], [1, 4, 3]]))
+    assert domain.mesh().points.tolist() == list(map(list, SQUARE))
+    assert (domain.measure, len(domain.nodes)) == (1, 5)
+
+
+def test_groups_may_leave_out_cells(path):
+    with make.gmsh_model(path, 0.5, SaveAll=1) as shapes:
+        shapes.addRectangle(0, 0, 0, 1, 1)
+        shapes.synchronize()
+        gmsh.model.addPhysicalGroup(1, [1])
+    assert rf.Mesh(path).measure == pytest.approx(1)
+
+
+def test_a_users_gmsh_session_is_left_alone(path):
+    make.disc(path, ElementOrder=3)
+    with make.gmsh_model(path.with_name("other.msh"), 1) as shapes:
+        shapes.addRectangle(0, 0, 0, 1, 1)
+        rf.Mesh(path)
+        assert shapes.getEntities(2) == [(2, 1)]
+
+
+def test_xdmf_with_its_numbers_inline(tmp_path):
+    mesh = meshio.Mesh(np.array(SQUARE, float), {"quad": [[0, 1, 2, 3]]})
+    meshio.xdmf.write(tmp_path / "a.xdmf", mesh, data_format="XML")
+    assert rf.Mesh(tmp_path / "a.xdmf").measure == 1
+
+
+def test_xdmf_without_its_data_file(tmp_path):
+    source = make.square_xdmf(tmp_path / "a.xdmf")
+    source.with_suffix(".h5").unlink()
+    with pytest.raises(rf.InputError, match=r"a\.h5 is missing"):
+        rf.Mesh(source)
+
+
+@pytest.mark.parametrize(
+    ("points", "cells", "cause"),
+    [
+        ([(0, 0), (1, 1), (2, 2)], {"triangle": [[0, 1, 2]]}, "degenerate"),
+        (SQUARE, {"triangle": [[0, 1, 2], [0, 2, 2]]}, "degenerate"),
+        (SQUARE, {"triangle": [[0, 1, 2], [0, 1, 3]]}, "tangled"),
+        (SQUARE, {"quad": [[0, 1, 3, 2]]}, "tangled"),
+        (
+            [(0, 0), (1, 0), (0, 1), (0.5, 0.7), (0.5, 0.5), (0, 0.5)],
+            {"triangle6": [range(6)]},
+            "tangled curved",
+        ),
+        ([(0, 0), (1, 0), (0, np.nan)], {"triangle": [[0, 1, 2]]}, "NaN"),
+        (np.eye(3), {"triangle": [[0, 1, 2]]}, "not flat"),
+        (SQUARE, {"line": [[0, 1], [1, 2]]}, "Physical Surface"),
+        (SQUARE, {"vertex": [[0]]}, "no cells"),
+    ],
+)
+def test_bad_cells_are_refused_by_name(path, points, cells, cause):
+    with pytest.raises(rf.InputError, match=rf"part\.msh: .*{cause}"):
+        rf.Mesh(make.write_cells(path, points, **cells))
+
+
+@pytest.mark.parametrize("version", [2.2, 4.1])
+@pytest.mark.parametrize("binary", [0, 1])
+def test_a_file_with_any_piece_missing_is_refused(path, version, binary, capfd):
+    content = make.unstructured_square(path, MshFileVersion=version, Binary=binary).read_bytes()
+    for cut in np.random.default_rng(0).integers(400, len(content) - 400, 15):
+        for damaged in (content[:cut], content[:cut] + content[cut + 301 :]):
+            path.write_bytes(damaged)
+            with pytest.raises(rf.InputError, match=r"part\.msh"):
+                rf.Mesh(path)
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(("version", "binary"), [(2.2, 0), (4.0, 0), (4.1, 0), (4.1, 1)])
+def test_node_tags_may_be_sparse_but_not_huge(path, version, binary):
+    def write(last_tag):
+        with make.gmsh_model(path.with_name("other.msh"), 1) as shapes:
+            shapes.addRectangle(0, 0, 0, 1, 1)
+            gmsh.model.add("tags")
+            tags, surface = [1, 2, last_tag], gmsh.model.addDiscreteEntity(2)
+            gmsh.model.mesh.addNodes(2, surface, tags, [0, 0, 0, 2e9, 0, 0, 0, 1e9, 0])
+            gmsh.model.mesh.addElementsByType(surface, 2, [1], tags)
+            gmsh.option.setNumber("Mesh.MshFileVersion", version)
+            gmsh.option.setNumber("Mesh.Binary", binary)
+            gmsh.option.setNumber("Mesh.PreserveNumberingMsh2", 1)
+            gmsh.write(str(path))
+        return path
+
+    assert rf.Mesh(write(1_000_000)).measure == pytest.approx(1e18)
+    with pytest.raises(rf.InputError, match=r"part\.msh: .*100,000,001.*renumber"):
+        rf.Mesh(write(100_000_001))
+
+
+@pytest.mark.parametrize(
+    ("source", "refine", "cause"),
+    [
+        ("absent.msh", 0, r"absent\.msh: there is no such file"),
+        ("part.stl", 0, r"must be a \.msh"),
+        (3, 0, r"must be a \.msh"),
+        ("part.msh", -1, "refine"),
+        ("part.msh", 1.5, "refine"),
+        ("part.msh", 1000, "refine"),
+    ],
+)
+def test_bad_arguments(source, refine, cause):
+    with pytest.raises(rf.InputError, match=cause):
+        rf.Mesh(source, refine)
