@@ -9,7 +9,13 @@ import pytest
 import rhoflow as rf
 from rhoflow.core.quadrature import interval_rule, simplex_rule
 from rhoflow.mesh.meshes import GridMesh, SimplexMesh
-from rhoflow.mesh.simplices import determinants, neighbours_of, row_keys, simplex_volumes
+from rhoflow.mesh.simplices import (
+    barycentric_gradients,
+    determinants,
+    neighbours_of,
+    row_keys,
+    simplex_volumes,
+)
 from rhoflow.mesh.subdivision import subdivide
 
 
@@ -87,3 +93,12 @@ def test_nodes_are_found_and_no_points_are_no_trouble():
     values = np.random.default_rng(0).random(mesh.node_count)
     assert mesh.interpolate(values, mesh.points) == pytest.approx(values)
     assert mesh.interpolate(values, np.empty((0, 3))).shape == (0,)
+
+
+@pytest.mark.parametrize(("order", "dim"), [(1, 1), (2, 2), (3, 3), (1, 2), (1, 3), (2, 3)])
+def test_barycentric_gradients_recover_a_linear_function_along_the_simplex(order, dim):
+    generator = np.random.default_rng(0)
+    vertices = generator.normal(size=(20, order + 1, dim))
+    slopes = np.einsum("k,nkd->nd", generator.normal(size=order), np.diff(vertices, axis=1))
+    values = 3 + np.einsum("nkd,nd->nk", vertices, slopes)
+    assert np.einsum("nk,nkd->nd", values, barycentric_gradients(vertices)) == pytest.approx(slopes)

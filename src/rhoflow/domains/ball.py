@@ -7,10 +7,9 @@ import numpy as np
 
 from rhoflow.core.checks import Array, finite_array, number
 from rhoflow.core.quadrature import interval_rule
-from rhoflow.domains.box import Box
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
-from rhoflow.mesh.meshes import CellMesh, SimplexMesh
+from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh
 from rhoflow.mesh.simplices import simplex_volumes
 from rhoflow.mesh.subdivision import shortest_diagonal_order, subdivide
 
@@ -39,7 +38,8 @@ class Ball(Domain):
 
     def mesh(self, h: float | None = None, subdivisions: int = 1) -> CellMesh:
         if self.dim == 1:
-            return Box(self.bounds).mesh(h, subdivisions)
+            cells = self._count_shells(h / 2, subdivisions) if h else 4 * subdivisions
+            return GridMesh([np.linspace(*self.bounds[0], cells + 1)])
         unit = _unit_ball_mesh(self.dim, self._count_shells(h, subdivisions))
         points = self.centroid + self.radius * unit.points
         return SimplexMesh(points, unit.cells, unit.volumes * self.radius**self.dim)

@@ -6,6 +6,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, finite_array
 from rhoflow.core.quadrature import interval_rule, product_rule
+from rhoflow.domains.dilation import Dilation
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.mesh.meshes import GridMesh
@@ -60,7 +61,7 @@ class Box(Domain):
         return Box(self.bounds + np.array([-margin, margin]))
 
     def dilated(self, radius: float) -> Domain:
-        return self.padded(radius) if self.dim == 1 else super().dilated(radius)
+        return self.padded(radius) if self.dim == 1 else Dilation(self, radius)
 
     def sample(self, generator: np.random.Generator, count: int) -> Array:
         return self.bounds[:, 0] + self.extents * generator.random((count, self.dim))

@@ -76,3 +76,6 @@ class Dilation(Domain):
 
     def scaled(self, factor: float) -> "Dilation":
         return Dilation(self.core.scaled(factor), factor * self.radius)
+
+    def dilated(self, radius: float) -> "Dilation":
+        return Dilation(self.core, self.radius + radius)

@@ -59,11 +59,9 @@ class Domain(ABC):
     def scaled(self, factor: float) -> "Domain":
         """The domain scaled about its centroid."""
 
+    @abstractmethod
     def dilated(self, radius: float) -> "Domain":
         """The points within `radius` of the domain. Convex domains only."""
-        from rhoflow.domains.dilation import Dilation
-
-        return Dilation(self, radius)
 
     def contains(self, points: Array) -> np.ndarray:
         return self.depth(points) >= -1e-12 * np.abs(self.bounds).max()

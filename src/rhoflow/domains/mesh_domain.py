@@ -10,6 +10,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, whole_number
 from rhoflow.core.messages import prefixing_input_errors
+from rhoflow.domains.dilation import Dilation
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.mesh.curved import CurvedMesh, lagrange_nodes
@@ -114,6 +115,9 @@ class Mesh(Domain):
         scaled.nodes = self.centroid + factor * (self.nodes - self.centroid)
         scaled._adopt(self._geometry.scaled(self.centroid, factor))
         return scaled
+
+    def dilated(self, radius: float) -> Dilation:
+        return Dilation(self, radius)
 
     @cached_property
     def _outline(self) -> "Outline":

@@ -6,7 +6,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.mesh.box_tree import BoxTree
-from rhoflow.mesh.meshes import SimplexMesh
+from rhoflow.mesh.simplices import barycentric_gradients, boundary_facets
 
 _CHUNK = 200_000
 
@@ -17,9 +17,9 @@ class SimplexLocator:
         vertices = points[cells]
         self._origins = vertices[:, 0].copy()
         sides = vertices[:, 1:] - vertices[:, :1]
-        self._inverses = np.linalg.inv(sides)
+        self.gradients = barycentric_gradients(vertices)
         # Round-off grows with a cell's aspect ratio, and must open no cracks between cells.
-        aspects = (np.abs(sides) @ np.abs(self._inverses)).max(axis=(1, 2))
+        aspects = (np.abs(sides) @ np.abs(self.gradients[:, 1:].swapaxes(1, 2))).max(axis=(1, 2))
         self._tolerances = 1e-12 + 1e-14 * aspects
         self._tree = BoxTree(points, cells)
 
@@ -28,7 +28,7 @@ class SimplexLocator:
 
     @cached_property
     def _walls(self) -> tuple[BoxTree, Indices]:
-        facets, cells = SimplexMesh(self.points, self.cells).boundary
+        facets, cells = boundary_facets(self.cells)
         return BoxTree(self.points, facets), cells
 
     def find(self, points: Array) -> tuple[Indices, Array]:
@@ -75,5 +75,6 @@ class SimplexLocator:
 
     def barycentric(self, points: Array, cells: Indices) -> Array:
         offsets = points - self._origins.take(cells, axis=0)
-        rest = np.einsum("ni,nij->nj", offsets, self._inverses.take(cells, axis=0))
-        return np.column_stack([1 - rest.sum(axis=1), rest])
+        weights = np.einsum("nd,nkd->nk", offsets, self.gradients.take(cells, axis=0))
+        weights[:, 0] += 1
+        return weights

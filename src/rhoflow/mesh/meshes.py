@@ -9,7 +9,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.quadrature import lattice
-from rhoflow.mesh.simplices import CELLS_IN_CACHE, facets_of, match_facets, simplex_volumes
+from rhoflow.mesh.simplices import CELLS_IN_CACHE, boundary_facets, simplex_volumes
 
 
 class CellMesh(ABC):
@@ -126,8 +126,8 @@ class SimplexMesh(CellMesh):
             volumes = np.concatenate([simplex_volumes(points[part]) for part in self._cell_runs()])
         self.volumes = volumes
 
-    def _cell_runs(self, size: int = CELLS_IN_CACHE) -> list[Indices]:
-        return np.array_split(self.cells, 1 + len(self.cells) // size)
+    def _cell_runs(self) -> list[Indices]:
+        return np.array_split(self.cells, 1 + len(self.cells) // CELLS_IN_CACHE)
 
     @cached_property
     def cell_size(self) -> float:  # type: ignore[override]
@@ -147,19 +147,10 @@ class SimplexMesh(CellMesh):
     @cached_property
     def boundary(self) -> tuple[Indices, Indices]:
         """The nodes of each boundary facet, and the cell that it belongs to."""
-        unmatched, owners, first = [], [], 0
-        for cells in self._cell_runs(16 * CELLS_IN_CACHE):  # most facets pair off within a run
-            facets = facets_of(np.sort(cells, axis=1))
-            single = match_facets(facets)[0]
-            unmatched.append(facets[single])
-            owners.append(first + single % len(cells))
-            first += len(cells)
-        facets = np.concatenate(unmatched)
-        single = match_facets(facets)[0]
-        return facets[single], np.concatenate(owners)[single]
+        return boundary_facets(self.cells)
 
     def locate(self, points: Array) -> tuple[Indices, Array, Array]:
-        from rhoflow.mesh.location import SimplexLocator
+        from rhoflow.mesh.location import SimplexLocator  # SciPy's trees are slow to import
 
         if not hasattr(self, "_locator"):
             self._locator = SimplexLocator(self.points, self.cells)

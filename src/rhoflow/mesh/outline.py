@@ -9,6 +9,7 @@ from rhoflow.core.checks import Array
 from rhoflow.mesh.curved import CurvedMesh
 from rhoflow.mesh.hull import Hull
 from rhoflow.mesh.location import SimplexLocator
+from rhoflow.mesh.simplices import barycentric_gradients
 from rhoflow.mesh.subdivision import reference_subdivision
 
 _CELLS = 40_000  # curved cells are cut into about this many straight ones
@@ -28,8 +29,8 @@ class Outline:
         # The vertices of each facet's cell, with the one opposite the facet first.
         self._order = (cells[:, :, None] == self._facets[:, None]).any(axis=2).argsort(axis=1)
         self._vertices = self._mesh.points[np.take_along_axis(cells, self._order, axis=1)]
-        inwards = np.linalg.inv(self._vertices[:, 1:] - self._vertices[:, :1]).sum(axis=2)
-        self._normals = inwards / np.linalg.norm(inwards, axis=1, keepdims=True)
+        outwards = -barycentric_gradients(self._vertices)[:, 0]
+        self._normals = outwards / np.linalg.norm(outwards, axis=1, keepdims=True)
         self._sag = self._measure_sag()
         self.slack = 1.5 * self._sag + 1e-12 * np.abs(geometry.points).max()
 

@@ -41,6 +41,18 @@ def simplex_volumes(vertices: Array) -> Array:
     return np.sqrt(np.abs(determinants(sides @ sides.swapaxes(1, 2)))) / math.factorial(order)
 
 
+def barycentric_gradients(vertices: Array) -> Array:
+    """Of (n, k + 1, d) simplices, in the same shape: the gradient of each vertex's linear basis
+    function. Where k < d, they lie along the simplex.
+    """
+    sides = vertices[:, 1:] - vertices[:, :1]
+    if sides.shape[1] == sides.shape[2]:
+        rest = np.linalg.inv(sides).swapaxes(1, 2)
+    else:
+        rest = np.linalg.solve(sides @ sides.swapaxes(1, 2), sides)
+    return np.ascontiguousarray(np.concatenate([-rest.sum(axis=1, keepdims=True), rest], axis=1))
+
+
 def row_keys(rows: Indices) -> Indices:
     """An integer for each row of node numbers, in the rows' order and equal where they are."""
     base, keys = int(rows.max()) + 1, np.zeros(len(rows), np.int64)
@@ -66,6 +78,20 @@ def match_facets(facets: Indices) -> tuple[Indices, Indices, Indices]:
     changes = np.r_[True, np.diff(keys[order]) > 0, True]
     (repeats,) = np.nonzero(~changes)
     return order[changes[:-1] & changes[1:]], order[repeats - 1], order[repeats]
+
+
+def boundary_facets(cells: Indices) -> tuple[Indices, Indices]:
+    """The sorted nodes of each facet that only one cell has, and that cell."""
+    unmatched, owners, first = [], [], 0
+    for run in np.array_split(cells, 1 + len(cells) // (16 * CELLS_IN_CACHE)):
+        facets = facets_of(np.sort(run, axis=1))
+        single = match_facets(facets)[0]  # most facets pair off within a run
+        unmatched.append(facets[single])
+        owners.append(first + single % len(run))
+        first += len(run)
+    facets = np.concatenate(unmatched)
+    single = match_facets(facets)[0]
+    return facets[single], np.concatenate(owners)[single]
 
 
 def neighbours_of(cells: Indices) -> Indices:

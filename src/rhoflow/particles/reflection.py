@@ -72,8 +72,7 @@ class _Billiard(Reflection):
         self._locator = SimplexLocator(mesh.points, mesh.cells)
         self._neighbours = neighbours_of(mesh.cells)
         self._centres = vertices.mean(axis=1)
-        slopes = np.linalg.inv(vertices[:, 1:] - vertices[:, :1]).swapaxes(1, 2)
-        self._slopes = np.concatenate([-slopes.sum(axis=1, keepdims=True), slopes], axis=1).copy()
+        self._slopes = self._locator.gradients
         self._radii = 1 / ((mesh.dim + 1) * np.linalg.norm(self._slopes, axis=2).max(axis=1))
         self._rebound = 2.0 if mirrors else 1.0
 
