@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import rhoflow as rf
-from rhoflow.particles.activation import activation_of
-from rhoflow.particles.schedule import Schedule
-from rhoflow.particles.sgd import Training
+from rhoflow.particles.ensemble.schedule import Schedule
+from rhoflow.particles.sgd.activation import activation_of
+from rhoflow.particles.sgd.training import Training
 
 START = "exp(-2*r**2)"
 SLOPES = {

@@ -5,7 +5,7 @@ from scipy import stats
 
 import rhoflow as rf
 from rhoflow.model.kernels import RadialKernel
-from rhoflow.particles.forces import RadialForces
+from rhoflow.particles.langevin.forces import RadialForces
 
 UNIT_SQUARE, WIDE = rf.Box([(0, 1)] * 2), rf.Ball([0, 0], 6)
 

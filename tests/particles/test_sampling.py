@@ -4,7 +4,7 @@ from scipy import stats
 
 import rhoflow as rf
 from rhoflow.fields.field import as_field
-from rhoflow.particles.sampling import Sampler
+from rhoflow.particles.sampling.sampler import Sampler
 
 
 def sampler(density, domain):

@@ -10,7 +10,7 @@ from rhoflow.core.journal import Interrupted, Journal
 from rhoflow.core.parallel import together
 from rhoflow.errors import InputError, SolverError
 from rhoflow.model.solution import Solution
-from rhoflow.particles.runs import Runs
+from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.ensembles import write_ensemble
 from rhoflow.storage.solution import StoredSolution

@@ -18,7 +18,7 @@ from rhoflow.fem.solve import solve
 from rhoflow.fields.field import as_field, is_table_path
 from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
-from rhoflow.particles.runs import Runs
+from rhoflow.particles.ensemble.runs import Runs
 
 
 class PreparedCase:
@@ -73,11 +73,11 @@ class PreparedCase:
         keywords: dict[str, Any] = self.case["sgd"] | self.case["time"]
         keywords.pop("w2_tolerance", None)
         if "network" in self.case:
-            from rhoflow.particles.sgd import sgd
+            from rhoflow.particles.sgd.training import sgd
 
             method: Any = sgd
         else:
-            from rhoflow.particles.langevin import langevin
+            from rhoflow.particles.langevin.interacting import langevin
 
             method, keywords["mass"] = langevin, self.case["initial"].get("mass")
         return method(self.problem, self.start, comm=comm, journal=journal, **keywords)

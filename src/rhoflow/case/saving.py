@@ -21,7 +21,7 @@ from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.model.energies import Entropy, Interaction, PorousMedium, Potential
 from rhoflow.model.network import BumpNetwork
-from rhoflow.particles.runs import Runs
+from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.results import Results
 

@@ -4,7 +4,7 @@ from base64 import b64encode
 from html import escape
 from pathlib import Path
 
-from rhoflow.particles.runs import SGDRuns
+from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.plotting.points import MOST_DOTS
 from rhoflow.plotting.sheet import as_png, sheet
 from rhoflow.report import tables

@@ -17,7 +17,7 @@ from rhoflow.model.views import (
     slice_plane,
     target_picture,
 )
-from rhoflow.particles.runs import SGDRuns
+from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.plotting.fields import Picture, draw_picture
 from rhoflow.plotting.sheet import Panel
 from rhoflow.plotting.style import BLUE, COLOUR_MAP, VERMILION, add_legend, set_title

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from rhoflow.model.solution import Solution
-from rhoflow.particles.runs import Runs, SGDRuns
+from rhoflow.particles.ensemble.runs import Runs
+from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.report.panels import spread_indices
 
 Rows = list[list[str]]

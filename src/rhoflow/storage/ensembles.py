@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from rhoflow.core.checks import Array
-from rhoflow.particles.runs import Runs, SGDRuns
+from rhoflow.particles.ensemble.runs import Runs
+from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.storage.files import Writer, read_arrays, reading
 from rhoflow.storage.layout import ENSEMBLE_TABLE, PARTICLES
 from rhoflow.storage.tables import write_table

@@ -11,7 +11,7 @@ from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
 from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
-from rhoflow.particles.runs import Runs
+from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.ensembles import read_ensemble
 from rhoflow.storage.layout import MANIFEST, SOLUTION, Manifest, read_manifest
 from rhoflow.storage.solution import StoredSolution

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from rhoflow.core.checks import Array, time_index
 from rhoflow.errors import InputError
 from rhoflow.model.views import density_picture
-from rhoflow.particles.runs import SGDRuns
+from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.plotting.fields import draw_picture
 from rhoflow.plotting.points import draw_particles
 from rhoflow.plotting.series import draw_ensemble

@@ -11,7 +11,7 @@ from rhoflow.core.checks import Array, number, saved_times, whole_number
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
 from rhoflow.model.network import BumpNetwork
-from rhoflow.particles.schedule import Schedule
+from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.studies.records import Comparison, LimitComparison
 from rhoflow.studies.reference import History, Reference, Setup, resolve_w2
 from rhoflow.studies.result import Study
@@ -116,7 +116,7 @@ def _sizes(neurons: Any, step: Any, paired: bool) -> list[tuple[int, float]]:
 def _train(
     network: BumpNetwork, size: tuple[int, float], options: dict[str, Any], setup: Setup
 ) -> Any:
-    from rhoflow.particles.sgd import sgd  # a sweep of δ alone needs no particles
+    from rhoflow.particles.sgd.training import sgd  # a sweep of δ alone needs no particles
 
     neurons, step = size
     setup.progress(f"SGD for delta = {network.delta:g}, {neurons:,} neurons, step {step:g}")
@@ -138,8 +138,8 @@ def _independent_samples(
     reference: Reference, shape: tuple[int, ...], seed: int, setup: Setup
 ) -> tuple[Array, Array]:
     """W₂ and the risk of N independent draws from the density, by time and replica."""
-    from rhoflow.particles.activation import activation_of
-    from rhoflow.particles.risk import population_risk
+    from rhoflow.particles.sgd.activation import activation_of
+    from rhoflow.particles.sgd.risk import population_risk
 
     network, (_, replicas, neurons, _) = reference.network, shape
     clouds = np.array([

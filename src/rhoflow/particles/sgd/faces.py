@@ -9,8 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.particles.lanes import WIDTH, Lanes, any_below, inlined, internal, least, load, spread
-from rhoflow.particles.polytope import Polytope, project_point
+from rhoflow.particles.sgd.lanes import (
+    WIDTH,
+    Lanes,
+    any_below,
+    inlined,
+    internal,
+    least,
+    load,
+    spread,
+)
+from rhoflow.particles.sgd.polytope import Polytope, project_point
 
 _MOST_SURVEYED = 2**23  # entries over all blocks
 _UNIT_LANES = np.eye(WIDTH)

@@ -3,11 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from rhoflow.core.checks import Array, as_points, time_index, whole_number
+from rhoflow.core.checks import Array, time_index, whole_number
 from rhoflow.errors import InputError
-from rhoflow.particles.activation import Activation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,11 +54,14 @@ class Runs:
         elif show == "paths":
             paths = self.paths(replica)
             points.draw_paths(ax := axes_or_new(ax), self.path_times, paths, **style)
-        elif show == "risk" and isinstance(self, SGDRuns):
-            series.draw_ensemble(ax := axes_or_new(ax), show, self.times, self.risk, **style)
+        elif show in (curves := self._curves()):
+            series.draw_ensemble(ax := axes_or_new(ax), show, self.times, curves[show], **style)
         else:
             raise InputError(f"show must be particles, paths or, for SGD, risk; not {show!r}")
         return ax
+
+    def _curves(self) -> dict[str, Array]:
+        return {}
 
     def _summary(self) -> str:
         times, replicas, count, dim = self.positions.shape
@@ -72,31 +72,3 @@ class Runs:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._summary()}>"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class SGDRuns(Runs):
-    """Independently trained networks. The particles are their neurons."""
-
-    risk: Array  # (times, replicas), for the target or the labels scaled to mass 1
-    scale: float  # what the target or the labels were divided by
-    delta: float
-    bump_height: float
-    bump_pieces: Array
-
-    @property
-    def activation(self) -> Activation:
-        pieces = np.array(self.bump_pieces, float, order="C")
-        return Activation(float(self.delta), float(self.bump_height), pieces)
-
-    def predict(self, points: Any, t: float | None = None, replica: int = 0) -> Array:
-        """The network's output at (n, d) points, in the units of the target or the labels."""
-        from rhoflow.particles.bumps import Bumps
-
-        centres = self.particles(t, replica)
-        points = as_points("points", points, centres.shape[1])
-        return Bumps(self.activation, centres).combine(points, self.scale / len(centres))
-
-    def _summary(self) -> str:
-        first, last = self.risk.mean(axis=1)[[0, -1]]
-        return f"{super()._summary()}, mean risk {first:.4g} to {last:.4g}"

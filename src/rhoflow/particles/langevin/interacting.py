@@ -12,13 +12,13 @@ from rhoflow.errors import InputError
 from rhoflow.model.energies import Misfit, PorousMedium
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.kernels import PairKernel, RadialKernel
-from rhoflow.particles.diffusion import Diffusion
-from rhoflow.particles.ensemble import run_ensemble
-from rhoflow.particles.forces import RadialForces, differentiate, pair_sums
-from rhoflow.particles.replica import checksum
-from rhoflow.particles.runs import Runs
-from rhoflow.particles.sampling import Sampler
-from rhoflow.particles.schedule import Schedule
+from rhoflow.particles.ensemble.replica import checksum
+from rhoflow.particles.ensemble.running import run_ensemble
+from rhoflow.particles.ensemble.runs import Runs
+from rhoflow.particles.ensemble.schedule import Schedule
+from rhoflow.particles.langevin.diffusion import Diffusion
+from rhoflow.particles.langevin.forces import RadialForces, differentiate, pair_sums
+from rhoflow.particles.sampling.sampler import Sampler
 
 MAX_INTERACTING = {RadialKernel: 200_000, PairKernel: 20_000}
 

@@ -13,18 +13,18 @@ from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
 from rhoflow.model.network import BumpNetwork
-from rhoflow.particles.activation import Activation, activation_of
-from rhoflow.particles.cells import make_cells, most_blocks
-from rhoflow.particles.data import DataSet, as_data_set
-from rhoflow.particles.descent import descend, make_descent
-from rhoflow.particles.ensemble import run_ensemble
-from rhoflow.particles.noise import make_noise
-from rhoflow.particles.replica import Dynamics, checksum
-from rhoflow.particles.risk import Risk, mean_square_error, population_risk
-from rhoflow.particles.runs import SGDRuns
-from rhoflow.particles.sampling import Sampler
-from rhoflow.particles.schedule import Schedule
-from rhoflow.particles.walls import make_walls
+from rhoflow.particles.ensemble.replica import Dynamics, checksum
+from rhoflow.particles.ensemble.running import run_ensemble
+from rhoflow.particles.ensemble.schedule import Schedule
+from rhoflow.particles.sampling.sampler import Sampler
+from rhoflow.particles.sgd.activation import Activation, activation_of
+from rhoflow.particles.sgd.cells import make_cells, most_blocks
+from rhoflow.particles.sgd.data import DataSet, as_data_set
+from rhoflow.particles.sgd.descent import descend, make_descent
+from rhoflow.particles.sgd.noise import make_noise
+from rhoflow.particles.sgd.risk import Risk, mean_square_error, population_risk
+from rhoflow.particles.sgd.runs import SGDRuns
+from rhoflow.particles.sgd.walls import make_walls
 
 
 def sgd(

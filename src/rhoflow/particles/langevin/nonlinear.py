@@ -13,10 +13,10 @@ from rhoflow.errors import InputError
 from rhoflow.mesh.meshes import CellMesh, GridMesh
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.measures import Density
-from rhoflow.particles.diffusion import Diffusion
-from rhoflow.particles.ensemble import run_ensemble
-from rhoflow.particles.runs import Runs
-from rhoflow.particles.schedule import Schedule
+from rhoflow.particles.ensemble.running import run_ensemble
+from rhoflow.particles.ensemble.runs import Runs
+from rhoflow.particles.ensemble.schedule import Schedule
+from rhoflow.particles.langevin.diffusion import Diffusion
 
 
 class SolutionWithDrift(Protocol):

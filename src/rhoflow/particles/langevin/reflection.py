@@ -9,7 +9,7 @@ from rhoflow.core.checks import Array, Indices
 from rhoflow.domains.domain import Domain
 from rhoflow.mesh.location import SimplexLocator
 from rhoflow.mesh.simplices import neighbours_of, simplex_volumes
-from rhoflow.particles.lanes import compiled
+from rhoflow.particles.sgd.lanes import compiled
 
 _MAX_BOUNCES = 100
 _MAX_CROSSINGS = 1_000_000

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.particles.lanes import (
+from rhoflow.particles.sgd.lanes import (
     WIDTH,
     Lanes,
     any_below,

@@ -9,8 +9,8 @@ import numpy as np
 from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import SolverError
 from rhoflow.model.flow import GradientFlow
-from rhoflow.particles.reflection import reflection_in
-from rhoflow.particles.replica import Dynamics
+from rhoflow.particles.ensemble.replica import Dynamics
+from rhoflow.particles.langevin.reflection import reflection_in
 
 _CHUNK_NANOSECONDS = 3e7
 

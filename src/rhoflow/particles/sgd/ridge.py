@@ -11,10 +11,10 @@ from rhoflow.core.checks import Array, as_points, finite_array
 from rhoflow.core.limits import require_memory
 from rhoflow.errors import InputError
 from rhoflow.model.network import BumpNetwork
-from rhoflow.particles.activation import Activation, activation_of
-from rhoflow.particles.bumps import Bumps
-from rhoflow.particles.data import DataSet, as_data_set
-from rhoflow.particles.runs import SGDRuns
+from rhoflow.particles.sgd.activation import Activation, activation_of
+from rhoflow.particles.sgd.bumps import Bumps
+from rhoflow.particles.sgd.data import DataSet, as_data_set
+from rhoflow.particles.sgd.runs import SGDRuns
 
 _RELATIVE_PENALTIES = np.logspace(-9, 2, 23)  # over the mean eigenvalue of ZᵀZ
 _ENTRIES_AT_ONCE = 4_000_000

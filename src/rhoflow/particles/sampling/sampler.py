@@ -12,7 +12,7 @@ from rhoflow.core.checks import Array
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
-from rhoflow.particles.proposals import Proposal
+from rhoflow.particles.sampling.proposals import Proposal
 
 _PILOT = 2**17
 _MAX_SEARCH = 2**24  # points tried before a density counts as zero

@@ -3,9 +3,9 @@
 import numpy as np
 
 from rhoflow.core.checks import Array
-from rhoflow.particles.activation import Activation
-from rhoflow.particles.cells import Cells, distances, find, make_cells, most_blocks, sort
-from rhoflow.particles.lanes import (
+from rhoflow.particles.sgd.activation import Activation
+from rhoflow.particles.sgd.cells import Cells, distances, find, make_cells, most_blocks, sort
+from rhoflow.particles.sgd.lanes import (
     WIDTH,
     Lanes,
     compiled,

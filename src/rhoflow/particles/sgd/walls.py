@@ -10,8 +10,8 @@ from rhoflow.domains.ball import Ball
 from rhoflow.domains.box import Box
 from rhoflow.domains.dilation import Dilation
 from rhoflow.domains.domain import Domain
-from rhoflow.particles.faces import FaceLists, confine_within, make_face_lists, narrow, survey
-from rhoflow.particles.lanes import (
+from rhoflow.particles.sgd.faces import FaceLists, confine_within, make_face_lists, narrow, survey
+from rhoflow.particles.sgd.lanes import (
     Lanes,
     any_below,
     floor,
@@ -26,8 +26,8 @@ from rhoflow.particles.lanes import (
     spread,
     store,
 )
-from rhoflow.particles.noise import Noise, normal, uniform
-from rhoflow.particles.polytope import Polytope, make_polytope
+from rhoflow.particles.sgd.noise import Noise, normal, uniform
+from rhoflow.particles.sgd.polytope import Polytope, make_polytope
 
 # Noise is taken never to stray further than this many standard deviations: odds of 2e-9.
 SIGMAS = 6.0

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.particles.lanes import WIDTH, Lanes, empty_rows, inlined, internal, load
+from rhoflow.particles.sgd.lanes import WIDTH, Lanes, empty_rows, inlined, internal, load
 
 _ROWS = 128
 _SIZE = _ROWS * WIDTH

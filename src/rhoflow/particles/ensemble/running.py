@@ -9,10 +9,10 @@ from mpi4py import MPI
 from rhoflow.core.checks import Array
 from rhoflow.core.journal import Interrupted, Journal
 from rhoflow.core.parallel import block_bounds, together
-from rhoflow.particles.consensus import Consensus
-from rhoflow.particles.replica import Dynamics, Replica
-from rhoflow.particles.runs import Runs
-from rhoflow.particles.schedule import Schedule
+from rhoflow.particles.ensemble.consensus import Consensus
+from rhoflow.particles.ensemble.replica import Dynamics, Replica
+from rhoflow.particles.ensemble.runs import Runs
+from rhoflow.particles.ensemble.schedule import Schedule
 
 _POLL_SECONDS = 0.05
 

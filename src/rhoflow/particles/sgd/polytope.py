@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.particles.lanes import inlined, internal
+from rhoflow.particles.sgd.lanes import inlined, internal
 
 _MAX_PIVOTS = 1000
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.particles.activation import Activation
-from rhoflow.particles.bumps import profile
-from rhoflow.particles.cells import (
+from rhoflow.particles.sgd.activation import Activation
+from rhoflow.particles.sgd.bumps import profile
+from rhoflow.particles.sgd.cells import (
     Cells,
     count_blocks,
     distances,
@@ -22,9 +22,9 @@ from rhoflow.particles.cells import (
     squared_distances,
     unsort,
 )
-from rhoflow.particles.data import DataSet
-from rhoflow.particles.faces import forget
-from rhoflow.particles.lanes import (
+from rhoflow.particles.sgd.data import DataSet
+from rhoflow.particles.sgd.faces import forget
+from rhoflow.particles.sgd.lanes import (
     Lanes,
     any_below,
     compiled,
@@ -37,8 +37,8 @@ from rhoflow.particles.lanes import (
     store,
     total,
 )
-from rhoflow.particles.noise import Noise
-from rhoflow.particles.walls import SIGMAS, Walls, clip, confine, diffuse, kick, may_meet_wall
+from rhoflow.particles.sgd.noise import Noise
+from rhoflow.particles.sgd.walls import SIGMAS, Walls, clip, confine, diffuse, kick, may_meet_wall
 
 _EPOCH = np.dtype([("margin", float), ("slack", float), ("end", np.int64), ("visits", np.int64)])
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.model.network import BumpNetwork
-from rhoflow.particles.activation import Activation
-from rhoflow.particles.bumps import Bumps
+from rhoflow.particles.sgd.activation import Activation
+from rhoflow.particles.sgd.bumps import Bumps
 
 Risk = Callable[[Array], float]
 

@@ -12,7 +12,7 @@ import numpy as np
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.journal import Journal
 from rhoflow.errors import InputError, SolverError
-from rhoflow.particles.schedule import Schedule
+from rhoflow.particles.ensemble.schedule import Schedule
 
 
 def checksum(values: Array) -> str:

@@ -1,0 +1,1 @@
+"""What all particle systems share: replicas, their schedule, their running and their results."""

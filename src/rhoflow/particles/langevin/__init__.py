@@ -1,0 +1,1 @@
+"""Particles that drift and diffuse: Langevin systems and the nonlinear dynamics."""

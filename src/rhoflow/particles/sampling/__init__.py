@@ -1,0 +1,1 @@
+"""Drawing points from a density."""

@@ -1,0 +1,1 @@
+"""Bump networks with finitely many neurons: stochastic gradient descent and ridge regression."""

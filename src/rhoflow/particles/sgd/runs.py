@@ -1,0 +1,41 @@
+"""Trained networks, as plain arrays, so that storage can rebuild them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rhoflow.core.checks import Array, as_points
+from rhoflow.particles.ensemble.runs import Runs
+from rhoflow.particles.sgd.activation import Activation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SGDRuns(Runs):
+    """Independently trained networks. The particles are their neurons."""
+
+    risk: Array  # (times, replicas), for the target or the labels scaled to mass 1
+    scale: float  # what the target or the labels were divided by
+    delta: float
+    bump_height: float
+    bump_pieces: Array
+
+    @property
+    def activation(self) -> Activation:
+        pieces = np.array(self.bump_pieces, float, order="C")
+        return Activation(float(self.delta), float(self.bump_height), pieces)
+
+    def predict(self, points: Any, t: float | None = None, replica: int = 0) -> Array:
+        """The network's output at (n, d) points, in the units of the target or the labels."""
+        from rhoflow.particles.sgd.bumps import Bumps
+
+        centres = self.particles(t, replica)
+        points = as_points("points", points, centres.shape[1])
+        return Bumps(self.activation, centres).combine(points, self.scale / len(centres))
+
+    def _curves(self) -> dict[str, Array]:
+        return {"risk": self.risk}
+
+    def _summary(self) -> str:
+        first, last = self.risk.mean(axis=1)[[0, -1]]
+        return f"{super()._summary()}, mean risk {first:.4g} to {last:.4g}"
