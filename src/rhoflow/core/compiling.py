@@ -1,4 +1,8 @@
-"""How the inner loops are compiled."""
+"""How the inner loops are compiled: every option given to numba is here.
+
+Numba's cache watches only a cached function's own file. So a compiled function calls others only
+in its own folder, whose cache `./run` drops when one of them changes.
+"""
 
 from numba import njit
 
@@ -8,3 +12,19 @@ compiled = njit(cache=True, error_model="numpy", fastmath={"contract", "nsz"})
 inlined = njit(inline="always", error_model="numpy", fastmath={"contract", "nsz"})
 # For loops in which a test and a later subtraction must round alike.
 compiled_exactly = njit(cache=True, error_model="numpy")
+# For long sums, which vectorise only if their terms may be added in any order.
+compiled_sums = njit(cache=True, fastmath={"reassoc", "contract"})
+
+# A kernel allocates nothing: its caller supplies every array. So it needs no reference counts,
+# which cost more than the arithmetic of its small helpers. Python cannot call those helpers.
+_KERNEL = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+kernel = njit(cache=True, **_KERNEL)
+kernel_helper = njit(no_cpython_wrapper=True, **_KERNEL)
+kernel_inlined = njit(no_cpython_wrapper=True, forceinline=True, **_KERNEL)
+# For the middle of a long chain of calls, since each compiled link optimises all below it again.
+kernel_merged = njit(inline="always", **_KERNEL)
+
+# For kernels that never meet a NaN.
+_NO_NAN = _KERNEL | {"fastmath": {"contract", "nnan", "nsz"}}
+kernel_no_nan = njit(cache=True, **_NO_NAN)
+kernel_no_nan_inlined = njit(no_cpython_wrapper=True, forceinline=True, **_NO_NAN)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.transport.compiled import kernel
+from rhoflow.core.compiling import kernel_no_nan
 from rhoflow.transport.measures import Atoms, squared_norms
 from rhoflow.transport.tree import cheapest
 
@@ -64,7 +64,7 @@ def balancing_shifts(i: Indices, j: Indices, costs: Array, masses: Array, ranges
     return shifts
 
 
-@kernel
+@kernel_no_nan
 def _relax(
     starts: Indices,
     others: Indices,

@@ -8,7 +8,7 @@ joins its neighbours by a random tree in place of a clique. It takes near-linear
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.transport.compiled import kernel
+from rhoflow.core.compiling import kernel_no_nan
 
 _MAX_ITERATIONS = 200
 
@@ -37,7 +37,7 @@ def solve_laplacian(
     return vectors[0, rank]
 
 
-@kernel
+@kernel_no_nan
 def _eliminate(
     earlier: Indices,
     later: Indices,
@@ -94,7 +94,7 @@ def _eliminate(
     return True
 
 
-@kernel
+@kernel_no_nan
 def _conjugate_gradients(
     edges: Indices,
     weights: Array,

@@ -11,14 +11,14 @@ follows links, so round-off cannot break the structure.
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.transport.compiled import inlined
+from rhoflow.core.compiling import kernel_no_nan_inlined
 
 Axes = tuple[int, ...]
 FACE, LINK = 0, 1
 NO_FACE = -100  # walls have the labels −1, −2, …; other faces have labels from 0
 
 
-@inlined
+@kernel_no_nan_inlined
 def set_box(corners: Array, graph: Indices, box: Array, axes: Axes) -> int:
     """Start from a (2, d) box of density 1. Like `clip`, returns the number of vertices."""
     dim = len(axes)
@@ -31,7 +31,7 @@ def set_box(corners: Array, graph: Indices, box: Array, axes: Axes) -> int:
     return 1 << dim
 
 
-@inlined
+@kernel_no_nan_inlined
 def set_simplex(corners: Array, graph: Indices, pieces: Array, piece: int, axes: Axes) -> int:
     dim = len(axes)
     for v in range(dim + 1):
@@ -43,7 +43,7 @@ def set_simplex(corners: Array, graph: Indices, pieces: Array, piece: int, axes:
     return dim + 1
 
 
-@inlined
+@kernel_no_nan_inlined
 def _turn(graph: Indices, v: int, face: int, behind: int, axes: Axes) -> tuple[int, int]:
     """One step around `face` from v, leaving the face `behind`: the next vertex and next behind."""
     following, beside = v, behind
@@ -55,7 +55,7 @@ def _turn(graph: Indices, v: int, face: int, behind: int, axes: Axes) -> tuple[i
     return following, beside
 
 
-@inlined
+@kernel_no_nan_inlined
 def clip(corners: Array, graph: Indices, count: int, label: int, axes: Axes) -> int:
     """Cut off the vertices whose scratch number, an affine function, is positive."""
     dim, end = len(axes), count
@@ -105,7 +105,7 @@ def clip(corners: Array, graph: Indices, count: int, label: int, axes: Axes) -> 
     return end
 
 
-@inlined
+@kernel_no_nan_inlined
 def _add_cone(
     corners: Array, facet: tuple[int, int, int], label: int, totals: Array, faces: Array, axes: Axes
 ) -> None:
@@ -146,7 +146,7 @@ def _add_cone(
     totals[1] += scale * second * (1 / ((dim + 2) * (dim + 3)))
 
 
-@inlined
+@kernel_no_nan_inlined
 def integrate(
     corners: Array, graph: Indices, count: int, totals: Array, faces: Array, axes: Axes
 ) -> None:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.transport.compiled import inlined, kernel
+from rhoflow.core.compiling import kernel_no_nan, kernel_no_nan_inlined
 from rhoflow.transport.polytopes import FACE, Axes, clip, integrate, set_box, set_simplex
 from rhoflow.transport.tree import LEAF, least_in_node
 
 _GRAZING = 1e-13  # a cut no deeper than this is round-off where many cells meet
 
 
-@inlined
+@kernel_no_nan_inlined
 def _cuts(
     corners: Array, count: int, sites: Array, potentials: Array, i: int, j: int, axes: Axes
 ) -> bool:
@@ -29,14 +29,14 @@ def _cuts(
     return most > _GRAZING * (abs(x) + abs(y) + abs(z))
 
 
-@inlined
+@kernel_no_nan_inlined
 def _move_origin(corners: Array, count: int, sites: Array, i: int, axes: Axes) -> None:
     for v in range(count):
         for k in range(len(axes)):
             corners[v, k] -= sites[i, k]
 
 
-@inlined
+@kernel_no_nan_inlined
 def _may_cut(
     corners: Array,
     count: int,
@@ -57,7 +57,7 @@ def _may_cut(
     return False
 
 
-@kernel
+@kernel_no_nan
 def build_cells(
     sites: Array,
     potentials: Array,
@@ -133,7 +133,7 @@ def build_cells(
     return found
 
 
-@inlined
+@kernel_no_nan_inlined
 def _walk(
     pieces: Array,
     piece: int,
@@ -163,7 +163,7 @@ def _walk(
     return i
 
 
-@kernel
+@kernel_no_nan
 def integrate_pieces(
     pieces: Array,
     sites: Array,

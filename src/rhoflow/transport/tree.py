@@ -8,7 +8,7 @@ surroundings, which a tree of lifted sites does not.
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.transport.compiled import inlined, kernel
+from rhoflow.core.compiling import kernel_no_nan, kernel_no_nan_inlined
 
 LEAF = 8
 MAX_DEPTH = 64
@@ -53,7 +53,7 @@ def cheapest(points: Array, sites: Array, potentials: Array, count: int) -> tupl
     return found, values
 
 
-@kernel
+@kernel_no_nan
 def _fit_nodes(sites: Array, potentials: Array, tree: Array, rest: Array) -> None:
     count, dim = sites.shape
     first, size = 1, len(tree) // 2 * LEAF
@@ -100,7 +100,7 @@ def _fit_nodes(sites: Array, potentials: Array, tree: Array, rest: Array) -> Non
         first, size = 2 * first, size // 2
 
 
-@inlined
+@kernel_no_nan_inlined
 def least_in_node(tree: Array, node: int, points: Array, row: int, dim: int) -> float:
     """A lower bound on |x − y|² − ψ over the node's sites: infinite if it has none."""
     value = -tree[node, _OFFSET, 0]
@@ -112,7 +112,7 @@ def least_in_node(tree: Array, node: int, points: Array, row: int, dim: int) -> 
     return value
 
 
-@kernel
+@kernel_no_nan
 def _search(
     points: Array,
     sites: Array,
@@ -146,7 +146,7 @@ def _search(
                 _offer(found, values, i, j, value)
 
 
-@kernel
+@kernel_no_nan
 def _scan(
     points: Array, axes: Array, potentials: Array, found: Indices, values: Array, block: Array
 ) -> None:
@@ -166,7 +166,7 @@ def _scan(
                     worst = values[i, -1]
 
 
-@inlined
+@kernel_no_nan_inlined
 def _offer(found: Indices, values: Array, i: int, j: int, value: float) -> None:
     """Put site j in point i's sorted list, if it belongs there."""
     place = found.shape[1] - 1

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
 from rhoflow.core.checks import Array
+from rhoflow.core.compiling import compiled_sums
 from rhoflow.model.kernels import PairKernel, RadialKernel
 
 _NUDGE = 1e-5
@@ -59,7 +59,7 @@ class RadialForces:
         return sums.T
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@compiled_sums
 def _sum_over_pairs(
     lines: Array, lowest: float, highest: float, coordinates: Array, sums: Array, work: Array
 ) -> None:

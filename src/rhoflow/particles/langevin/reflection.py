@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
+from rhoflow.core.compiling import kernel
 from rhoflow.domains.domain import Domain
 from rhoflow.mesh.location import SimplexLocator
 from rhoflow.mesh.simplices import neighbours_of, simplex_volumes
-from rhoflow.particles.sgd.lanes import compiled
 
 _MAX_BOUNCES = 100
 _MAX_CROSSINGS = 1_000_000
@@ -91,7 +91,7 @@ class _Billiard(Reflection):
         return self._centres.take(self._cells, axis=0), self._radii[self._cells]
 
 
-@compiled
+@kernel
 def _trace(
     centres: Array,
     slopes: Array,  # of each cell's barycentric coordinates

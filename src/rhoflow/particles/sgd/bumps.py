@@ -3,16 +3,15 @@
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.core.compiling import kernel, kernel_inlined
 from rhoflow.particles.sgd.activation import Activation
 from rhoflow.particles.sgd.cells import Cells, distances, find, make_cells, most_blocks, sort
 from rhoflow.particles.sgd.lanes import (
     WIDTH,
     Lanes,
-    compiled,
     floor,
     gather,
     if_below,
-    inlined,
     least,
     load,
     most,
@@ -22,7 +21,7 @@ from rhoflow.particles.sgd.lanes import (
 )
 
 
-@inlined
+@kernel_inlined
 def profile(activation: Activation, is_default: bool, radii: Lanes) -> tuple[Lanes, Lanes]:
     """κ(t) and κ′(t) / t at t = distance / δ. Both are exactly 0 beyond δ, and in padding."""
     t = least(radii * (1 / activation.delta), 1.0)
@@ -38,7 +37,7 @@ def profile(activation: Activation, is_default: bool, radii: Lanes) -> tuple[Lan
     return if_below(t, 1.0, values, 0.0), if_below(t, 1.0, slopes, 0.0)
 
 
-@compiled
+@kernel
 def _evaluate(
     cells: Cells, activation: Activation, weights: Array, points: Array, sums: Array, terms: Array
 ) -> None:

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
+from rhoflow.core.compiling import kernel, kernel_inlined
 from rhoflow.particles.sgd.lanes import (
     WIDTH,
     Lanes,
     any_below,
-    compiled,
     empty_rows,
-    inlined,
     load,
     magnitude,
     root,
@@ -81,26 +80,26 @@ def most_blocks(cells: Cells) -> int:
     return len(cells.rows) // cells.dim
 
 
-@inlined
+@kernel_inlined
 def _part(cut: Cut, coordinate: float) -> int:
     position = (coordinate - cut.low) * cut.inverse_width
     position = position if position > 0 else 0.0  # NaN too
     return int(position if position < cut.parts - 1 else cut.parts - 1.0)
 
 
-@inlined
+@kernel_inlined
 def _gap(cut: Cut, part: int, coordinate: float) -> float:
     """A lower bound on the distance along the axis to anything in the part."""
     offset = min(max(coordinate - cut.low, 0.0), cut.parts * cut.width) - (part + 0.5) * cut.width
     return max(abs(offset) - cut.width / 2, 0.0)
 
 
-@inlined
+@kernel_inlined
 def count_blocks(cells: Cells) -> int:
     return (cells.starts[len(cells.starts) - 1] + WIDTH - 1) // WIDTH
 
 
-@compiled
+@kernel
 def sort(cells: Cells, positions: Array) -> None:
     outer, inner, bins, starts, slots = (
         cells.outer,
@@ -131,7 +130,7 @@ def sort(cells: Cells, positions: Array) -> None:
             cells.rows[slot // WIDTH * cells.dim + axis, slot % WIDTH] = positions[i, axis]
 
 
-@inlined
+@kernel_inlined
 def unsort(cells: Cells, positions: Array) -> None:
     for i in range(len(positions)):
         slot = cells.slots[i]
@@ -142,7 +141,7 @@ def unsort(cells: Cells, positions: Array) -> None:
 # The functions below take `dim` so that a caller can make it a constant, which unrolls their loops.
 
 
-@inlined
+@kernel_inlined
 def squared_distances(cells: Cells, dim: int, block: int, points: Array, point: int) -> Lanes:
     offsets = points[point, 0] - load(cells.rows, block * dim)
     squares = offsets * offsets
@@ -152,14 +151,14 @@ def squared_distances(cells: Cells, dim: int, block: int, points: Array, point: 
     return squares
 
 
-@inlined
+@kernel_inlined
 def distances(cells: Cells, dim: int, block: int, points: Array, point: int) -> Lanes:
     if dim == 1:
         return magnitude(points[point, 0] - load(cells.rows, block))
     return root(squared_distances(cells, dim, block, points, point))
 
 
-@inlined
+@kernel_inlined
 def _list_run(cells: Cells, strip: int, coordinate: float, reach: float, count: int) -> int:
     key = strip * (cells.bins.parts + 1)
     first = cells.starts[np.uint64(key + _part(cells.bins, coordinate - reach))] // WIDTH
@@ -173,7 +172,7 @@ def _list_run(cells: Cells, strip: int, coordinate: float, reach: float, count: 
             return count + length
 
 
-@inlined
+@kernel_inlined
 def find(cells: Cells, dim: int, points: Array, point: int, radius: float, margin: float) -> int:
     """List blocks, among them all with a neuron within `radius` of the point; return how many.
 

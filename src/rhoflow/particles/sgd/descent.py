@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
+from rhoflow.core.compiling import kernel, kernel_inlined, kernel_merged
 from rhoflow.particles.sgd.activation import Activation
 from rhoflow.particles.sgd.bumps import profile
 from rhoflow.particles.sgd.cells import (
@@ -27,11 +28,8 @@ from rhoflow.particles.sgd.faces import forget
 from rhoflow.particles.sgd.lanes import (
     Lanes,
     any_below,
-    compiled,
     empty_rows,
-    inlined,
     load,
-    merged,
     most,
     spread,
     store,
@@ -74,7 +72,7 @@ def make_descent(
     )
 
 
-@merged
+@kernel_merged
 def _begin_epoch(descent: Descent, positions: Array, now: int) -> None:
     cells, walls, epoch = descent.cells, descent.walls, descent.epoch[0]
     delta = descent.activation.delta
@@ -102,7 +100,7 @@ def _begin_epoch(descent: Descent, positions: Array, now: int) -> None:
             store(descent.anchors, row, load(cells.rows, row))
 
 
-@inlined
+@kernel_inlined
 def _squared_travel(descent: Descent, dim: int, block: int) -> Lanes:
     cells, squares = descent.cells, spread(0.0)
     for axis in range(dim):
@@ -112,7 +110,7 @@ def _squared_travel(descent: Descent, dim: int, block: int) -> Lanes:
     return squares
 
 
-@merged
+@kernel_merged
 def _pay_noise(descent: Descent, noise: Noise, block: int, now: int) -> None:
     cells, owed = descent.cells, now - descent.clocks[block]
     descent.clocks[block] = now
@@ -122,7 +120,7 @@ def _pay_noise(descent: Descent, noise: Noise, block: int, now: int) -> None:
         kick(cells.rows, cells.dim, block, noise, descent.sigma * math.sqrt(owed))
 
 
-@merged
+@kernel_merged
 def _settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
     """Write every neuron's position at step `now`."""
     for block in range(count_blocks(descent.cells) if descent.sigma else 0):
@@ -130,7 +128,7 @@ def _settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
     unsort(descent.cells, positions)
 
 
-@merged
+@kernel_merged
 def _update_found(
     descent: Descent, noise: Noise, points: Array, now: int, found: int
 ) -> tuple[int, Lanes]:
@@ -148,7 +146,7 @@ def _update_found(
     return count, travel
 
 
-@merged
+@kernel_merged
 def _end_step_at_wall(descent: Descent, noise: Noise, block: int, now: int) -> None:
     """The step's gradient and its noise are projected together, so this noise cannot wait."""
     if descent.sigma:
@@ -157,7 +155,7 @@ def _end_step_at_wall(descent: Descent, noise: Noise, block: int, now: int) -> N
     confine(descent.walls, descent.cells.rows, block)
 
 
-@inlined
+@kernel_inlined
 def _run_epoch(
     descent: Descent, noise: Noise, samples: DataSet, first: int, end: int, dim: int, is_plain: bool
 ) -> int:
@@ -203,7 +201,7 @@ def _run_epoch(
     return end
 
 
-@compiled
+@kernel
 def descend(
     descent: Descent, noise: Noise, positions: Array, samples: DataSet, first: int, end: int
 ) -> None:

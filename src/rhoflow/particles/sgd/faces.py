@@ -9,16 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.particles.sgd.lanes import (
-    WIDTH,
-    Lanes,
-    any_below,
-    inlined,
-    internal,
-    least,
-    load,
-    spread,
-)
+from rhoflow.core.compiling import kernel_helper, kernel_inlined
+from rhoflow.particles.sgd.lanes import WIDTH, Lanes, any_below, least, load, spread
 from rhoflow.particles.sgd.polytope import Polytope, project_point
 
 _MOST_SURVEYED = 2**23  # entries over all blocks
@@ -39,7 +31,7 @@ def make_face_lists(faces: int, blocks: int) -> FaceLists:
     return FaceLists(every, surveyed, np.full(blocks, faces + 1), every.copy(), np.zeros(1))
 
 
-@inlined
+@kernel_inlined
 def _gaps(polytope: Polytope, face: int, rows: Array, block: int) -> Lanes:
     gaps, dim = spread(polytope.offsets[face]), len(polytope.point)
     for axis in range(dim):
@@ -47,7 +39,7 @@ def _gaps(polytope: Polytope, face: int, rows: Array, block: int) -> Lanes:
     return gaps
 
 
-@inlined
+@kernel_inlined
 def _select(
     polytope: Polytope, rows: Array, block: int, reach: float, faces: Indices, chosen: Indices
 ) -> int:
@@ -60,7 +52,7 @@ def _select(
     return count
 
 
-@inlined
+@kernel_inlined
 def survey(polytope: Polytope, lists: FaceLists, rows: Array, block: int, reach: float) -> bool:
     """Whether the block is near a face. Its neurons must stay within `reach` until `forget`."""
     reach += lists.trust[0]
@@ -68,12 +60,12 @@ def survey(polytope: Polytope, lists: FaceLists, rows: Array, block: int, reach:
     return lists.counts[block] > 0
 
 
-@inlined
+@kernel_inlined
 def forget(lists: FaceLists, block: int) -> None:
     lists.counts[block] = len(lists.every) + 1
 
 
-@internal
+@kernel_helper
 def narrow(polytope: Polytope, lists: FaceLists, rows: Array, block: int, reach: float) -> int:
     """Put in `near` the faces that matter while the block moves by `reach`; return how many."""
     count = lists.counts[block]
@@ -81,7 +73,7 @@ def narrow(polytope: Polytope, lists: FaceLists, rows: Array, block: int, reach:
     return _select(polytope, rows, block, reach + lists.trust[0], faces, lists.near)
 
 
-@inlined
+@kernel_inlined
 def _project_lane(polytope: Polytope, faces: Indices, rows: Array, block: int, lane: int) -> float:
     """Leave the nearest point in `polytope.point`, and return its distance."""
     point, first, square = polytope.point, block * len(polytope.point), 0.0
@@ -93,7 +85,7 @@ def _project_lane(polytope: Polytope, faces: Indices, rows: Array, block: int, l
     return math.sqrt(square)
 
 
-@internal
+@kernel_helper
 def confine_within(
     polytope: Polytope, lists: FaceLists, near: int, radius: float, rows: Array, block: int
 ) -> float:

@@ -2,9 +2,6 @@
 
 Loops over a neuron's neighbours are too short for the automatic vectoriser. Arrays of lanes have
 shape (rows, WIDTH). A lane that holds NaN is padding: every comparison with it is false.
-
-Numba's cache watches only a cached function's own file. After editing code that it calls from
-another file, delete this package's __pycache__.
 """
 
 import operator
@@ -13,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
@@ -21,14 +18,6 @@ from rhoflow.core.checks import Array
 
 WIDTH = 8
 Lanes = Any  # exists only inside compiled code
-
-# Without reference counts, which cost more than the arithmetic; so callers allocate all arrays.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-compiled = njit(cache=True, **_OPTIONS)
-internal = njit(no_cpython_wrapper=True, **_OPTIONS)
-inlined = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-# For the middle of a long chain of calls, since each compiled link optimises all below it again.
-merged = njit(inline="always", **_OPTIONS)
 
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INDEX = ir.IntType(32)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.particles.sgd.lanes import WIDTH, Lanes, empty_rows, inlined, internal, load
+from rhoflow.core.compiling import kernel_helper, kernel_inlined
+from rhoflow.particles.sgd.lanes import WIDTH, Lanes, empty_rows, load
 
 _ROWS = 128
 _SIZE = _ROWS * WIDTH
@@ -35,7 +36,7 @@ def make_noise(generator: np.random.Generator) -> Noise:
     )
 
 
-@inlined
+@kernel_inlined
 def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
     value = 0.0
     for k in range(len(coefficients)):
@@ -43,7 +44,7 @@ def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
     return value
 
 
-@inlined
+@kernel_inlined
 def _logarithm(x: float) -> float:
     bits = np.float64(x).view(np.int64)
     exponent = (bits - _ROOT_OF_HALF_BITS) >> 52
@@ -52,7 +53,7 @@ def _logarithm(x: float) -> float:
     return exponent * math.log(2.0) + 2 * ratio * _polynomial(_ARTANH, ratio * ratio)
 
 
-@internal
+@kernel_helper
 def _fill_uniform(counter: NDArray[np.uint64], values: Array) -> None:
     """Strictly between 0 and 1."""
     first = counter[0]
@@ -65,7 +66,7 @@ def _fill_uniform(counter: NDArray[np.uint64], values: Array) -> None:
     counter[0] = first + np.uint64(_SIZE)
 
 
-@internal
+@kernel_helper
 def _fill_normal(counter: NDArray[np.uint64], values: Array) -> None:
     _fill_uniform(counter, values)
     for i in range(_SIZE // 2):
@@ -78,7 +79,7 @@ def _fill_normal(counter: NDArray[np.uint64], values: Array) -> None:
         values[i + _SIZE // 2] = radius * (1 - 2 * sine * sine)
 
 
-@inlined
+@kernel_inlined
 def normal(noise: Noise) -> Lanes:
     if noise.unused[0] == 0:
         _fill_normal(noise.counter, noise.normals)
@@ -87,7 +88,7 @@ def normal(noise: Noise) -> Lanes:
     return load(noise.normals, noise.unused[0])
 
 
-@inlined
+@kernel_inlined
 def uniform(noise: Noise) -> Lanes:
     if noise.unused[1] == 0:
         _fill_uniform(noise.counter, noise.uniforms)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.particles.sgd.lanes import inlined, internal
+from rhoflow.core.compiling import kernel_helper, kernel_inlined
 
 _MAX_PIVOTS = 1000
 
@@ -38,7 +38,7 @@ def make_polytope(normals: Array, offsets: Array, size: float) -> Polytope:
     )
 
 
-@inlined
+@kernel_inlined
 def _excess(polytope: Polytope, face: int) -> float:
     excess = -polytope.offsets[face]
     for axis in range(len(polytope.point)):
@@ -46,7 +46,7 @@ def _excess(polytope: Polytope, face: int) -> float:
     return excess
 
 
-@inlined
+@kernel_inlined
 def _split_last_normal(polytope: Polytope, last: int) -> float:
     """Write it as basis[last] + Σ shares[last, k] normal k; return |basis[last]|²."""
     basis, shares, dim = polytope.basis, polytope.shares, len(polytope.point)
@@ -66,7 +66,7 @@ def _split_last_normal(polytope: Polytope, last: int) -> float:
     return shares[last, last]
 
 
-@internal
+@kernel_helper
 def project_point(polytope: Polytope, faces: Indices) -> None:
     """Move `polytope.point` to the nearest point that lies within the listed faces."""
     active, forces, dim = polytope.active, polytope.forces, len(polytope.point)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.core.compiling import kernel_helper, kernel_inlined, kernel_merged
 from rhoflow.domains.ball import Ball
 from rhoflow.domains.box import Box
 from rhoflow.domains.dilation import Dilation
@@ -16,11 +17,8 @@ from rhoflow.particles.sgd.lanes import (
     any_below,
     floor,
     if_below,
-    inlined,
-    internal,
     least,
     load,
-    merged,
     most,
     root,
     spread,
@@ -62,12 +60,12 @@ def make_walls(domain: Domain, blocks: int, *, is_open: bool = False) -> Walls:
     return Walls(low, high, polytope, lists, float(radius), not radius and not len(faces[1]))
 
 
-@inlined
+@kernel_inlined
 def clip(walls: Walls, axis: int, coordinates: Lanes) -> Lanes:
     return least(walls.high[axis], most(walls.low[axis], coordinates))
 
 
-@inlined
+@kernel_inlined
 def _depths(walls: Walls, rows: Array, block: int) -> Lanes:
     """The distance to the boundary, where the core is a box."""
     dim, inside = len(walls.low), spread(np.inf)
@@ -80,7 +78,7 @@ def _depths(walls: Walls, rows: Array, block: int) -> Lanes:
     return walls.radius + most(inside, 0.0) - root(squares)
 
 
-@merged
+@kernel_merged
 def may_meet_wall(walls: Walls, rows: Array, block: int, reach: float) -> bool:
     """Whether a move of up to `reach` may. Before it moves further, the block must be forgotten."""
     if len(walls.faces.every):
@@ -88,7 +86,7 @@ def may_meet_wall(walls: Walls, rows: Array, block: int, reach: float) -> bool:
     return any_below(_depths(walls, rows, block), reach)
 
 
-@merged
+@kernel_merged
 def confine(walls: Walls, rows: Array, block: int) -> None:
     """Move each neuron of the block to the nearest point of the domain."""
     if len(walls.faces.every):
@@ -98,7 +96,7 @@ def confine(walls: Walls, rows: Array, block: int) -> None:
         _confine_to_rounded_box(walls, rows, block)
 
 
-@inlined
+@kernel_inlined
 def _confine_to_rounded_box(walls: Walls, rows: Array, block: int) -> None:
     dim, squares = len(walls.low), spread(0.0)
     for axis in range(dim):
@@ -112,13 +110,13 @@ def _confine_to_rounded_box(walls: Walls, rows: Array, block: int) -> None:
         store(rows, block * dim + axis, if_below(kept, 1.0, core + (w - core) * kept, w))
 
 
-@inlined
+@kernel_inlined
 def kick(rows: Array, dim: int, block: int, noise: Noise, deviation: float) -> None:
     for row in range(block * dim, (block + 1) * dim):
         store(rows, row, load(rows, row) + deviation * normal(noise))
 
 
-@inlined
+@kernel_inlined
 def _walk_beside_wall(gaps: Lanes, noise: Noise, sigma: float, steps: int) -> Lanes:
     """The change in `gaps` over `steps` rounds of gap ← max(gap + σ g, 0), in O(log steps) draws.
 
@@ -134,7 +132,7 @@ def _walk_beside_wall(gaps: Lanes, noise: Noise, sigma: float, steps: int) -> La
     return end - least(gaps + lowest, 0.0)
 
 
-@internal
+@kernel_helper
 def diffuse(walls: Walls, rows: Array, block: int, noise: Noise, sigma: float, steps: int) -> None:
     """`steps` rounds of w ← P(w + σ g), in law.
 
@@ -162,7 +160,7 @@ def diffuse(walls: Walls, rows: Array, block: int, noise: Noise, sigma: float, s
             _confine_to_rounded_box(walls, rows, block)
 
 
-@merged
+@kernel_merged
 def _diffuse_in_polytope(
     walls: Walls, rows: Array, block: int, noise: Noise, sigma: float, steps: int
 ) -> None:
