@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import rhoflow as rf
 from rhoflow.core.quadrature import lattice
 from rhoflow.mesh.meshes import SimplexMesh
-from rhoflow.model.views import bumps_picture, density_picture
+from rhoflow.plotting.densities import bumps_picture, density_picture
 
 MESHES = Path(__file__).parents[2] / "meshes"
 BELL = "exp(-4.5*r**2)"

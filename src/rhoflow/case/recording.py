@@ -14,13 +14,13 @@ from rhoflow.case.loading import load
 from rhoflow.case.problem import Problem
 from rhoflow.core.journal import Interrupted
 from rhoflow.core.parallel import together
+from rhoflow.core.signals import StopRequest
 from rhoflow.errors import InputError, SolverError, explaining_missing_packages
 from rhoflow.storage.blocks import BlockWriter
 from rhoflow.storage.checkpoints import DiskJournal, Progress
 from rhoflow.storage.files import Writer
 from rhoflow.storage.folder import Folder
 from rhoflow.storage.layout import Manifest
-from rhoflow.storage.signals import StopRequest
 
 _UNSYNCED_SECONDS = 10.0
 

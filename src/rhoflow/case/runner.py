@@ -14,11 +14,11 @@ from rhoflow.case.loading import load
 from rhoflow.case.recording import Recording
 from rhoflow.case.schema import CaseSource
 from rhoflow.core.parallel import WORLD, together
+from rhoflow.core.signals import catching_stop_signals
 from rhoflow.errors import InputError, SolverError, explaining_missing_packages
 from rhoflow.fem.failures import IncompleteSolve, ToleranceNotMet
 from rhoflow.storage.checkpoints import DiskJournal, Progress
 from rhoflow.storage.results import Results
-from rhoflow.storage.signals import catching_stop_signals
 
 
 def run(

@@ -47,8 +47,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Ranks are the parallelism; threads on top of them are several times slower.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, os.environ.get("OMP_NUM_THREADS", "1"))
-    # PETSc's handlers would turn a closed pipe or an early signal into a crash report.
-    os.environ["PETSC_OPTIONS"] = f"-no_signal_handler {os.environ.get('PETSC_OPTIONS', '')}"
     atexit.register(gc.freeze)  # or collecting the libraries' objects adds 0.4 s to every exit
     gc.set_threshold(5000, 10, 100)  # and full collections among the imports add 0.3 s
     is_collective = True

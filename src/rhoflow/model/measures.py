@@ -75,7 +75,7 @@ class Density:
 
         In 3D, `plane` is an axis to slice across, or a pair such as ("z", 0.5).
         """
-        from rhoflow.model.views import plot_density
+        from rhoflow.plotting.densities import plot_density
 
         return plot_density(self, ax, plane, style)
 

@@ -54,7 +54,7 @@ class Solution(ABC):
 
         The rest is as in `Density.plot`. Collective after a solve.
         """
-        from rhoflow.model.views import plot_solution
+        from rhoflow.plotting.densities import plot_solution
 
         return plot_solution(self, ax, show, t, plane, style)
 

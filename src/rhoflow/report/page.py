@@ -77,7 +77,8 @@ def _caption(results: Results, dim: int) -> str:
     if dim == 3:
         caption += " Slices pass near the final centre of mass."
     if results.sgd:
-        caption += f" Dots are up to {MOST_DOTS:,} of the first replica's {particle_noun(results)}"
+        noun = particle_noun(results.sgd)
+        caption += f" Dots are up to {MOST_DOTS:,} of the first replica's {noun}"
         caption += " near the slice." if dim == 3 else "."
     return caption
 

@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 from rhoflow.core.quadrature import lattice
 from rhoflow.mesh.pixels import pixel_axes
 from rhoflow.model.solution import Solution
-from rhoflow.model.views import (
+from rhoflow.particles.sgd.runs import SGDRuns
+from rhoflow.plotting.densities import (
     bumps_picture,
     density_picture,
     fit_picture,
     slice_plane,
     target_picture,
 )
-from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.plotting.fields import Picture, draw_picture
 from rhoflow.plotting.sheet import Panel
 from rhoflow.plotting.style import BLUE, COLOUR_MAP, VERMILION, add_legend, set_title
@@ -127,7 +127,7 @@ class Panels:
             (target_picture(network, last), "target", "black", ":"),
             (fit_picture(network, last), "PDE", BLUE, "-"),
         ]
-        if (neurons := particles_at(self.results, t)) is not None:
+        if (neurons := particles_at(self.results.sgd, t)) is not None:
             masses = np.full(len(neurons), 1 / len(neurons))
             curves.append((bumps_picture(network, neurons, masses, None), "SGD", VERMILION, "--"))
         for picture, label, colour, dashes in curves:

@@ -10,11 +10,11 @@ from mpi4py import MPI
 from rhoflow.core.checks import Array
 from rhoflow.core.journal import Journal, State
 from rhoflow.core.parallel import together
+from rhoflow.core.signals import StopRequest
 from rhoflow.storage.blocks import BlockWriter, read_block
 from rhoflow.storage.densities import DensityWriter
 from rhoflow.storage.files import read_arrays
 from rhoflow.storage.layout import CHECKPOINTS
-from rhoflow.storage.signals import StopRequest
 
 Progress = Callable[[str, float], None]
 

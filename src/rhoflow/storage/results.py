@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rhoflow.core.checks import Array
+from rhoflow.core.checks import Array, time_index
 from rhoflow.errors import InputError
 from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
@@ -62,7 +62,8 @@ class Results:
         """As `Solution.plot`, with the particles on top. It can also show "w2" and "paths"."""
         from rhoflow.storage.views import plot_results
 
-        return plot_results(self, ax, show, t, replica, plane, **style)
+        saved = self.times[time_index(self.times, t)]
+        return plot_results(self.pde, self.sgd, self.w2, ax, show, saved, replica, plane, style)
 
     def __repr__(self) -> str:
         parts = "".join(f", {part!r}" for part in (self.pde, self.sgd) if part)

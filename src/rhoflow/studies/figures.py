@@ -1,7 +1,6 @@
 """A study's plots."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,11 +16,8 @@ from rhoflow.plotting.style import (
     set_title,
     use_log_scale,
 )
-from rhoflow.studies.records import QUANTITIES, Comparison, LimitComparison, Sweep
+from rhoflow.studies.records import QUANTITIES, Comparison, LimitComparison, Measurements, Sweep
 from rhoflow.studies.statistics import mean_with_band
-
-if TYPE_CHECKING:
-    from rhoflow.studies.result import Study
 
 _SYMBOLS = {"neurons": "N", "step": "ε", "delta": "δ"}
 _LABELS = {
@@ -30,13 +26,13 @@ _LABELS = {
 }  # fmt: skip
 
 
-def study_figures(study: "Study") -> dict[str, bytes]:
+def study_figures(study: Measurements) -> dict[str, bytes]:
     """A row for each quantity, and a column for each parameter that was swept and for time."""
     figures = {}
     for delta in {point.delta for point in study.comparisons}:
         swept = [name for name in ("neurons", "step") if study.sweeps(name)]
         panels = [
-            partial(study.plot, show=show, against=against, delta=delta)
+            partial(plot_study, study, show=show, against=against, delta=delta)
             for show in QUANTITIES
             for against in [*swept, "t"]
         ]
@@ -44,14 +40,20 @@ def study_figures(study: "Study") -> dict[str, bytes]:
     if study.limits:
         panels = []
         for show in QUANTITIES:
-            panels += [partial(study.plot, show=show, against="delta")] * (len(study.limits) > 1)
+            if len(study.limits) > 1:
+                panels.append(partial(plot_study, study, show=show, against="delta"))
             panels.append(partial(_draw_history, study.times, study.limits, show))
         figures["limit.png"] = as_png(sheet(panels, 2, dpi=130))
     return figures
 
 
 def plot_study(
-    study: "Study", ax: Axes | None, show: str, against: str, t: float | None, delta: float | None
+    study: Measurements,
+    ax: Axes | None,
+    show: str,
+    against: str,
+    t: float | None = None,
+    delta: float | None = None,
 ) -> Axes:
     if show not in QUANTITIES:
         raise InputError(f"show must be {' or '.join(QUANTITIES)}, not {show!r}")
@@ -65,7 +67,9 @@ def plot_study(
     return ax
 
 
-def _histories(study: "Study", delta: float | None) -> list[Comparison] | list[LimitComparison]:
+def _histories(
+    study: Measurements, delta: float | None
+) -> list[Comparison] | list[LimitComparison]:
     if not study.comparisons:
         return study.limits
     delta = study.comparisons[-1].delta if delta is None else delta

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.errors import InputError
 from rhoflow.studies.statistics import Rate, fit_rate, mean_with_band
 
+PARAMETERS = ("neurons", "step", "delta")
 QUANTITIES = ("w2", "risk_gap")
 
 
@@ -112,3 +114,44 @@ class Sweep:
     def rate(self, quantity: str, index: int) -> Rate:
         errors = self.at(f"{quantity.removesuffix('_floor')}_error", index)
         return fit_rate(self.parameters, self.at(quantity, index), errors)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Measurements:
+    """All that a study measured."""
+
+    times: Array
+    comparisons: list[Comparison]
+    limits: list[LimitComparison]
+    paired: bool
+
+    def sweeps(self, against: str, delta: float | None = None) -> list[Sweep]:
+        """Those along that parameter, the closest to the limits last."""
+        if against == "delta":
+            return [Sweep(against, {}, self.limits)] * (len(self.limits) > 1)
+        if against == "step" and self.paired:  # it would be the sweep of neurons again
+            return []
+        fixed = ["delta"] + [{"neurons": "step"}.get(against, "neurons")] * (not self.paired)
+        groups: dict[tuple[float, ...], list[Comparison]] = {}
+        for point in self.comparisons:
+            if delta in (None, point.delta):
+                groups.setdefault(tuple(getattr(point, name) for name in fixed), []).append(point)
+        return [
+            Sweep(against, dict(zip(fixed, key, strict=True)), points)
+            for key, points in groups.items()
+            if len(points) > 1
+        ]
+
+    def chosen_sweeps(self, quantity: str, against: str, delta: float | None) -> list[Sweep]:
+        """For one δ, by default the smallest."""
+        if against not in PARAMETERS:
+            raise InputError(f"against must be one of {', '.join(PARAMETERS)}, not {against!r}")
+        sweeps = self.sweeps(against, delta)
+        if against == "step" and self.paired:
+            raise InputError("the step of a paired study follows its neurons: use those")
+        if not sweeps:
+            where = "" if delta is None else f" at delta = {delta}"
+            raise InputError(f"this study did not try two values of {against}{where}")
+        if quantity not in (known := sweeps[0].quantities):
+            raise InputError(f"the quantity must be one of {', '.join(known)}, not {quantity!r}")
+        return self.sweeps(against, sweeps[-1].fixed.get("delta"))

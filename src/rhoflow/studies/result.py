@@ -11,28 +11,23 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from rhoflow.core.checks import Array, time_index
+from rhoflow.core.checks import time_index
 from rhoflow.core.parallel import together
 from rhoflow.errors import InputError
 from rhoflow.storage.files import Writer
 from rhoflow.storage.tables import write_table
-from rhoflow.studies.records import QUANTITIES, Comparison, LimitComparison, Sweep
+from rhoflow.studies.records import PARAMETERS, QUANTITIES, Measurements
 from rhoflow.studies.statistics import Rate
 
 Table = dict[str, np.ndarray]
 
-PARAMETERS = ("neurons", "step", "delta")
 _OWN_FILE = re.compile(r"study_((sgd|replicas|limit|rates)\.csv|(limit|sgd_[\d.e+-]+)\.png)")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Measurements):
     """`sgd`, `replicas`, `limit` and `rates` are tables: each maps a column's name to an array."""
 
-    times: Array
-    comparisons: list[Comparison]
-    limits: list[LimitComparison]
-    paired: bool
     pde_error: float
     comm: MPI.Intracomm
 
@@ -60,37 +55,6 @@ class Study:
             for quantity in sweep.quantities
             for index, t in enumerate(self.times)
         )
-
-    def sweeps(self, against: str, delta: float | None = None) -> list[Sweep]:
-        """Those along that parameter, the closest to the limits last."""
-        if against == "delta":
-            return [Sweep(against, {}, self.limits)] * (len(self.limits) > 1)
-        if against == "step" and self.paired:  # it would be the sweep of neurons again
-            return []
-        fixed = ["delta"] + [{"neurons": "step"}.get(against, "neurons")] * (not self.paired)
-        groups: dict[tuple[float, ...], list[Comparison]] = {}
-        for point in self.comparisons:
-            if delta in (None, point.delta):
-                groups.setdefault(tuple(getattr(point, name) for name in fixed), []).append(point)
-        return [
-            Sweep(against, dict(zip(fixed, key, strict=True)), points)
-            for key, points in groups.items()
-            if len(points) > 1
-        ]
-
-    def chosen_sweeps(self, quantity: str, against: str, delta: float | None) -> list[Sweep]:
-        """For one δ, by default the smallest."""
-        if against not in PARAMETERS:
-            raise InputError(f"against must be one of {', '.join(PARAMETERS)}, not {against!r}")
-        sweeps = self.sweeps(against, delta)
-        if against == "step" and self.paired:
-            raise InputError("the step of a paired study follows its neurons: use those")
-        if not sweeps:
-            where = "" if delta is None else f" at delta = {delta}"
-            raise InputError(f"this study did not try two values of {against}{where}")
-        if quantity not in (known := sweeps[0].quantities):
-            raise InputError(f"the quantity must be one of {', '.join(known)}, not {quantity!r}")
-        return self.sweeps(against, sweeps[-1].fixed.get("delta"))
 
     def rate(
         self, quantity: str, against: str, *, t: float | None = None, delta: float | None = None

@@ -2,40 +2,52 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from rhoflow.core.checks import Array, number, time_index
 from rhoflow.core.quadrature import lattice
+from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.mesh.meshes import CellMesh, GridMesh
 from rhoflow.mesh.pixels import Pixels, Plane, pixel_axes
-from rhoflow.model.measures import Density
-from rhoflow.model.network import BumpNetwork
 from rhoflow.plotting.fields import Picture, draw_picture
 from rhoflow.plotting.series import draw_estimate
 from rhoflow.plotting.style import add_legend, axes_or_new, styled
 
-if TYPE_CHECKING:
-    from rhoflow.model.solution import Solution
-
 _FIT_GRID = {1: 4096, 2: 384, 3: 96}
 
 
-def plot_density(density: Density, ax: Axes | None, plane: Any, style: dict[str, Any]) -> Axes:
+class Nodal(Protocol):
+    """A function that is given by its values at a mesh's nodes."""
+
+    mesh: CellMesh
+    values: Array
+
+
+class Network(Protocol):
+    """What is drawn of a network of bumps."""
+
+    domain: Domain
+    delta: float
+    bump: Any
+    target: Any
+
+
+def plot_density(density: Nodal, ax: Axes | None, plane: Any, style: dict[str, Any]) -> Axes:
     picture = density_picture(density, plane)
     draw_picture(ax := axes_or_new(ax), picture, "density", "Density", **style)
     return ax
 
 
 def plot_solution(
-    solution: "Solution", ax: Axes | None, show: str, t: Any, plane: Any, style: dict[str, Any]
+    solution: Any, ax: Axes | None, show: str, t: Any, plane: Any, style: dict[str, Any]
 ) -> Axes:
     columns, problem = solution.diagnostics, solution.problem
     series = [name for name in columns if name != "t" and not name.endswith("_error")]
-    fields = ["density", "fit", "target"] if isinstance(problem, BumpNetwork) else ["density"]
+    fields = ["density", "fit", "target"] if hasattr(problem, "bump") else ["density"]
     if show not in fields + series:
         raise InputError(f"show must be one of {', '.join(fields + series)}, not {show!r}")
     if show in series:
@@ -57,16 +69,16 @@ def plot_solution(
     return ax
 
 
-def slice_plane(density: Density, plane: Any) -> Plane:
+def slice_plane(density: Nodal, plane: Any) -> Plane:
     """An axis's name alone stands for a plane across it near the centre of mass."""
-    if density.dim < 3:
+    if density.mesh.dim < 3:
         return None
     name, *position = plane if isinstance(plane, tuple | list) and len(plane) == 2 else [plane]
     if name not in ("x", "y", "z"):
         raise InputError(f'plane must be "x", "y", "z" or a pair like ("z", 0.5), not {plane!r}')
     if position:
         return name, number("the plane's position", position[0])
-    along = density.points[:, "xyz".index(name)]
+    along = density.mesh.points[:, "xyz".index(name)]
     masses = density.mesh.nodal_volumes * density.values
     centre = float(masses @ along / masses.sum())
     if np.abs(along - centre).min() > density.mesh.cell_size / 2:  # between two parts of the mesh
@@ -81,28 +93,32 @@ def _pixels(mesh: CellMesh, plane: Plane) -> Pixels:
     return Pixels(mesh, pixel_axes(bounds, plane))
 
 
-def density_picture(density: Density, plane: Any = "z") -> Picture:
-    pixels = _pixels(density.mesh, slice_plane(density, plane))
-    return Picture(pixels.axes, pixels.sample(density.values), density.mesh.cell_size)
+def density_picture(density: Nodal, plane: Any = "z") -> Picture:
+    return _on_mesh(density.mesh, density.values, slice_plane(density, plane))
 
 
-def target_picture(network: BumpNetwork, density: Density, plane: Any = "z") -> Picture:
+def _on_mesh(mesh: CellMesh, values: Array, plane: Plane) -> Picture:
+    pixels = _pixels(mesh, plane)
+    return Picture(pixels.axes, pixels.sample(values), mesh.cell_size)
+
+
+def target_picture(network: Network, density: Nodal, plane: Any = "z") -> Picture:
     assert network.target is not None
     if not network.domain.is_convex:
-        values = network.target(density.points)
-        return density_picture(Density.on_mesh(density.mesh, values), slice_plane(density, plane))
+        values = network.target(density.mesh.points)
+        return _on_mesh(density.mesh, values, slice_plane(density, plane))
     return _on_domain(network, network.target, slice_plane(density, plane))
 
 
-def fit_picture(network: BumpNetwork, density: Density, plane: Any = "z") -> Picture:
+def fit_picture(network: Network, density: Nodal, plane: Any = "z") -> Picture:
     """K^δ ∗ ρ."""
     if not network.delta:
         return density_picture(density, plane)
     masses = density.mesh.nodal_volumes * density.values
-    return bumps_picture(network, density.points, masses, slice_plane(density, plane))
+    return bumps_picture(network, density.mesh.points, masses, slice_plane(density, plane))
 
 
-def bumps_picture(network: BumpNetwork, centres: Array, masses: Array, plane: Plane) -> Picture:
+def bumps_picture(network: Network, centres: Array, masses: Array, plane: Plane) -> Picture:
     """Σ m_i K^δ(x − w_i), by convolution on a grid, so that its cost does not depend on δ."""
     bump, dim = network.bump, network.domain.dim
     assert bump is not None
@@ -123,7 +139,7 @@ def bumps_picture(network: BumpNetwork, centres: Array, masses: Array, plane: Pl
     return _on_domain(network, lambda points: grid.interpolate(values, points), plane)
 
 
-def _on_domain(network: BumpNetwork, function: Callable[[Array], Array], plane: Plane) -> Picture:
+def _on_domain(network: Network, function: Callable[[Array], Array], plane: Plane) -> Picture:
     domain = network.domain
     axes = pixel_axes(domain.bounds, plane)
     points = lattice(axes)
