@@ -11,9 +11,9 @@ dependencies:
   - mpi4py
   - h5py=*=mpi_mpich*
   - libblas=*=*openblas # the default, BLIS, is several times slower
-  - numpy
-  - scipy
-  - numba
+  - numpy>=2.2
+  - scipy>=1.15
+  - numba>=0.61.2
   - matplotlib-base
   - meshio
   - cloudpickle
@@ -36,4 +36,4 @@ dependencies:
   - pip
   - pip:
       - pot==0.9.7.post1 # sparse costs; newer than conda-forge's
-      - gmsh
+      - gmsh; platform_machine == 'x86_64' # elsewhere, ./run adds conda-forge's python-gmsh

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 # Each stand-in logs its step, then fails or waits for a line on a pipe if the test asks it to.
 STEP = """#!/bin/sh
@@ -36,6 +37,10 @@ class Checkout:
             path.write_text(script)
             path.chmod(0o755)
         os.mkfifo(folder / "pipe")
+
+    def mock(self, name, script):
+        (self.tools / name).write_text(f"#!/bin/sh\n{script}\n")
+        (self.tools / name).chmod(0o755)
 
     def start(self, *command, **variables):
         environment = {
@@ -149,7 +154,7 @@ def test_the_environment_can_be_kept_elsewhere(checkout):
 
 def test_with_nothing_to_fetch_micromamba_it_says_what_to_install(checkout):
     (checkout.tools / "micromamba").unlink()
-    for name in ("bash", "dirname", "flock", "mkdir", "readlink", "rm"):
+    for name in ("bash", "dirname", "flock", "mkdir", "readlink", "rm", "uname"):
         (checkout.tools / name).symlink_to(shutil.which(name))
     assert "install micromamba" in checkout.run("true", status=1, PATH=checkout.tools)[1]
 
@@ -177,6 +182,41 @@ def test_a_changed_kernel_drops_the_machine_code_of_its_package_only(checkout):
     assert kept_after_changing("a/plain.py") == caches
     assert kept_after_changing("a/helper.py") == caches[2:]
     assert kept_after_changing() == caches
+
+
+def test_kernels_are_dropped_at_any_depth_and_everywhere_when_their_options_change(checkout):
+    source = checkout.root / "src/rhoflow"
+    cache = source / "a/b/c/d/__pycache__/caller.nbi"
+    for name in "a/b/c/d/helper.py", "core/compiling.py":
+        (source / name).parent.mkdir(parents=True)
+        (source / name).write_text("@kernel")
+    checkout.run("true")
+    for name in "a/b/c/d/helper.py", "core/compiling.py":
+        cache.touch()
+        checkout.run("true")
+        assert cache.exists()
+        time.sleep(0.02)
+        (source / name).touch()
+        checkout.run("true")
+        assert not cache.exists()
+    assert not list(source.rglob("__pycache__/__pycache__"))
+
+
+def test_a_file_system_without_locks(checkout):
+    checkout.mock("flock", 'echo "flock: 9: Function not implemented" >&2; exit 71')
+    output, errors = checkout.run("echo", "ran")
+    assert output == "ran\n" and "cannot be locked" in errors
+
+
+@pytest.mark.parametrize(("machine", "is_from_conda"), [("x86_64", False), ("aarch64", True)])
+def test_gmsh_comes_from_conda_where_it_has_no_wheel(checkout, machine, is_from_conda):
+    shutil.copy(Path(__file__).parents[1] / "environment.yml", checkout.root)
+    checkout.mock("uname", f"echo {machine}")
+    checkout.run("true")
+    lines = (checkout.root / ".environment/environment.yml").read_text().splitlines()
+    assert ("  - python-gmsh" in lines) == is_from_conda
+    (wheel,) = (line.split("#")[0].strip(" -") for line in lines if "- gmsh" in line)
+    assert Requirement(wheel).marker.evaluate({"platform_machine": machine}) != is_from_conda
 
 
 def test_the_build_compiles_the_source_to_bytecode(checkout):

@@ -63,6 +63,37 @@ def test_the_command_says_what_to_install(plain, tmp_path):
     assert "fenics-dolfinx" in line
 
 
+def test_help_shows_what_a_plain_install_has(plain, tmp_path):
+    shown = call(plain / "python", "-c", "import rhoflow as rf; help(rf)", cwd=tmp_path).stdout
+    assert "class InputError" in shown and "class Box" in shown
+
+
+def test_w2_names_one_install_that_is_enough(plain, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n0,0\n1,2\n")
+    done = call(plain / "rhoflow", "w2", "a.csv", "a.csv", cwd=tmp_path, status=1)
+    (line,) = done.stderr.splitlines()
+    assert 'pip install "rhoflow[full]"`, which is all that W2 needs' in line
+    without_conda = (
+        "import sys; sys.modules |= dict.fromkeys(['dolfinx', 'h5py', 'mpi4py', 'petsc4py']); "
+        "from rhoflow.cli import main; sys.exit(main())"
+    )
+    done = call(sys.executable, "-c", without_conda, "w2", "a.csv", "a.csv", cwd=tmp_path)
+    assert float(done.stdout.split()[0]) == 0
+
+
+def test_kernels_run_where_no_cache_can_be_written(tmp_path):
+    """A file stands where each cache would go, which stops even root."""
+    for name in "__pycache__", "home":
+        (tmp_path / name).touch()
+    (tmp_path / "loop.py").write_text(
+        "from rhoflow.core.compiling import compiled\nprint(compiled(lambda x: 2 * x)(21))"
+    )
+    blocked = [
+        f"{name}={tmp_path}/home/x" for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")
+    ]
+    assert call("env", *blocked, sys.executable, "loop.py", cwd=tmp_path).stdout == "42\n"
+
+
 def test_every_example_case_is_installed(plain, tmp_path):
     for case in ROOT.glob("examples/*.toml"):
         call(plain / "rhoflow", "init", case.stem, cwd=tmp_path)

@@ -4,6 +4,7 @@ Public names load on first use, so that `rhoflow.linear` and `rhoflow --help` ne
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 __version__ = "0.1.0"
@@ -57,5 +58,15 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module(f"rhoflow.{_HOMES[name]}"), name)
 
 
+def _is_installed(name: str) -> bool:
+    try:
+        __getattr__(name)
+    except ModuleNotFoundError:
+        return False
+    return True
+
+
 def __dir__() -> list[str]:
-    return __all__
+    """`help` fetches every name that is listed, so a light install lists only what it can load."""
+    is_complete = all(map(find_spec, ("dolfinx", "h5py", "mpi4py", "numba", "petsc4py")))
+    return __all__ if is_complete else [*filter(_is_installed, __all__)]

@@ -68,6 +68,22 @@ def test_the_page_stands_alone_and_has_the_numbers(line):
     ]  # fmt: skip
 
 
+def test_inputs_are_named_relative_to_the_case(tmp_path):
+    for name in "cases/V&é.csv", "data/start.csv":
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text("x,f\n0,1\n1,2\n")
+    (tmp_path / "cases/case.toml").write_text(
+        f"""domain = {{ box = [[0, 1]], h = 0.25 }}
+        energy = {{ entropy = 1, potential = ["x", "V&é.csv"] }}
+        initial.density = "{tmp_path}/data/start.csv"
+        time.save = 0.1""",
+        "utf-8",
+    )
+    texts = Page(rf.run(tmp_path / "cases/case.toml", tmp_path / "out").directory).texts
+    assert {"[x, V&é.csv]", "../data/start.csv"} <= set(texts)
+    assert not [text for text in texts if str(tmp_path) in text]
+
+
 def test_results_plot_the_pde_and_the_ensemble_together(line):
     density, risk, w2 = Figure().subplots(3)
     line.plot(density, t=0.1)

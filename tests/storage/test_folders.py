@@ -6,6 +6,7 @@ import tracemalloc
 from pathlib import Path
 from unittest import mock
 
+import h5py
 import meshio
 import numpy as np
 import pytest
@@ -36,6 +37,13 @@ def test_loading_starts_no_solver():
         "results.pde.problem; print({'dolfinx', 'numba', 'mpi4py.MPI'} & {*sys.modules})"
     )
     assert launch(1, "-c", script, FIXTURE).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_a_density_that_is_open_in_h5py_can_be_read(tmp_path, mode):
+    out = shutil.copytree(FIXTURE, tmp_path / "out")
+    with h5py.File(next(out.rglob("density-2.h5")), mode) as file:
+        assert np.array_equal(rf.load(out).density().values, file["values"])
 
 
 def test_newer_and_damaged_folders_are_refused(tmp_path):

@@ -34,6 +34,24 @@ def test_extending_a_finished_run(tmp_path):
     assert_same(run(case, tmp_path / "out", later, resume=True), run(case, tmp_path / "b", later))
 
 
+@pytest.mark.parametrize("mesh", ["domain.h=0.05", "domain.h="])
+@pytest.mark.parametrize("stop", [("PDE", 0), ("PDE", 0.9), ("SGD", 0), ("W2", 0.8)])
+def test_a_mistyped_last_time_can_be_put_right(tmp_path, mesh, stop):
+    case, out = write_case(tmp_path), tmp_path / "out"
+    mistyped, right = (f"time.save=[0.1, 0.5, {last}]" for last in (8, 0.8))
+    run(case, out, mesh)
+    with pytest.raises(Interrupted):
+        run(case, out, mesh, mistyped, resume=True, progress=signal_at(*stop))
+    with pytest.raises(rf.InputError, match=r"already reached, \[0.1, 0.5\]"):
+        run(case, out, mesh, "time.save=[0.1, 0.8]", resume=True)
+    results = run(case, out, mesh, right, resume=True)
+    unbroken = run(case, tmp_path / "b", mesh, right)
+    assert (results.status, results.times.tolist()) == ("done", [0, 0.1, 0.5, 0.8])
+    assert np.array_equal(results.sgd.positions, unbroken.sgd.positions)
+    assert results.diagnostics["risk"] == pytest.approx(unbroken.diagnostics["risk"], 2e-3)
+    assert results.w2[-1, 0] == pytest.approx(float(rf.w2(results.density(), results.particles())))
+
+
 def test_coarse_meshes_of_an_extension_do_not_replace_the_result(tmp_path):
     case, out = write_case(tmp_path), tmp_path / "out"
     settings = ["sgd=", "domain.h=", "checkpoint.interval=1e-6"]

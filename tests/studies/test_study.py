@@ -143,12 +143,12 @@ def test_the_command_on_one_and_two_ranks_and_over_earlier_results(tmp_path, cap
         assert list(map(float, one.values())) == pytest.approx(list(map(float, two.values())), 1e-5)
 
     (serial / "study_notes.csv").write_text("mine")
-    before = {path: path.read_bytes() for path in serial.iterdir()}
+    before = {path: path.read_bytes() for path in serial.glob("study_*")}
     again = ["study", str(case), "--out", str(serial), "--delta", "1/4", "1/8"]
     assert main(again) == 2 and "--overwrite" in capsys.readouterr().err
-    assert {path: path.read_bytes() for path in serial.iterdir()} == before
+    assert {path: path.read_bytes() for path in serial.glob("study_*")} == before
     assert main([*again, "--overwrite"]) == 0
-    assert {path.name for path in serial.iterdir()} == {
+    assert {path.name for path in serial.glob("study_*")} == {
         "study_limit.csv", "study_limit.png", "study_rates.csv", "study_notes.csv",
     }  # fmt: skip
 

@@ -1,12 +1,15 @@
 """Whether a case may carry on from a stored run."""
 
+import math
 import reprlib
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from rhoflow.case.schema import flattened
 from rhoflow.errors import InputError
-from rhoflow.storage.layout import CHECKPOINTS, SOLUTION, Manifest, read_manifest
+from rhoflow.storage.files import read_arrays, read_json, reading
+from rhoflow.storage.layout import CHECKPOINTS, PARTICLES, SOLUTION, Manifest, read_manifest
 
 _FREE_KEYS = ("time.save", "checkpoint.interval", "solver.max_nodes")
 
@@ -20,7 +23,7 @@ def resumable(directory: Path, name_in_use: str, new: Manifest, resume: bool) ->
     remedy = "use another --out, or --overwrite to replace it"
     if not (old := read_manifest(directory)):
         raise InputError(f"{directory} already has a {name_in_use}; {remedy}")
-    if difference := _change(old, new):
+    if difference := _change(old, new) or _change_of_times(directory, old, new):
         if resume:
             raise InputError(f"cannot resume {directory}: {difference}")
         raise InputError(f"{directory} holds another run ({difference}); {remedy}")
@@ -51,10 +54,49 @@ def _change(old: Manifest, new: Manifest) -> str | None:
                 return f"the contents of {key}, {flattened(new.case)[key]}, have changed"
             was, now = (_shown(flattened(each.case).get(key)) for each in (old, new))
             return f"{key} was {was}, and is now {now}"
-    times = before["time.save"]
-    if after["time.save"][: len(times)] != times:
-        return f"time.save must begin with the earlier times, {_shown(times)}"
     return None
+
+
+def _times(manifest: Manifest) -> list[float]:
+    return manifest.case["time"]["save"]
+
+
+def _change_of_times(directory: Path, old: Manifest, new: Manifest) -> str | None:
+    """Times with results are fixed. A mistyped end may be reached by the PDE's first meshes at
+    once, so that time stays open until the run has all its numbers."""
+    fixed = _times(old)
+    if old.status != "done" and not old.once_reported and _times(new)[: len(fixed)] != fixed:
+        counts = [0]
+        if (path := directory / SOLUTION).exists():
+            with reading(path):
+                counts.append(min(len(read_json(path)["diagnostics"]["t"]), len(fixed)) - 1)
+        if (path := directory / PARTICLES).exists():
+            with reading(path):
+                counts.append(len(read_arrays(path)["times"]) - 1)
+        fixed = fixed[: max(counts)]
+    if _times(new)[: len(fixed)] != fixed:
+        return f"time.save must begin with the times already reached, {_shown(fixed)}"
+    return None
+
+
+def drop_overtaken_checkpoints(directory: Path, old: Manifest, new: Manifest) -> None:
+    """A mesh or a replica that has run past the first time that changed must start again."""
+    if _times(new)[: len(_times(old))] == _times(old):
+        return
+    pairs = zip_longest(_times(old), _times(new), fillvalue=math.inf)
+    changed = next(min(pair) for pair in pairs if pair[0] != pair[1])
+    if len(_times(new)) < len(_times(old)):
+        changed = min(changed, math.nextafter(_times(new)[-1], math.inf))
+    for path in (directory / CHECKPOINTS).glob("*.npz"):
+        if path.name.startswith("w2-") or _time_reached(read_arrays(path)) >= changed:
+            for each in (path, *path.parent.glob(f"{path.stem}-*.h5")):
+                each.unlink()
+
+
+def _time_reached(checkpoint: dict[str, Any]) -> float:
+    if "recorded" in checkpoint:  # a replica, for which each time is rounded to a step
+        return (checkpoint["recorded"] + 0.5) * checkpoint["step"]
+    return checkpoint.get("t", 0.0)
 
 
 def _shown(value: Any) -> str:

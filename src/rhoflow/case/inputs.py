@@ -1,6 +1,7 @@
 """What a results folder keeps of a case's files and Python functions."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ from rhoflow.storage.layout import UNFINISHED, Manifest
 
 
 def new_manifest(
-    case: Case, domain: Domain, start: Any, has_files: bool = True
+    case: Case, domain: Domain, start: Any, home: Path, has_files: bool = True
 ) -> tuple[Manifest, dict[str, bytes]]:
     """With a checksum of each input, and copies of the files that define the problem.
 
-    Only the rank that writes the folder needs the files.
+    `home` is the case's folder. Only the rank that writes the folder needs the files.
     """
     objects, records, copies = python_objects(case), {}, {}
     for key, source in ((files(case) if has_files else {}) | objects).items():
@@ -34,6 +35,8 @@ def new_manifest(
         else:
             suffix, content = Path(source).suffix, Path(source).expanduser().read_bytes()
         records[key] = {"checksum": hashlib.sha256(content).hexdigest()}
+        if key not in objects:
+            records[key]["name"] = _relative_name(source, home)
         if suffix and key.startswith(("domain.", "network.", "energy.")):
             records[key]["copy"], copies[key + suffix] = key + suffix, content
     names = {
@@ -41,6 +44,13 @@ def new_manifest(
         for key, source in objects.items()
     }
     return Manifest("unfinished", UNFINISHED, with_values(case, names), records), copies
+
+
+def _relative_name(path: str, home: Path) -> str:
+    """A route through the root of the file system would spell out the whole path."""
+    full = os.path.abspath(path)
+    is_far = os.path.commonpath([full, home.absolute()]) == os.sep
+    return os.path.basename(full) if is_far else os.path.relpath(full, home)
 
 
 def _samples(key: str, source: Any, domain: Domain) -> np.ndarray:

@@ -8,7 +8,7 @@ from mpi4py import MPI
 
 from rhoflow.case.loading import load
 from rhoflow.case.problem import Problem, build_problem
-from rhoflow.case.schema import Case, CaseSource, files, python_objects, resolve
+from rhoflow.case.schema import Case, CaseSource, files, home_of, python_objects, resolve
 from rhoflow.core.journal import Journal, State
 from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.core.parallel import together
@@ -28,7 +28,7 @@ class PreparedCase:
     start: Any
 
     def __init__(self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm) -> None:
-        self.comm = comm
+        self.comm, self.home = comm, home_of(source)
         with together(comm):
             self.case: Case = resolve(source, settings)
         # Python objects may not pickle, and reading a DOLFINx one is collective.

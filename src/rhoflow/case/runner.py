@@ -12,6 +12,7 @@ from rhoflow.case.inputs import new_manifest
 from rhoflow.case.job import PreparedCase
 from rhoflow.case.loading import load
 from rhoflow.case.recording import Recording
+from rhoflow.case.reporting import write_report_as
 from rhoflow.case.schema import CaseSource
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.core.signals import catching_stop_signals
@@ -19,6 +20,8 @@ from rhoflow.errors import InputError, SolverError, explaining_missing_packages
 from rhoflow.fem.failures import IncompleteSolve, ToleranceNotMet
 from rhoflow.storage.checkpoints import DiskJournal, Progress
 from rhoflow.storage.results import Results
+
+_PDE, _PARTICLES = "the PDE", "the particles"
 
 
 def run(
@@ -31,14 +34,44 @@ def run(
     progress: Progress | None = None,
     comm: MPI.Intracomm = WORLD,
 ) -> Results:
-    """Collective: what `rhoflow run` does. `case` is a case file, or a dict of its tables.
+    """Run a case into a results folder, with checkpoints, as `rhoflow run` does.
 
-    In a dict, Python functions may stand for formulas. `settings` are as for --set, and
-    `progress(task, fraction)` is called on each rank. A run that fails or is interrupted raises,
-    and leaves what it has in `out`, for `load` and for `resume`.
+    Collective: under MPI, every rank must call it. A run that fails or is interrupted raises, and
+    leaves what it has in `out`, for `load` and for `resume`.
+
+    Parameters
+    ----------
+    case : path or dict
+        A case file, or a dict of its tables. In a dict, Python functions may stand for formulas.
+    out : path
+        The results folder. One that holds results is refused without `resume` or `overwrite`.
+    settings : list of str, optional
+        Changes to the case, as for --set: ["network.delta=0.1"].
+    resume : bool, optional
+        Continue the run in `out`, or extend it to later times. If there is none, start it.
+    overwrite : bool, optional
+        Replace the run in `out`.
+    progress : callable, optional
+        Called on each rank with the name of the current task and the fraction of it that is done.
+    comm : MPI communicator, optional
+        The ranks that take part; by default, all.
+
+    Returns
+    -------
+    Results
+        What `load(out)` gives.
+
+    Examples
+    --------
+    >>> case = {
+    ...     "domain": {"box": [[0, 1]], "h": 0.1},
+    ...     "energy": {"entropy": 1},
+    ...     "initial": {"density": "2*x"},
+    ...     "time": {"save": [0.1, 2]},
+    ... }
+    >>> print(rf.run(case, "heat").diagnostics["mean_x"][-1].round(3))
+    0.5
     """
-    if resume and overwrite:
-        raise InputError("resume and overwrite cannot both be asked for")
     directory = Path(out).expanduser()
     with explaining_missing_packages(), catching_stop_signals() as stop:
         job = PreparedCase(case, settings, comm)
@@ -47,21 +80,24 @@ def run(
             raise InputError(f"initial.result is {directory} itself; use another --out")
         with together(comm):
             domain, has_files = job.problem.domain, comm.rank == 0
-            manifest, copies = new_manifest(job.case, domain, job.start, has_files)
-        recording = Recording(directory, job.problem, manifest, copies, comm, resume, overwrite)
+            manifest, copies = new_manifest(job.case, domain, job.start, job.home, has_files)
+        missing = [_PDE] * job.has_pde + [_PARTICLES] * ("sgd" in job.case)
+        report = partial(write_report_as, directory, job.problem)
+        recording = Recording(directory, manifest, copies, comm, missing, report, resume, overwrite)
         interval = job.case["checkpoint"]["interval"]
-        recording.perform(partial(_compute, job), interval, progress, stop)
+        recording.perform(partial(_compute, job, recording), interval, progress, stop)
     return load(directory)
 
 
-def _compute(job: PreparedCase, journal: DiskJournal) -> SolverError | None:
+def _compute(job: PreparedCase, recording: Recording, journal: DiskJournal) -> SolverError | None:
     failure = None
     if job.has_pde:
         try:
             solution = job.solve(journal)
         except IncompleteSolve as error:
             solution, failure = error.solution, error
-        journal.publish(solution)
+        with recording.storing(_PDE):
+            journal.publish(solution)
         if failure and not isinstance(failure, ToleranceNotMet):
             return failure
         if journal.densities.count <= len(job.case["time"]["save"]):
@@ -69,4 +105,5 @@ def _compute(job: PreparedCase, journal: DiskJournal) -> SolverError | None:
     if "sgd" not in job.case:
         return failure
     runs, tolerance = job.run_particles(journal), job.case["sgd"].get("w2_tolerance")
-    return store_with_distances(runs, tolerance, journal, job.comm) or failure
+    with recording.storing(_PARTICLES):
+        return store_with_distances(runs, tolerance, journal, job.comm) or failure

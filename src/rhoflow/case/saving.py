@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from rhoflow.case.inputs import new_manifest
 from rhoflow.case.loading import load
 from rhoflow.case.problem import Problem
 from rhoflow.case.recording import Recording
+from rhoflow.case.reporting import write_report_as
 from rhoflow.case.schema import Case
 from rhoflow.core.parallel import together
 from rhoflow.domains.ball import Ball
@@ -33,29 +35,61 @@ def save(
     *,
     overwrite: bool = False,
 ) -> Results:
-    """Collective: write a results folder, with W₂ from each replica of `runs` to `pde`.
+    """Write results that were computed in Python to a results folder, with a report.
 
-    It cannot be resumed. For checkpoints, use `run`.
+    Collective: under MPI, every rank must call it. The folder cannot be resumed; for checkpoints,
+    use `run`.
+
+    Parameters
+    ----------
+    directory : path
+        The results folder.
+    pde : Solution
+        What `solve` returned.
+    runs : Runs, optional
+        What `sgd` or `langevin` returned for the same times. W₂ from each replica to `pde` is
+        measured and stored too.
+    overwrite : bool, optional
+        Replace results that are in the folder. Otherwise such a folder is refused.
+
+    Returns
+    -------
+    Results
+        What `load(directory)` gives.
+
+    Examples
+    --------
+    >>> flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(1))
+    >>> results = rf.save("heat", rf.solve(flow, "2*x", save=[0.5], h=0.1))
+    >>> (results.directory / "diagnostics.csv").exists()
+    True
     """
     if not isinstance(pde, DistributedSolution):
         raise InputError(f"pde must be what solve returns, not {pde!r}")
     if runs is not None and not (isinstance(runs, Runs) and np.array_equal(runs.times, pde.times)):
         raise InputError("runs must be particle runs with the same saved times as pde")
-    comm, case = pde.space.comm, _described(pde.problem)
+    comm, case = pde.space.comm, as_case(pde.problem)
     case["time"] = {"save": pde.times[1:].tolist()}
     with together(comm):
-        manifest, copies = new_manifest(case, pde.problem.domain, None)
+        manifest, copies = new_manifest(case, pde.problem.domain, None, Path())
+
+    folder = Path(directory).expanduser()
+    report = partial(write_report_as, folder, pde.problem)
+    missing = ["the particles"] if runs else []
+    recording = Recording(folder, manifest, copies, comm, missing, report, overwrite=overwrite)
 
     def store(journal: DiskJournal) -> SolverError | None:
         journal.publish(pde)
-        return store_with_distances(runs, None, journal, comm) if runs else None
+        if not runs:
+            return None
+        with recording.storing("the particles"):
+            return store_with_distances(runs, None, journal, comm)
 
-    folder = Path(directory).expanduser()
-    Recording(folder, pde.problem, manifest, copies, comm, overwrite=overwrite).perform(store)
+    recording.perform(store)
     return load(folder)
 
 
-def _described(problem: Problem) -> Case:
+def as_case(problem: Problem) -> Case:
     """The tables of a case that would build this problem."""
     domain: dict[str, Any]
     match problem.domain:
@@ -69,16 +103,16 @@ def _described(problem: Problem) -> Case:
             raise InputError(f"only a Box, a Ball or a Mesh can be stored, not {other!r}")
     if isinstance(problem, BumpNetwork):
         numbers = {name: getattr(problem, name) for name in ("delta", "tau", "projection")}
-        sources = {name: _plain(source) for name, source in problem.sources.items()}
+        sources = {name: plain_source(source) for name, source in problem.sources.items()}
         return {"domain": domain, "network": sources | numbers}
     energy = {
         "entropy": [term.tau for term in problem.terms(Entropy)],
         "porous_medium": [asdict(term) for term in problem.terms(PorousMedium)],
-        "potential": [_plain(term.potential) for term in problem.terms(Potential)],
+        "potential": [plain_source(term.potential) for term in problem.terms(Potential)],
         "interaction": [term.kernel for term in problem.terms(Interaction)],
     }
     return {"domain": domain, "energy": {key: terms for key, terms in energy.items() if terms}}
 
 
-def _plain(source: Any) -> Any:
+def plain_source(source: Any) -> Any:
     return os.fspath(source) if isinstance(source, os.PathLike) else source

@@ -85,13 +85,17 @@ _ALWAYS_FILES = ("domain.mesh", "initial.result", "sgd.data")
 _MAYBE_FILES = ("network.target", "energy.potential", "initial.density")
 
 
+def home_of(source: CaseSource) -> Path:
+    """The folder that a case's paths are relative to."""
+    return Path() if isinstance(source, Mapping) else Path(source).expanduser().parent
+
+
 def resolve(source: CaseSource, settings: Iterable[str] = ()) -> Case:
     """The checked case, with its defaults filled in, its numbers worked out, and full paths."""
     if isinstance(source, Mapping):
-        tables, home = _copied(source), Path()
+        tables = _copied(source)
     else:
-        path = Path(source).expanduser()
-        tables, home = read_case_file(path), path.parent
+        tables = read_case_file(Path(source).expanduser())
     for setting in settings:
         apply_setting(tables, setting)
     try:
@@ -99,6 +103,7 @@ def resolve(source: CaseSource, settings: Iterable[str] = ()) -> Case:
     except UnknownKey as error:
         raise _unknown_key(*error.args) from None
     _check_combinations(case)
+    home = home_of(source)
     full = {key: os.path.abspath(home / os.path.expanduser(at)) for key, at in files(case).items()}
     return with_values(case, full)
 

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from rhoflow import __version__
 from rhoflow.cli import ranks
-from rhoflow.errors import InputError, SolverError, explaining_missing_packages
+from rhoflow.errors import InputError, SolverError, describe, explaining_missing_packages
 
 _COMMANDS = ("run", "check", "init", "plot", "study", "w2")
 _ON_EVERY_RANK = ("run", "check", "study")
@@ -66,8 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return ranks.end(FAILED, "the output was closed early", is_collective)
     except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        return ranks.end(FAILED, message, is_collective)
+        return ranks.end(FAILED, describe(error), is_collective)
     except KeyboardInterrupt as error:
         return ranks.end(INTERRUPTED, str(error) or "interrupted", is_collective)
     return 0

@@ -17,16 +17,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from rhoflow.case.loading import load
-    from rhoflow.report import export, page
+    from rhoflow.case.reporting import remake_report
+    from rhoflow.report import export
     from rhoflow.storage.folder import note_figures
 
     directory = arguments.directory
     results = load(directory)
     if not (results.pde or results.sgd):
         raise InputError(f"{directory} holds no result to draw ({results.status})")
-    written = [page.write_report(results, directory)]
+    remake_report(results.directory)
     figures = export.write_figures(results, directory, arguments.format)
     note_figures(directory, figures)
     if arguments.animate:
         figures.append(export.write_animation(results, directory))
-    say("".join(f"{path}\n" for path in written + figures))
+    say("".join(f"{path}\n" for path in [directory / "report.html", *figures]))

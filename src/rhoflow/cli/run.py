@@ -23,13 +23,19 @@ def add_case_arguments(parser: ArgumentParser) -> None:
 def add_arguments(parser: ArgumentParser) -> None:
     add_case_arguments(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: results/<name of CASE>")
+    add_resume_and_overwrite(parser, "continue the run in DIR, or extend it to later times")
+
+
+def add_resume_and_overwrite(parser: ArgumentParser, resuming: str) -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
-        "--resume",
-        action="store_true",
-        help="continue the run in DIR, or extend it to later times; start it if there is none",
+        "--resume", action="store_true", help=f"{resuming}; start it if there is none"
     )
-    mode.add_argument("--overwrite", action="store_true", help="replace the run in DIR")
+    mode.add_argument("--overwrite", action="store_true", help="replace what is in DIR")
+
+
+def how_to_resume(interruption: Exception, out: Path) -> KeyboardInterrupt:
+    return KeyboardInterrupt(f"{interruption}; checkpoint in {out}, which --resume continues")
 
 
 def execute(arguments: Namespace) -> None:
@@ -55,7 +61,7 @@ def execute(arguments: Namespace) -> None:
         _show(out, f"The results so far are in {out}.")
         raise SolverError(error) from None
     except Interrupted as error:
-        raise KeyboardInterrupt(f"{error}; checkpoint in {out}, which --resume continues") from None
+        raise how_to_resume(error, out) from None
     else:
         _show(out, f"Results are in {out}; start with report.html.")
 

@@ -2,12 +2,11 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from rhoflow.cli.ranks import say
-from rhoflow.cli.run import add_case_arguments
+from rhoflow.cli.run import add_case_arguments, add_resume_and_overwrite, how_to_resume
 from rhoflow.errors import InputError
 
 _SWEPT = {
@@ -37,30 +36,29 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the PDE's own error, as a share of what is measured; default: 0.05",
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: results/<CASE>-study")
-    parser.add_argument("--overwrite", action="store_true", help="replace the study in DIR")
+    add_resume_and_overwrite(parser, "continue the study in DIR")
 
 
 def execute(arguments: Namespace) -> None:
     from rhoflow.case.job import PreparedCase
-    from rhoflow.core.parallel import WORLD, together
-    from rhoflow.storage.files import Writer
-    from rhoflow.storage.folder import Folder
-    from rhoflow.studies.result import earlier_files
+    from rhoflow.core.journal import Interrupted
+    from rhoflow.core.parallel import WORLD
+    from rhoflow.core.signals import catching_stop_signals
     from rhoflow.studies.sweep import study
 
-    job = PreparedCase(arguments.case, arguments.settings, WORLD)
-    keywords = _keywords(job.case, arguments)
     out = arguments.out or Path("results", f"{arguments.case.stem}-study")
-    with ExitStack() as lock:
-        with together(WORLD):
-            if WORLD.rank == 0:
-                lock.enter_context(closing(Folder(out, Writer())))
-                earlier_files(out, arguments.overwrite)
-        problem: Any = job.problem
-        result = study(
-            problem, job.start, progress=lambda task: say(f"{task}\n", sys.stderr), **keywords
-        )
-        result.save(out, arguments.overwrite)
+    try:
+        with catching_stop_signals():
+            job = PreparedCase(arguments.case, arguments.settings, WORLD)
+            problem: Any = job.problem
+            start = job.case["initial"].get("density", job.start)  # a file counts by its bytes
+            result = study(
+                problem, start, out=out, resume=arguments.resume, overwrite=arguments.overwrite,
+                progress=lambda task: say(f"{task}\n", sys.stderr),
+                **_keywords(job.case, arguments),
+            )  # fmt: skip
+    except Interrupted as error:
+        raise how_to_resume(error, out) from None
     say(f"{result}\n\nTables and plots are in {out}.\n")
 
 
@@ -97,4 +95,5 @@ def _keywords(case: dict[str, dict[str, Any]], arguments: Namespace) -> dict[str
         | {name: value for name, value in chosen.items() if value is not None}
         | sweep
         | {"paired": paired, "save": case["time"]["save"]}
+        | {"checkpoint_interval": case["checkpoint"]["interval"]}
     )

@@ -10,7 +10,25 @@ State = dict[str, Any]  # numbers, strings and NumPy arrays
 
 
 class Interrupted(Exception):  # not a failure: the state is saved
-    """The job stopped on request, and can be resumed from its journal."""
+    """A run or a study wrote a checkpoint and stopped, on SIGTERM, SIGINT or SIGUSR1.
+
+    Call `run` or `study` again with `resume=True` to continue. Under MPI, every rank raises it.
+
+    Examples
+    --------
+    >>> import signal
+    >>> case = {
+    ...     "domain": {"box": [[0, 1]], "h": 0.1},
+    ...     "energy": {"entropy": 1},
+    ...     "initial": {"density": "2*x"},
+    ...     "time": {"save": [1]},
+    ... }
+    >>> try:
+    ...     rf.run(case, "heat", progress=lambda *_: signal.raise_signal(signal.SIGUSR1))
+    ... except rf.Interrupted:
+    ...     print(rf.load("heat").status)
+    interrupted
+    """
 
 
 class Journal:
@@ -22,6 +40,10 @@ class Journal:
 
     def __init__(self) -> None:
         self._entries: dict[str, Any] = {}
+
+    def part(self, name: str) -> "Journal":
+        """A journal for one of a job's several solves, whose keys are apart from all others'."""
+        return Journal()
 
     def is_due(self) -> bool:
         """Whether this rank wants a checkpoint now. Cheap; true until `save` is next called."""

@@ -17,8 +17,27 @@ _ALIGNMENT = 64
 
 
 def once_per_machine(build: Callable[[], Built], comm: MPI.Intracomm = WORLD) -> Built:
-    """Collective: what `build()` returns, which runs only on each machine's first rank and must
-    not communicate. The other ranks map its arrays from a temporary file, and do not copy them.
+    """Build something large once on each machine, and share it between that machine's MPI ranks.
+
+    Collective: every rank must call it.
+
+    Parameters
+    ----------
+    build : callable
+        Takes no arguments. It runs only on each machine's first rank, so it must not communicate.
+    comm : MPI communicator, optional
+        The ranks that take part; by default, all.
+
+    Returns
+    -------
+    object
+        What `build()` returned. The other ranks map its arrays from a temporary file, and do not
+        copy them.
+
+    Examples
+    --------
+    >>> rf.once_per_machine(lambda: rf.Box([(0, 1), (0, 2)])).dim
+    2
     """
     machine = comm.Split_type(MPI.COMM_TYPE_SHARED)
     with ExitStack() as stack:

@@ -36,7 +36,7 @@ tr:nth-child(even) { background: #f3f5f7; }
 
 
 def write_report(results: Results, directory: str | Path) -> Path:
-    parts, files = [_HEAD, *_summary(results)], {}
+    parts, files = [_HEAD, _without_paths(_summary(results), results)], {}
     if results.pde or results.sgd:
         panels = Panels(results)
         chosen = panels.overview()
@@ -50,11 +50,19 @@ def write_report(results: Results, directory: str | Path) -> Path:
             ]
         if results.pde and panels.dim > 1:
             parts.append(_tag("p", _caption(results, panels.dim)))
-    page = "\n".join([*parts, *_numbers(results), "</html>\n"])
+    page = "\n".join([*parts, _without_paths(_numbers(results), results), "</html>\n"])
     for name, content in (files | {"report.html": page.encode(errors="replace")}).items():
         with Writer().replacing(Path(directory, name)) as file:
             file.write(content)
     return Path(directory, "report.html")
+
+
+def _without_paths(parts: list[str], results: Results) -> str:
+    """A report is passed around, and should not tell where its author keeps things."""
+    page = "\n".join(parts)
+    for path in sorted(results.input_names, key=len, reverse=True):
+        page = page.replace(escape(path), escape(results.input_names[path]))
+    return page.replace(escape(f"{results.directory}/"), "")
 
 
 def _summary(results: Results) -> list[str]:

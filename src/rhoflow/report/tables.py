@@ -83,4 +83,6 @@ def case(tables: dict[str, dict[str, Any]]) -> Rows:
 def _as_text(value: Any) -> str:
     if isinstance(value, list) and len(value) > MOST_TIMES:
         return f"[{value[0]}, {value[1]}, …, {value[-1]}] ({len(value):,} values)"
+    if isinstance(value, list) and any(isinstance(each, str) for each in value):
+        return f"[{', '.join(map(_as_text, value))}]"
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -77,7 +77,8 @@ class BlockWriter:
 
 def read_block(path: Path, comm: "MPI.Intracomm | None" = None) -> np.ndarray:
     """This rank's `block_bounds` share; by default, the whole array."""
-    with reading(path), h5py.File(path, "r", locking=False) as file:
+    # Given a name, HDF5 would share or contend for the lock of whoever else has the file open.
+    with reading(path), path.open("rb") as stream, h5py.File(stream, "r") as file:
         data = file[DATASET]
         if comm is None:
             return data[:]

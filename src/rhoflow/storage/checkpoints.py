@@ -1,5 +1,6 @@
 """The journal that keeps a job's state on disk."""
 
+import copy
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -33,11 +34,18 @@ class DiskJournal(Journal):
         self.directory, self.writer = directory, blocks.writer
         self._folder, self._blocks = directory / CHECKPOINTS, blocks
         self._interval, self._progress, self._stop = interval, progress, stop
+        self._is_part = False
         self.densities = DensityWriter(directory, blocks)
         self._restart_clock()
 
     def _restart_clock(self) -> None:
         self._due_at = time.monotonic() + self._interval
+
+    def part(self, name: str) -> "DiskJournal":
+        part = copy.copy(self)
+        part._folder, part._is_part = self._folder / name, True
+        part._restart_clock()
+        return part
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_at
@@ -50,7 +58,8 @@ class DiskJournal(Journal):
             self._progress(task, fraction)
 
     def publish(self, solution: Any) -> None:
-        self.densities.write(solution)
+        if not self._is_part:
+            self.densities.write(solution)
         self._restart_clock()
 
     def save(self, key: str, state: State) -> None:

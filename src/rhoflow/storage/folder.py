@@ -23,6 +23,7 @@ from rhoflow.storage.layout import (
 )
 
 _LOCK, _REPLACED = ".rhoflow-lock", ".rhoflow-replaced"
+_RESERVE = 16_384  # bytes, beyond the size of the first manifest
 _LOCK_PATIENCE = 2.0  # seconds: the ranks of a job that was just killed take a moment to go
 
 
@@ -56,6 +57,14 @@ class Folder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         self._writer.write_json(self.directory / MANIFEST, asdict(manifest))
+        if manifest.status == "unfinished":
+            with suppress(OSError):  # room to say how the job ended, should the disk fill
+                size = _RESERVE + (self.directory / MANIFEST).stat().st_size
+                os.posix_fallocate(self._lock, 0, size)
+
+    @property
+    def has_set_aside(self) -> bool:
+        return (self.directory / _REPLACED).exists()
 
     def begin(self, manifest: Manifest, copies: dict[str, bytes]) -> None:
         """Start a new run. Earlier results are set aside, for `undo` to bring back."""
@@ -77,6 +86,7 @@ class Folder:
 
     def end(self, manifest: Manifest) -> None:
         self._writer.end_grace()
+        os.ftruncate(self._lock, 0)
         self.write_manifest(manifest)
         self._drop_replaced()
 

@@ -3,7 +3,7 @@
 import platform
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -37,9 +37,22 @@ class Manifest:
     status: str  # "unfinished", "interrupted", "failed" or "done"
     message: str
     case: dict[str, Any]
-    inputs: dict[str, dict[str, str]]  # by key of the case: a "checksum", and maybe a "copy"
+    inputs: dict[str, dict[str, str]]  # by key of the case: "checksum", maybe "copy" and "name"
     versions: dict[str, str] = field(default_factory=lambda: library_versions())
     format: int = FORMAT
+    once_reported: dict[str, Any] = field(default_factory=dict)  # if only the report is missing
+
+    def without_report(self, status: str, cause: str) -> "Manifest":
+        lack = f"report.html is missing ({cause}). `rhoflow plot` makes it from the stored numbers"
+        return replace(
+            self,
+            status=status,
+            message=". ".join(filter(None, [self.message, lack])),
+            once_reported={"status": self.status, "message": self.message},
+        )
+
+    def with_report(self) -> "Manifest":
+        return replace(self, **self.once_reported, once_reported={})
 
 
 def library_versions() -> dict[str, str]:
@@ -65,4 +78,5 @@ def read_manifest(directory: Path) -> Manifest | None:
                 f"{directory} has results in format {content['format']}, from a newer rhoflow; "
                 f"rhoflow {__version__} reads format {FORMAT}. Upgrade rhoflow"
             )
-        return Manifest(**{each.name: content[each.name] for each in fields(Manifest)})
+        known = content.keys() & {each.name for each in fields(Manifest)}
+        return Manifest(**{name: content[name] for name in known})

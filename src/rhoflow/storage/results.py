@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,16 +19,46 @@ from rhoflow.storage.solution import StoredSolution
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results:
-    """A stored run. `pde` and `sgd` are None if the run has none, or has not got that far."""
+    """A stored run, as `load`, `run` and `save` return it.
+
+    Parameters
+    ----------
+    directory : pathlib.Path
+        The results folder.
+    status : str
+        "done", "failed", "interrupted", or "unfinished" for a run that is going or was killed.
+    message : str
+        Why the run is not done, and what is missing.
+    case : dict
+        The case's tables, with the defaults filled in.
+    versions : dict
+        The versions of rhoflow and its libraries that made the run.
+    pde : Solution or None
+        None if the run has no PDE, or has not got that far.
+    sgd : Runs or None
+        The particles, likewise.
+    w2 : array or None
+        W₂ from each replica to the PDE, with a row for each time and a column for each replica.
+    input_names : dict
+        For the full path of each input file, its name relative to the case.
+
+    Examples
+    --------
+    >>> flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(1))
+    >>> results = rf.save("heat", rf.solve(flow, "2*x", save=[0.5], h=0.1))
+    >>> results.status, results.times.tolist(), round(results.density(t=0.5).mass, 6)
+    ('done', [0.0, 0.5], 1.0)
+    """
 
     directory: Path
-    status: str  # "done", "failed", "interrupted", or "unfinished": running or killed
-    message: str  # why it is not done
-    case: dict[str, Any]  # with defaults filled in
+    status: str
+    message: str
+    case: dict[str, Any]
     versions: dict[str, str]
     pde: Solution | None
     sgd: Runs | None
-    w2: Array | None  # (times, replicas), from each replica to the PDE
+    w2: Array | None
+    input_names: dict[str, str] = field(default_factory=dict)
 
     def _part(self, name: str) -> Any:
         if (part := getattr(self, name)) is None:
@@ -71,7 +101,9 @@ class Results:
 
 
 def read_results(
-    directory: str | os.PathLike[str], build_problem: Callable[[Path, Manifest], Any]
+    directory: str | os.PathLike[str],
+    build_problem: Callable[[Path, Manifest], Any],
+    name_inputs: Callable[[Manifest], dict[str, str]],
 ) -> Results:
     folder = Path(directory).expanduser().absolute()
     if not (manifest := read_manifest(folder)):
@@ -82,5 +114,5 @@ def read_results(
         pde = StoredSolution(folder, partial(build_problem, folder, manifest))
     return Results(
         folder, manifest.status, manifest.message, manifest.case, manifest.versions, pde,
-        *read_ensemble(folder),
+        *read_ensemble(folder), name_inputs(manifest),
     )  # fmt: skip

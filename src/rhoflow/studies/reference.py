@@ -1,5 +1,6 @@
 """A PDE solution, refined until its own error is small beside what is measured against it."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,7 +9,8 @@ import numpy as np
 from mpi4py import MPI
 
 from rhoflow.core.checks import Array
-from rhoflow.core.parallel import together
+from rhoflow.core.journal import Journal
+from rhoflow.core.tasks import share_out
 from rhoflow.fem.failures import ToleranceNotMet
 from rhoflow.fem.solve import solve
 from rhoflow.model.measures import Density
@@ -33,14 +35,29 @@ class Setup:
     max_nodes: int
     comm: MPI.Intracomm
     progress: Callable[[str], None]
+    journal: Journal
 
-    def share_out(self, function: Callable[[Item], Any], items: Sequence[Item]) -> Array:
-        """Collective: the function's value for each item, the ranks taking them in turn."""
-        comm = self.comm
-        with together(comm):
-            own = [function(item) for item in items[comm.rank :: comm.size]]
-        parts = comm.allgather(own)
-        return np.array([parts[k % comm.size][k // comm.size] for k in range(len(items))])
+    def share_out(
+        self,
+        function: Callable[[Item], Any],
+        items: Sequence[Item],
+        data: list[Array],
+        width: int = 1,
+    ) -> Array:
+        """Collective: a row of results for each item. They are stored under a digest of the
+        `data` that determine them, so a resumed study cannot take one batch for another."""
+        digest = hashlib.sha256()
+        for array in data:
+            digest.update(np.ascontiguousarray(array).data)
+        return share_out(
+            function, items, task="W2", key=digest.hexdigest()[:32], journal=self.journal,
+            comm=self.comm, width=width,
+        )  # fmt: skip
+
+    def journal_for(self, task: str, **settings: float) -> Journal:
+        """Settings that differ only by round-off, as on other ranks, name the same journal."""
+        words = [f"{name}-{value:.9g}" for name, value in settings.items()]
+        return self.journal.part("-".join([task, *words]))
 
 
 class Reference:
@@ -55,7 +72,10 @@ class Reference:
 
     def _solve(self, **options: Any) -> Solution:
         setup = self._setup
-        return solve(self.network, setup.start, setup.times, comm=setup.comm, **options)
+        journal = setup.journal_for("pde", delta=self.network.delta, **options)
+        return solve(
+            self.network, setup.start, setup.times, comm=setup.comm, journal=journal, **options
+        )
 
     def _solve_for_risk(self, tolerance: float) -> Solution:
         self._setup.progress(
@@ -69,14 +89,13 @@ class Reference:
         self.risk, self.risk_error = (solution.diagnostics[name] for name in ("risk", "risk_error"))
         return solution
 
-    def resolve_risk(self, gaps: Array) -> None:
-        """Tighten the tolerance until the risk's error is small beside these gaps."""
-        while self._tolerance > _TIGHTEST_TOLERANCE:
-            allowed = self._setup.pde_error * gaps
-            if not (self.risk_error > allowed)[1:].any():
-                return
-            needed = float((allowed / self.risk.clip(1e-300))[1:].min())
-            self._solve_for_risk(max(min(needed, self._tolerance / 2), _TIGHTEST_TOLERANCE))
+    def tighten(self, allowed: Array) -> bool:
+        """Solve again if the risk's error is above what is allowed, and can still be lowered."""
+        if self._tolerance <= _TIGHTEST_TOLERANCE or not (self.risk_error > allowed)[1:].any():
+            return False
+        needed = float((allowed / self.risk.clip(1e-300))[1:].min())
+        self._solve_for_risk(max(min(needed, self._tolerance / 2), _TIGHTEST_TOLERANCE))
+        return True
 
     def _densities(self) -> History:
         self._setup.progress(f"PDE for delta = {self.network.delta:g}, with h = {self._h:.3g}")
@@ -99,8 +118,11 @@ class Reference:
             self.ratio = (self.nodes / len(self.coarse[0].values)) ** (1 / self.fine[0].dim)
 
 
-def resolve_w2(references: list[Reference], measure: Callable[..., Array], setup: Setup) -> Array:
-    """Collective: refine until the meshes hardly affect `measure`, and return its error by time.
+def resolve(
+    references: list[Reference], measure: Callable[..., Array], risk_gaps: Array, setup: Setup
+) -> Array:
+    """Collective: refine until the PDEs' errors are small beside the distances and the gaps in the
+    risk. Returns the distances' error by time.
 
     `measure` takes a history for each reference and returns (times, samples) distances.
     """
@@ -121,7 +143,9 @@ def resolve_w2(references: list[Reference], measure: Callable[..., Array], setup
             for reference, error in zip(references, errors, strict=True)
             if reference.can_refine and (error > allowed).any()
         ]
-        if not rough:
-            return np.sum(errors, axis=0)
         for reference in rough:
             reference.refine()
+        allowed = setup.pde_error * risk_gaps / len(references)
+        were_tightened = [reference.tighten(allowed) for reference in references]
+        if not rough and not any(were_tightened):
+            return np.sum(errors, axis=0)

@@ -102,13 +102,12 @@ class Study(Measurements):
         return plot_study(self, ax, show, against, t, delta)
 
     def save(self, directory: str | Path, overwrite: bool = False) -> None:
-        """Collective: write the tables and the figures."""
+        """Collective: write the tables, and then the figures, whose failure cannot cost them."""
         from rhoflow.studies.figures import study_figures
 
         with together(self.comm):
             if self.comm.rank == 0:
                 earlier = earlier_files(directory, overwrite)
-                figures = {f"study_{name}": png for name, png in study_figures(self).items()}
                 tables = {
                     f"study_{name}.csv": table
                     for name in ("sgd", "replicas", "limit", "rates")
@@ -116,6 +115,7 @@ class Study(Measurements):
                 }
                 for name, table in tables.items():
                     write_table(Writer(), Path(directory, name), table)
+                figures = {f"study_{name}": png for name, png in study_figures(self).items()}
                 for name, png in figures.items():
                     with Writer().replacing(Path(directory, name)) as file:
                         file.write(png)

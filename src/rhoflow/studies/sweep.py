@@ -1,19 +1,29 @@
 """`study`, and the measurements that it makes."""
 
 import itertools
+import os
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
+from rhoflow.case.inputs import new_manifest
+from rhoflow.case.saving import as_case, plain_source
 from rhoflow.core.checks import Array, number, saved_times, whole_number
+from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import WORLD, together
+from rhoflow.core.sharing import once_per_machine
 from rhoflow.errors import InputError
+from rhoflow.fields.field import as_field, is_table_path
 from rhoflow.model.network import BumpNetwork
 from rhoflow.particles.ensemble.schedule import Schedule
+from rhoflow.studies.keeping import measure_into
 from rhoflow.studies.records import Comparison, LimitComparison
-from rhoflow.studies.reference import History, Reference, Setup, resolve_w2
+from rhoflow.studies.reference import History, Reference, Setup, resolve
 from rhoflow.studies.result import Study
 from rhoflow.transport.distance import w2
 
@@ -39,15 +49,69 @@ def study(
     max_nodes: int | None = None,
     comm: MPI.Intracomm = WORLD,
     progress: Callable[[str], None] = lambda task: None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    checkpoint_interval: float = 300,
 ) -> Study:
-    """Collective: W₂ and the risk gap from SGD to the δ-PDE, and from that to its limit δ = 0.
+    """Measure how SGD approaches its PDE, and how that PDE approaches its limit δ = 0.
 
-    `neurons`, `step` and `delta` are each a number or a list. SGD runs for every combination, or
-    with the k-th step for the k-th count if `paired`. Given `delta`, each δ-PDE is also compared
-    with the limit. The PDEs are refined, up to `max_nodes`, until their errors are below
-    `pde_error` times what is measured; the result's `notes` say where that failed.
+    Both are measured by W₂ and by the gap in the risk. Collective: under MPI, every rank must call
+    it.
+
+    Parameters
+    ----------
+    network : BumpNetwork
+        The network, in 1, 2 or 3 dimensions.
+    start : formula, function, table or Density
+        The density from which the neurons are drawn.
+    save : list of float
+        The times at which to measure.
+    neurons, step : number or list, optional
+        Counts of neurons, and SGD's step sizes. Without them, no SGD is run.
+    delta : number or list, optional
+        Radii of the bumps; by default, the network's. Each one given is also compared with δ = 0.
+    paired : bool, optional
+        Run the k-th step with the k-th count of neurons only, in place of every combination.
+    replicas, seed, label_noise : optional
+        As for `sgd`. At least 2 replicas are needed.
+    tolerance : float, optional
+        The first tolerance that is tried for the PDE's risk.
+    pde_error : float, optional
+        The PDEs are refined until their own errors are below this share of what is measured.
+    max_nodes : int, optional
+        Where that refinement stops. The result's `notes` say if it stopped too soon.
+    comm : MPI communicator, optional
+        The ranks that take part; by default, all.
+    progress : callable, optional
+        Called with the description of each task as it begins.
+    out : path, optional
+        A folder for checkpoints, and in the end for the tables and plots. With it, SIGTERM, SIGINT
+        and SIGUSR1 write a checkpoint and raise `Interrupted`.
+    resume : bool, optional
+        Continue the study in `out`, on any number of ranks. If there is none, start it.
+    overwrite : bool, optional
+        Replace the study in `out`.
+    checkpoint_interval : float, optional
+        The seconds between checkpoints within a task. Each finished task is stored at once.
+
+    Returns
+    -------
+    Study
+        With the tables `sgd`, `replicas`, `limit` and `rates`, and the methods `rate`, `plot` and
+        `save`.
+
+    Examples
+    --------
+    >>> net = rf.BumpNetwork(rf.Box([(-1, 1)]), "2 - x**2", delta=0.2, tau=0.01)
+    >>> study = rf.study(net, "1", save=[0.1], neurons=[10, 160], step=1e-3, replicas=4)
+    >>> print(study.rate("w2", "neurons").value < 0)
+    True
     """
     with together(comm):
+        if out is None and (resume or overwrite):
+            raise InputError("resume and overwrite need a folder: give out")
+        interval = _positive("checkpoint_interval", checkpoint_interval)
         if not isinstance(network, BumpNetwork) or network.domain.dim not in _MAX_NODES:
             raise InputError("a study needs a bump network in 1, 2 or 3 dimensions")
         if neurons is None and step is None and delta is None:
@@ -70,18 +134,46 @@ def study(
         setup = Setup(
             start, saved_times(save), _positive("tolerance", tolerance),
             _positive("pde_error", pde_error), _count("max_nodes", max_nodes), comm, progress,
+            Journal(),
         )  # fmt: skip
 
-    comparisons, limits, limit = [], [], None
-    for each in networks:
-        ensembles = {size: _train(each, size, options, setup) for size in sizes}
-        reference = Reference(each, setup)
-        if sizes:
-            comparisons += _compare_ensembles(ensembles, reference, options["seed"], setup)
-        if delta is not None:
-            limit = limit or Reference(network.with_delta(0), setup)
-            limits.append(_compare_with_limit(reference, limit, setup))
-    return Study(setup.times, comparisons, limits, bool(paired), setup.pde_error, comm)
+    source = plain_source(start)
+    if is_table_path(start):  # read it once for all the solves
+        read = partial(as_field, start, network.domain, "initial density", is_density=True)
+        setup = replace(setup, start=once_per_machine(read, comm))
+
+    def measure(journal: Journal) -> Study:
+        shared, comparisons, limits, limit = replace(setup, journal=journal), [], [], None
+        for each in networks:
+            ensembles = {size: _train(each, size, options, shared) for size in sizes}
+            reference = Reference(each, shared)
+            if sizes:
+                comparisons += _compare_ensembles(ensembles, reference, options["seed"], shared)
+            if delta is not None:
+                limit = limit or Reference(network.with_delta(0), shared)
+                limits.append(_compare_with_limit(reference, limit, shared))
+        return Study(setup.times, comparisons, limits, bool(paired), setup.pde_error, comm)
+
+    if out is None:
+        return measure(Journal())
+    sweep = {
+        "save": setup.times[1:].tolist(),
+        "sizes": [list(size) for size in sizes],
+        "delta": None if delta is None else sorted(deltas),
+        "tolerance": setup.tolerance,
+        "pde_error": setup.pde_error,
+    }
+    case = as_case(network) | {
+        "initial": {"density": source},
+        "time": {"save": []},  # a run's times may be extended, and a study's may not
+        "study": options | sweep,
+    }
+    with together(comm):
+        manifest, _ = new_manifest(case, network.domain, start, Path(), comm.rank == 0)
+    return measure_into(
+        Path(out).expanduser(), measure, manifest, resume=resume, overwrite=overwrite,
+        interval=interval, comm=comm,
+    )  # fmt: skip
 
 
 def _positive(name: str, value: Any) -> float:
@@ -120,9 +212,10 @@ def _train(
 
     neurons, step = size
     setup.progress(f"SGD for delta = {network.delta:g}, {neurons:,} neurons, step {step:g}")
+    journal = setup.journal_for("sgd", delta=network.delta, neurons=neurons, step=step)
     return sgd(
         network, setup.start, save=setup.times, neurons=neurons, step=step, comm=setup.comm,
-        **options,
+        journal=journal, **options,
     )  # fmt: skip
 
 
@@ -130,7 +223,10 @@ def _distances(densities: History, clouds: Array, setup: Setup) -> Array:
     """From (times, replicas, N, d) clouds to each time's density."""
     tolerance = _W2_TOLERANCE[densities[0].dim]
     pairs = list(np.ndindex(clouds.shape[:2]))
-    values = setup.share_out(lambda at: float(w2(densities[at[0]], clouds[at], tolerance)), pairs)
+    data = [clouds, *(density.values for density in densities)]
+    values = setup.share_out(
+        lambda at: float(w2(densities[at[0]], clouds[at], tolerance)), pairs, data
+    )
     return values.reshape(clouds.shape[:2])
 
 
@@ -148,7 +244,7 @@ def _independent_samples(
         for k, density in enumerate(reference.fine)
     ])  # fmt: skip
     risk = population_risk(network, activation_of(network), neurons)
-    risks = setup.share_out(risk, list(clouds.reshape(-1, *shape[2:])))
+    risks = setup.share_out(risk, list(clouds.reshape(-1, *shape[2:])), [clouds])
     return _distances(reference.fine, clouds, setup), risks.reshape(shape[:2])
 
 
@@ -157,9 +253,9 @@ def _compare_ensembles(
 ) -> list[Comparison]:
     delta = reference.network.delta
     closest = next(iter(ensembles.values())).positions[:, :2]
-    error = resolve_w2([reference], lambda history: _distances(history, closest, setup), setup)
     gaps = [np.abs(runs.risk - reference.risk[:, None]).mean(axis=1) for runs in ensembles.values()]
-    reference.resolve_risk(np.min(gaps, axis=0))
+    measure = partial(_distances, clouds=closest, setup=setup)
+    error = resolve([reference], measure, np.min(gaps, axis=0), setup)
     floors, comparisons = {}, []
     for (neurons, step), runs in sorted(ensembles.items(), key=lambda e: (e[0][0], -e[0][1])):
         setup.progress(f"W2 for delta = {delta:g}, {neurons:,} neurons, step {step:g}")
@@ -181,12 +277,12 @@ def _compare_with_limit(reference: Reference, limit: Reference, setup: Setup) ->
             distance = w2(first[k], second[k])
             return [float(distance), distance.lower, distance.upper]
 
-        return setup.share_out(bracket, range(len(first)))
+        data = [density.values for density in first + second]
+        return setup.share_out(bracket, range(len(first)), data, width=3)
 
     setup.progress(f"W2 from delta = {reference.network.delta:g} to the limit")
-    error = resolve_w2([reference, limit], lambda *pair: brackets(*pair)[:, :1], setup)
-    for each in reference, limit:
-        each.resolve_risk(np.abs(reference.risk - limit.risk) / 2)
+    gaps = np.abs(reference.risk - limit.risk)
+    error = resolve([reference, limit], lambda *pair: brackets(*pair)[:, :1], gaps, setup)
     distance, lower, upper = brackets(reference.fine, limit.fine).T
     return LimitComparison(
         reference.network.delta, distance, np.maximum(distance - lower, upper - distance) + error,
