@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from rhoflow.core.checks import Array, time_index
 from rhoflow.errors import InputError
-from rhoflow.plotting.sheet import as_png, sheet
+from rhoflow.plotting.sheet import Panel, as_png, sheet
 from rhoflow.plotting.style import (
     GREY,
     add_legend,
@@ -29,6 +29,7 @@ _LABELS = {
 def study_figures(study: Measurements) -> dict[str, bytes]:
     """A row for each quantity, and a column for each parameter that was swept and for time."""
     figures = {}
+    panels: list[Panel]
     for delta in {point.delta for point in study.comparisons}:
         swept = [name for name in ("neurons", "step") if study.sweeps(name)]
         panels = [
