@@ -52,6 +52,16 @@ def test_a_mistyped_last_time_can_be_put_right(tmp_path, mesh, stop):
     assert results.w2[-1, 0] == pytest.approx(float(rf.w2(results.density(), results.particles())))
 
 
+def test_a_mesh_that_starts_again_leaves_the_finished_times_in_place(tmp_path):
+    case, out = write_case(tmp_path, FLOW), tmp_path / "out"
+    first = run(case, out)
+    for last, fraction in (8, 0.9), (0.8, 0):
+        times, stop = f"time.save=[0.1, 0.2, {last}]", signal_at("PDE", fraction)
+        with pytest.raises(Interrupted):
+            run(case, out, times, resume=True, progress=stop)
+        assert np.array_equal(rf.load(out).diagnostics["variance"], first.diagnostics["variance"])
+
+
 def test_coarse_meshes_of_an_extension_do_not_replace_the_result(tmp_path):
     case, out = write_case(tmp_path), tmp_path / "out"
     settings = ["sgd=", "domain.h=", "checkpoint.interval=1e-6"]

@@ -97,7 +97,7 @@ def _compute(job: PreparedCase, recording: Recording, journal: DiskJournal) -> S
         except IncompleteSolve as error:
             solution, failure = error.solution, error
         with recording.storing(_PDE):
-            journal.publish(solution)
+            journal.densities.write(solution)
         if failure and not isinstance(failure, ToleranceNotMet):
             return failure
         if journal.densities.count <= len(job.case["time"]["save"]):

@@ -79,7 +79,7 @@ def save(
     recording = Recording(folder, manifest, copies, comm, missing, report, overwrite=overwrite)
 
     def store(journal: DiskJournal) -> SolverError | None:
-        journal.publish(pde)
+        journal.densities.write(pde)
         if not runs:
             return None
         with recording.storing("the particles"):

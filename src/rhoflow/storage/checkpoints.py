@@ -58,7 +58,8 @@ class DiskJournal(Journal):
             self._progress(task, fraction)
 
     def publish(self, solution: Any) -> None:
-        if not self._is_part:
+        # A mesh that has had to start again does not replace the times that it had saved.
+        if not self._is_part and len(solution.times) >= self.densities.count:
             self.densities.write(solution)
         self._restart_clock()
 
