@@ -16,6 +16,7 @@ dependencies:
   - numba>=0.61.2
   - matplotlib-base
   - meshio
+  - libseccomp # confines .geo scripts, through pyseccomp
   - cloudpickle
   - psutil
   - threadpoolctl
@@ -35,5 +36,6 @@ dependencies:
   - ruff
   - pip
   - pip:
+      - pyseccomp
       - pot==0.9.7.post1 # sparse costs; newer than conda-forge's
       - gmsh; platform_machine == 'x86_64' # elsewhere, ./run adds conda-forge's python-gmsh

@@ -158,7 +158,7 @@ def test_small_holes_dents_and_slits_are_not_convex(tmp_path):
     assert not rf.Mesh(path).is_convex
     dented = [(0, 0), (0.5, 1e-3), (1, 0), (0.5, 1)]
     assert not rf.Mesh(make.write_cells(path, dented, triangle=[[0, 1, 3], [1, 2, 3]])).is_convex
-    slit = [(0, 0), (1, 0), (1, 1), (0, 0), (1, 1), (0, 1)]
+    slit = [(0, 0), (1, 0), (1, 1), (0, 1e-5), (1 - 1e-5, 1), (0, 1)]
     assert not rf.Mesh(make.write_cells(path, slit, triangle=[[0, 1, 2], [3, 4, 5]])).is_convex
 
 

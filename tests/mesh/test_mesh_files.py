@@ -1,8 +1,11 @@
 """Reading .msh and XDMF files: the kinds that users bring, and the damaged ones."""
 
+import shutil
+import sys
 from functools import partial
 
 import gmsh
+import h5py
 import mesh_makers as make
 import meshio
 import numpy as np
@@ -10,6 +13,7 @@ import pytest
 
 import rhoflow as rf
 from rhoflow.mesh.meshes import GridMesh
+from rhoflow.mesh.readers.cell_types import top_blocks
 from rhoflow.mesh.simplices import simplex_volumes
 
 SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
@@ -132,12 +136,91 @@ def test_groups_may_leave_out_cells(path):
     assert rf.Mesh(path).measure == pytest.approx(1)
 
 
-def test_a_users_gmsh_session_is_left_alone(path):
-    make.disc(path, ElementOrder=3)
-    with make.gmsh_model(path.with_name("other.msh"), 1) as shapes:
+@pytest.mark.parametrize(
+    ("family", "name", "highest"),
+    [
+        ("Line", "line", 10),
+        ("Triangle", "triangle", 10),
+        ("Quadrangle", "quad", 10),
+        ("Tetrahedron", "tetra", 7),
+        ("Hexahedron", "hexahedron", 4),
+        ("Prism", "wedge", 2),
+        ("Pyramid", "pyramid", 2),
+    ],
+)
+def test_the_nodes_of_curved_cells_lie_where_gmsh_says(path, family, name, highest):
+    with make.gmsh_model(path, 1) as shapes:
         shapes.addRectangle(0, 0, 0, 1, 1)
+        for order in range(3, highest + 1) if highest > 2 else [2]:
+            kind = gmsh.model.mesh.getElementType(family, order)
+            _, dim, _, count, places, corners = gmsh.model.mesh.getElementProperties(kind)
+            (block,) = top_blocks([(name, np.arange(count)[None])], is_from_gmsh=True)
+            ours, theirs = np.c_[block.places, np.ones(count)], places.reshape(-1, dim)
+            mapping = np.linalg.lstsq(ours[:corners], theirs[:corners])[0]
+            assert ours @ mapping == pytest.approx(theirs, abs=1e-12)
+
+
+def test_only_a_script_needs_gmsh(path, monkeypatch):
+    make.disc(path, ElementOrder=4)
+    monkeypatch.setitem(sys.modules, "gmsh", None)
+    assert rf.Mesh(path).measure == pytest.approx(np.pi, rel=1e-7)
+    path.with_suffix(".geo").touch()
+    with pytest.raises(rf.InputError, match="needs Gmsh"):
+        rf.Mesh(path.with_suffix(".geo"))
+
+
+def test_a_prism_with_nodes_on_its_edges_only():
+    (block,) = top_blocks([("wedge15", np.arange(15)[None])])
+    places = np.random.default_rng(0).random((20, 3)) / 2
+
+    def function(x, y, z):
+        return x * y * z + x * z**2 + y**2 * z + x**2
+
+    assert block.shape_functions(places) @ function(*block.places.T) == pytest.approx(
+        function(*places.T)
+    )
+
+
+@pytest.mark.parametrize(("version", "binary"), [(2.2, 0), (2.2, 1), (4.1, 0), (4.1, 1)])
+def test_a_periodic_mesh_is_refused(path, version, binary):
+    with make.gmsh_model(path, 0.5, MshFileVersion=version, Binary=binary) as shapes:
+        shapes.addRectangle(0, 0, 0, 1, 1)
+        shapes.synchronize()
+        gmsh.model.mesh.setPeriodic(1, [2], [4], (np.eye(4) + np.eye(4, k=3)).ravel())
+    with pytest.raises(rf.InputError, match="it is periodic"):
         rf.Mesh(path)
-        assert shapes.getEntities(2) == [(2, 1)]
+
+
+@pytest.mark.parametrize("trick", ["link", "virtual", "raw"])
+def test_hdf5_data_from_another_file_is_refused(tmp_path, trick):
+    points, other = np.array(SQUARE, float), str(tmp_path / "other.h5")
+    meshio.xdmf.write(tmp_path / "a.xdmf", meshio.Mesh(points, {"quad": [[0, 1, 2, 3]]}))
+    shutil.copy(tmp_path / "a.h5", other)
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        del file["data0"]
+        if trick == "link":
+            file["data0"] = h5py.ExternalLink(other, "data0")
+        elif trick == "raw":
+            file.create_dataset("data0", (4, 2), float, external=other)
+        else:
+            layout = h5py.VirtualLayout((4, 2), float)
+            layout[:] = h5py.VirtualSource(other, "data0", (4, 2))
+            file.create_virtual_dataset("data0", layout)
+    for source in (tmp_path / "a.xdmf", shutil.copy(tmp_path / "a.h5", tmp_path / "a.med")):
+        with pytest.raises(rf.InputError, match="takes data0 from another file"):
+            rf.Mesh(source)
+
+
+def test_xml_entities_neither_read_files_nor_multiply(tmp_path):
+    (tmp_path / "nodes.txt").write_text("0 0 1 0 0 1")
+    growing = "".join(f'<!ENTITY e{k} "{f"&e{k + 1};" * 10}">' for k in range(9))
+    for entities in (f'<!ENTITY e0 SYSTEM "{tmp_path}/nodes.txt">', growing + '<!ENTITY e9 "0 ">'):
+        (tmp_path / "a.xdmf").write_text(f"""<!DOCTYPE Xdmf [{entities}]><Xdmf><Grid>
+            <Geometry><DataItem Dimensions="3 2">&e0;</DataItem></Geometry>
+            <Topology Type="Triangle"><DataItem Dimensions="1 3">0 1 2</DataItem></Topology>
+            </Grid></Xdmf>""")
+        with pytest.raises(rf.InputError, match=r"undefined entity|amplification"):
+            rf.Mesh(tmp_path / "a.xdmf")
 
 
 def test_xdmf_with_its_numbers_inline(tmp_path):
@@ -212,7 +295,7 @@ def test_node_tags_may_be_sparse_but_not_huge(path, version, binary):
     ("source", "refine", "cause"),
     [
         ("absent.msh", 0, r"absent\.msh: there is no such file"),
-        ("part.stl", 0, r"must be a \.msh"),
+        (__file__, 0, r"must be a \.msh"),
         (3, 0, r"must be a \.msh"),
         ("part.msh", -1, "refine"),
         ("part.msh", 1.5, "refine"),

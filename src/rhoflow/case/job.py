@@ -27,8 +27,10 @@ class PreparedCase:
     problem: Problem
     start: Any
 
-    def __init__(self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm) -> None:
-        self.comm, self.home = comm, home_of(source)
+    def __init__(
+        self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm, trust: bool = False
+    ) -> None:
+        self.comm, self.home, self._trust = comm, home_of(source), trust
         with together(comm):
             self.case: Case = resolve(source, settings)
         # Python objects may not pickle, and reading a DOLFINx one is collective.
@@ -40,7 +42,7 @@ class PreparedCase:
 
     def _prepare(self) -> tuple[Problem, Any]:
         initial = self.case["initial"]
-        self.problem = build_problem(self.case)
+        self.problem = build_problem(self.case, self._trust)
         self.start = initial["density"] if "density" in initial else _earlier_density(initial)
         if is_table_path(self.start):
             domain = self.problem.domain

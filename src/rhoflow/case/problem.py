@@ -26,14 +26,14 @@ _TERMS: dict[str, Any] = {
 }
 
 
-def _domain(table: dict[str, Any]) -> Domain:
+def _domain(table: dict[str, Any], trust: bool) -> Domain:
     if "mesh" in table:
-        return Mesh(table["mesh"], table["refine"])
+        return Mesh(table["mesh"], table["refine"], trust=trust)
     return Ball(**table["ball"]) if "ball" in table else Box(table["box"])
 
 
-def build_problem(case: Case) -> Problem:
-    domain = _domain(case["domain"])
+def build_problem(case: Case, trust: bool = False) -> Problem:
+    domain = _domain(case["domain"], trust)
     if "network" in case:
         return BumpNetwork(domain, **case["network"])
     terms = [

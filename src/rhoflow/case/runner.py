@@ -31,6 +31,7 @@ def run(
     settings: Iterable[str] = (),
     resume: bool = False,
     overwrite: bool = False,
+    trust: bool = False,
     progress: Progress | None = None,
     comm: MPI.Intracomm = WORLD,
 ) -> Results:
@@ -51,6 +52,8 @@ def run(
         Continue the run in `out`, or extend it to later times. If there is none, start it.
     overwrite : bool, optional
         Replace the run in `out`.
+    trust : bool, optional
+        Run the case's .geo script unconfined, free to run programs and write files.
     progress : callable, optional
         Called on each rank with the name of the current task and the fraction of it that is done.
     comm : MPI communicator, optional
@@ -74,7 +77,7 @@ def run(
     """
     directory = Path(out).expanduser()
     with explaining_missing_packages(), catching_stop_signals() as stop:
-        job = PreparedCase(case, settings, comm)
+        job = PreparedCase(case, settings, comm, trust)
         source = job.case["initial"].get("result")
         if source and Path(source).resolve() == directory.resolve():
             raise InputError(f"initial.result is {directory} itself; use another --out")

@@ -13,5 +13,5 @@ def execute(arguments: Namespace) -> None:
     from rhoflow.case.size import describe_size
     from rhoflow.core.parallel import WORLD
 
-    lines = describe_size(PreparedCase(arguments.case, arguments.settings, WORLD))
+    lines = describe_size(PreparedCase(arguments.case, arguments.settings, WORLD, arguments.trust))
     say("\n".join([f"{arguments.case} is a valid case.", *lines, ""]))

@@ -18,6 +18,11 @@ def add_case_arguments(parser: ArgumentParser) -> None:
         metavar="TABLE.KEY=VALUE",
         help="change a key of the case, or remove it by giving no value; may be repeated",
     )
+    parser.add_argument(
+        "--trust",
+        action="store_true",
+        help="run the case's .geo script unconfined, free to run programs and write files",
+    )
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -49,7 +54,7 @@ def execute(arguments: Namespace) -> None:
         try:
             run(
                 arguments.case, out, settings=arguments.settings, resume=arguments.resume,
-                overwrite=arguments.overwrite, progress=progress,
+                overwrite=arguments.overwrite, trust=arguments.trust, progress=progress,
             )  # fmt: skip
         finally:
             progress.close()

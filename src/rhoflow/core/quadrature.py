@@ -6,6 +6,8 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 
+SIMPLICES = {1: "interval", 2: "triangle", 3: "tetrahedron"}  # by dimension, as Basix names them
+
 
 @cache
 def _gauss(count: int) -> tuple[Array, Array]:
@@ -35,12 +37,8 @@ def product_rule(rules: list[tuple[Array, Array]]) -> tuple[Array, Array]:
 @cache
 def simplex_rule(dim: int, count: int) -> tuple[Array, Array]:
     """Barycentric points and weights that sum to 1, exact to degree 2 `count` − 1."""
-    if dim == 1:  # spares a slow import
-        points, weights = _gauss(count)
-        return np.column_stack([points, 1 - points]), weights
-    from scipy.special import roots_jacobi
+    import basix  # boxes and balls do without it
 
-    jacobi = [roots_jacobi(count, dim - 1 - axis, 0) for axis in range(dim)]
-    cube, weights = product_rule([((points + 1) / 2, weights) for points, weights in jacobi])
-    remainder = np.cumprod(np.column_stack([np.ones(len(cube)), 1 - cube]), axis=1)
-    return np.column_stack([cube * remainder[:, :-1], remainder[:, -1]]), weights / weights.sum()
+    cell, kind = basix.CellType[SIMPLICES[dim]], basix.QuadratureType.gauss_jacobi
+    points, weights = basix.make_quadrature(cell, 2 * count - 1, kind)
+    return np.column_stack([points, 1 - points.sum(axis=1)]), weights / weights.sum()

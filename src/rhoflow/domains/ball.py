@@ -20,7 +20,26 @@ def sphere_area(dim: int) -> float:
 
 
 class Ball(Domain):
-    """The points within `radius` of `center`: `Ball([0, 0], 2)`."""
+    """The points within a distance of a centre, in any dimension. In 2D it is a disc.
+
+    Parameters
+    ----------
+    center : sequence of float
+        The centre's coordinates. Their number sets the dimension.
+    radius : float
+        Above 0.
+
+    Returns
+    -------
+    Ball
+        A domain, with `dim`, `bounds`, `measure`, `centroid` and `radius`.
+
+    Examples
+    --------
+    >>> disc = rf.Ball([0, 0], 2)
+    >>> disc.dim, round(disc.measure, 3)
+    (2, 12.566)
+    """
 
     def __init__(self, center: Any, radius: float) -> None:
         self.centroid = np.atleast_1d(finite_array("ball center", center))
@@ -39,7 +58,8 @@ class Ball(Domain):
     def mesh(self, h: float | None = None, subdivisions: int = 1) -> CellMesh:
         if self.dim == 1:
             cells = self._count_shells(h / 2, subdivisions) if h else 4 * subdivisions
-            return GridMesh([np.linspace(*self.bounds[0], cells + 1)])
+            low, high = self.bounds[0]
+            return GridMesh([np.linspace(low, high, cells + 1)])
         unit = _unit_ball_mesh(self.dim, self._count_shells(h, subdivisions))
         points = self.centroid + self.radius * unit.points
         return SimplexMesh(points, unit.cells, unit.volumes * self.radius**self.dim)

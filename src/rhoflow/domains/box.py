@@ -13,7 +13,24 @@ from rhoflow.mesh.meshes import GridMesh
 
 
 class Box(Domain):
-    """A product of intervals: `Box([(-1, 1), (0, 2)])`."""
+    """A product of intervals, in any dimension: a segment, a rectangle, a cuboid, and so on.
+
+    Parameters
+    ----------
+    bounds : sequence of (low, high)
+        One pair for each axis, with low < high.
+
+    Returns
+    -------
+    Box
+        A domain, with `dim`, `bounds`, `measure` and `centroid`.
+
+    Examples
+    --------
+    >>> box = rf.Box([(-1, 1), (0, 3)])
+    >>> box.dim, box.measure
+    (2, 6.0)
+    """
 
     def __init__(self, bounds: Any) -> None:
         self.bounds = np.atleast_2d(finite_array("box", bounds))

@@ -13,6 +13,7 @@ from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.domains.dilation import Dilation
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
+from rhoflow.mesh.cell_shapes import CellBlock
 from rhoflow.mesh.curved import CurvedMesh, lagrange_nodes
 from rhoflow.mesh.meshes import SimplexMesh
 from rhoflow.mesh.readers.dolfinx_objects import is_dolfinx
@@ -28,16 +29,43 @@ _MAX_JACOBIAN_DEGREE = 18  # beyond it, equally spaced nodes lose the measure to
 
 
 class Mesh(Domain):
-    """The domain that a .msh, .geo or XDMF file, or a DOLFINx mesh, covers.
+    """The domain that the cells of a mesh cover, in 1, 2 or 3 dimensions.
 
-    `refine` halves every edge that many times. `nodes` holds every node of the source, in the
-    order that tables of nodal values follow. Given a DOLFINx mesh, the call is collective.
+    Parts whose cells match where they touch are joined. Parts that touch or overlap in any other
+    way are refused, with the place. docs/meshes.md lists the formats and their limits.
+
+    Parameters
+    ----------
+    source : path or DOLFINx mesh
+        A Gmsh mesh (.msh) or script (.geo), an .xdmf file, or another file that meshio reads,
+        such as .vtu or .vtk. Given a DOLFINx mesh, every rank must make the call.
+    refine : int, default 0
+        How many times to halve every edge.
+    trust : bool, default False
+        Whether a .geo script may run unconfined, free to run programs and write files.
+
+    Returns
+    -------
+    Mesh
+        A domain, with `dim`, `bounds`, `measure`, `centroid` and `is_convex`. Its `nodes` holds
+        every node of the source, in the order that a table of nodal values follows.
+
+    Examples
+    --------
+    >>> import meshio
+    >>> corners = [[0, 0, 0], [2, 0, 0], [2, 1, 0], [0, 1, 0]]
+    >>> meshio.write("plate.vtu", meshio.Mesh(corners, {"quad": [[0, 1, 2, 3]]}))
+    >>> plate = rf.Mesh("plate.vtu", refine=2)
+    >>> plate.dim, plate.measure, plate.is_convex
+    (2, 2.0, True)
     """
 
     has_own_mesh = True
 
-    def __init__(self, source: Any, refine: int = 0) -> None:
-        from rhoflow.mesh.readers.sources import read_mesh  # boxes and balls start faster
+    def __init__(self, source: Any, refine: int = 0, *, trust: bool = False) -> None:
+        # Imported here, so that boxes and balls start faster.
+        from rhoflow.mesh.contacts import Walls
+        from rhoflow.mesh.readers.sources import read_mesh
 
         self.refine = whole_number("refine", refine)
         if self.refine > MAX_REFINE:
@@ -45,11 +73,21 @@ class Mesh(Domain):
         is_path = isinstance(source, str | os.PathLike)
         self.name = os.fspath(source) if is_path else f"<{type(source).__name__} object>"
         with prefixing_input_errors(f"mesh {self.name}"):
-            points, blocks = read_mesh(source)
+            points, blocks = read_mesh(source, trust is True)
             self.nodes = flat_coordinates(points, blocks)
-            self.blocks, self.splitting = blocks, Splitting(self.nodes, blocks)
-            self._facet_count = check_cells(self.nodes, self.splitting.simplices)
+            self._split(blocks)
+            is_as_a_run_used_it = self.name.endswith(".npz")  # its results must keep opening
+            if not is_as_a_run_used_it:
+                walls = Walls(self.nodes, self.splitting.simplices)
+                if joined := walls.join(blocks):
+                    self._split(joined)
+                    walls = walls.remaining(self.splitting.simplices)
+                walls.refuse_contacts()
             self._adopt(_curved_mesh(self.nodes, self.splitting))
+
+    def _split(self, blocks: list[CellBlock]) -> None:
+        self.blocks, self.splitting = blocks, Splitting(self.nodes, blocks)
+        self._facet_count = check_cells(self.nodes, self.splitting.simplices)
 
     def _adopt(self, geometry: CurvedMesh) -> None:
         self._geometry = geometry

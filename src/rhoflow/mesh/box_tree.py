@@ -52,10 +52,13 @@ class BoxTree:
         """For each point, the simplex with about the `rank`-th nearest centre."""
         return self._centers.query(points, [min(rank, len(self.simplices))], eps=0.1)[1][:, 0]
 
-    def candidates(self, points: Array, reaches: Array) -> Iterator[tuple[Indices, Indices]]:
+    def candidates(
+        self, points: Array, reaches: Array, spans: Array | None = None
+    ) -> Iterator[tuple[Indices, Indices]]:
         """In batches, each pair of a point and a simplex whose box is within the point's reach.
 
-        The caller may shorten `reaches` between batches.
+        The caller may shorten `reaches` between batches. `spans` widens each point to a box, by
+        that much either way along each axis.
         """
         stack = [(0, np.arange(len(points)), np.zeros(len(points), int))]
         while stack:
@@ -65,7 +68,8 @@ class BoxTree:
                 stack += [(level, *half) for half in halves]
                 continue
             (low, high), at = self._levels[level], points.take(asked, axis=0)
-            gaps = np.maximum(low.take(boxes, axis=0) - at, at - high.take(boxes, axis=0)).clip(0)
+            gaps = np.maximum(low.take(boxes, axis=0) - at, at - high.take(boxes, axis=0))
+            gaps = (gaps if spans is None else gaps - spans.take(asked, axis=0)).clip(0)
             is_near = np.einsum("nd,nd->n", gaps, gaps) <= reaches[asked] * np.abs(reaches[asked])
             asked, boxes = asked[is_near], boxes[is_near]
             if level == len(self._levels) - 1:

@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.core.quadrature import simplex_rule
+from rhoflow.core.quadrature import SIMPLICES, simplex_rule
+from rhoflow.mesh.cell_shapes import lagrange_element
 from rhoflow.mesh.meshes import SimplexMesh
 from rhoflow.mesh.simplices import determinants, signed_volumes
 from rhoflow.mesh.subdivision import reference_subdivision, subdivide
@@ -23,17 +24,19 @@ def chunks(count: int, numbers_each: int) -> Iterator[slice]:
 
 @cache
 def lagrange_nodes(dim: int, degree: int) -> Array:
-    """Equally spaced barycentric points."""
-    return reference_subdivision(dim, degree)[0] / degree
+    """Equally spaced barycentric points, in Basix's order."""
+    steps = np.rint(degree * lagrange_element(SIMPLICES[dim], degree).points).astype(int)
+    return np.column_stack([degree - steps.sum(axis=1), steps]) / degree
 
 
-def lagrange_basis(degree: int, barycentric: np.ndarray) -> np.ndarray:
+def lagrange_basis(degree: int, barycentric: Array) -> Array:
     """The weight of each of `lagrange_nodes` at each of (n, d + 1) points."""
-    counts = np.rint(degree * lagrange_nodes(barycentric.shape[1] - 1, degree)).astype(int)
-    steps = np.arange(degree)
-    factors = np.ones((*barycentric.shape, degree + 1), barycentric.dtype)
-    factors[..., 1:] = ((degree * barycentric[..., None] - steps) / (steps + 1)).cumprod(axis=-1)
-    return math.prod(factors[:, k, column] for k, column in enumerate(counts.T))  # type: ignore[return-value]
+    return _tabulate(degree, barycentric, 0)[0]
+
+
+def _tabulate(degree: int, barycentric: Array, derivatives: int) -> Array:
+    element = lagrange_element(SIMPLICES[barycentric.shape[1] - 1], degree)
+    return element.tabulate(derivatives, np.ascontiguousarray(barycentric[:, 1:]))[..., 0]
 
 
 class CurvedMesh:
@@ -62,8 +65,9 @@ class CurvedMesh:
         """The Jacobians of the bent cells over those of the straight cells on their corners."""
         nodes = lagrange_nodes(self.dim, self._stretch_degree)
         axes = np.eye(self.dim + 1)[1:] - np.eye(self.dim + 1)[0]
-        stepped = (nodes[:, None] + 1e-30j * axes).reshape(-1, self.dim + 1)
-        slopes = lagrange_basis(self.degree, stepped).imag * 1e30  # derivatives by a complex step
+        slopes = (
+            _tabulate(self.degree, nodes, 1)[1:].swapaxes(0, 1).reshape(len(nodes) * self.dim, -1)
+        )
         jacobians = np.empty((len(self.bent), len(nodes)))
         for part in chunks(len(self.bent), len(nodes) * self.dim**2):
             sides = axes @ self.points[self.cells[self.bent[part]]]
@@ -116,7 +120,8 @@ class CurvedMesh:
 
     def bounds(self) -> Array:
         """The box around the nodes, and around closely spaced points on the bent faces."""
-        places = lagrange_nodes(self.dim, 16 if len(self.bent) < 20_000 else self.degree)
+        parts = 16 if len(self.bent) < 20_000 else self.degree
+        places = reference_subdivision(self.dim, parts)[0] / parts
         places = places[(places == 0).any(axis=1)]
         basis = lagrange_basis(self.degree, places)
         low, high = self.points.min(axis=0), self.points.max(axis=0)

@@ -8,6 +8,7 @@ from rhoflow.core.checks import Array, Indices
 from rhoflow.core.quadrature import lattice
 from rhoflow.errors import InputError
 from rhoflow.mesh.meshes import CellMesh, GridMesh
+from rhoflow.mesh.simplices import barycentric_gradients
 
 Plane = tuple[str, float] | None  # such as ("z", 0.5), and needed only in 3D
 
@@ -84,8 +85,8 @@ class Pixels:
             rest, offsets = np.divmod(rest, counts[owners, k])
             pixels = pixels * length + firsts[owners, k] + offsets
         vertices = self.mesh.points[cells]
-        inverses = np.linalg.inv(vertices[:, 1:] - vertices[:, :1])
-        far = np.einsum("ni,nij->nj", self._points[pixels] - vertices[owners, 0], inverses[owners])
-        weights = np.column_stack([1 - far.sum(axis=1), far])
+        offsets = self._points[pixels] - vertices[owners, 0]
+        weights = np.einsum("nd,nkd->nk", offsets, barycentric_gradients(vertices)[owners])
+        weights[:, 0] += 1
         inside = weights.min(axis=1) > -1e-8
         return pixels[inside], cells[owners[inside]], weights[inside].clip(0)

@@ -7,14 +7,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import InputError
-from rhoflow.mesh.cell_shapes import SHAPES, CellBlock
-
-_SHAPE_NAMES = {
-    "interval": "line",
-    "quadrilateral": "quad",
-    "tetrahedron": "tetra",
-    "prism": "wedge",
-}
+from rhoflow.mesh.cell_shapes import SHAPES, CellBlock, lagrange_element
 
 
 def is_dolfinx(value: Any, module: str, kind: str) -> bool:
@@ -29,13 +22,13 @@ def read_dolfinx_mesh(mesh: Any) -> tuple[Array, list[CellBlock]]:
         raise InputError("it has several cell types; give such a mesh as a .msh or XDMF file")
     numbers = np.asarray(geometry.input_global_indices, np.int64)
     cells = _gather_cells(mesh, numbers[geometry.dofmaps[0][:owned]])
-    places = _lagrange_places(mesh, geometry.cmaps[0].degree, geometry.cmaps[0].variant)
+    degree, variant = geometry.cmaps[0].degree, geometry.cmaps[0].variant
+    places = lagrange_element(mesh.topology.cell_name(), degree, variant).points
     return _gather(mesh, numbers, geometry.x).astype(float), [_block(mesh, cells, places)]
 
 
 def read_dolfinx_function(function: Any) -> tuple[Array, CellBlock]:
     """Rows of coordinates and a value, and cells that share no rows, since functions may jump."""
-    import basix
     import ufl
     from dolfinx.fem import Expression
 
@@ -44,7 +37,7 @@ def read_dolfinx_function(function: Any) -> tuple[Array, CellBlock]:
         raise InputError("it must be a real scalar function")
     function.x.scatter_forward()
     degree = max(function.ufl_element().embedded_superdegree, mesh.geometry.cmaps[0].degree)
-    places = _lagrange_places(mesh, degree, basix.LagrangeVariant.equispaced)
+    places = lagrange_element(mesh.topology.cell_name(), degree).points
     row = ufl.as_vector([*ufl.SpatialCoordinate(mesh), function])
     cells = np.arange(_count_owned_cells(mesh), dtype=np.int32)
     rows = Expression(row, places, dtype=function.dtype).eval(mesh, cells)
@@ -56,16 +49,9 @@ def _count_owned_cells(mesh: Any) -> int:
     return mesh.topology.index_map(mesh.topology.dim).size_local
 
 
-def _lagrange_places(mesh: Any, degree: int, variant: Any) -> Array:
-    import basix
-
-    family, variant = basix.ElementFamily.P, basix.LagrangeVariant(variant)
-    return basix.create_element(family, mesh.basix_cell(), degree, variant).points
-
-
 def _block(mesh: Any, cells: Indices, places: Array) -> CellBlock:
     name = mesh.topology.cell_name()
-    shape = SHAPES[_SHAPE_NAMES.get(name, name)]
+    shape = next(shape for shape in SHAPES.values() if shape.basix_name == name)
     corners = np.abs(places - shape.corners[:, None]).sum(axis=2).argmin(axis=1)
     order = np.r_[corners, len(corners) : len(places)]
     return CellBlock(shape, cells[:, order], places[order])

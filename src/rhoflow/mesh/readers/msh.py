@@ -15,6 +15,10 @@ from rhoflow.mesh.cell_shapes import CellBlock
 from rhoflow.mesh.readers.cell_types import top_blocks
 
 MAX_NODE_TAG = 100_000_000  # meshio makes an array as long as the largest tag
+PERIODIC = (
+    "it is periodic, and rhoflow cannot yet solve on a periodic mesh. To have walls there instead, "
+    "mesh it without Periodic"
+)
 
 
 def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
@@ -25,6 +29,8 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
         raise InputError("it is not a Gmsh mesh of format 2.2 or 4.1: it has no $MeshFormat")
     if b"$ParametricNodes" in content:
         raise InputError("it has parametric nodes; save it with Mesh.SaveParametric = 0")
+    if re.search(rb"\$Periodic\s+(?![0\0]*\s*\$End)", content):  # with any link in it
+        raise InputError(PERIODIC)
     # meshio trips over sections that do not matter here, such as groups that leave out some cells.
     sections = [_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")]
     sections[0] = re.sub(rb"\n4 ", b"\n4.0 ", sections[0])  # which meshio would take for 4.1
@@ -46,7 +52,8 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
             ) from None
     if "not closed" in warnings.getvalue():
         raise InputError("it is damaged: a section is shorter than it says")
-    return mesh.points, top_blocks((block.type, block.data) for block in mesh.cells)
+    cells = ((block.type, block.data) for block in mesh.cells)
+    return mesh.points, top_blocks(cells, is_from_gmsh=True)
 
 
 def _largest_node_tag(header: bytes, nodes: bytes) -> int:

@@ -53,9 +53,12 @@ def _array(item: ElementTree.Element, folder: Path) -> np.ndarray:
         raise InputError(f"its data has the format {storage}; save it as HDF or XML")
     import h5py
 
+    from rhoflow.mesh.readers.hdf5 import require_own_data
+
     name, _, key = text.rpartition(":")
     if not (folder / name).is_file():
         raise InputError(f"its data file {folder / name} is missing")
+    require_own_data(folder / name)
     with h5py.File(folder / name, "r") as file:
         return file[key][()].reshape(shape)
 
