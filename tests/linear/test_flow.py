@@ -7,7 +7,7 @@ from scipy.integrate import BDF, solve_ivp
 
 from rhoflow import linear
 from rhoflow.errors import SolverError
-from rhoflow.linear import smooth_flow
+from rhoflow.linear.flows import integrator
 from rhoflow.linear.links import LINKS
 from rhoflow.linear.problem import Problem
 
@@ -180,7 +180,7 @@ def test_failures_raise(monkeypatch):
         linear.gradient_descent(A, y, linear.Sinh(), 0, [100], step=1)
     with pytest.raises(SolverError):
         linear.flow([[1]], 1, linear.Sinh(), 800, [1], link="exp")
-    monkeypatch.setattr(smooth_flow, "_MOST_STEPS", 5)
+    monkeypatch.setattr(integrator, "_MOST_STEPS", 5)
     with pytest.raises(SolverError, match="failed at t = "):
         linear.flow(A, y, linear.Sinh(), 0, [1])
 
@@ -224,6 +224,15 @@ def test_plot_draws_each_weight():
 def test_the_stiff_fallback_agrees_and_comes_to_rest():
     A, y, _ = problem()
     rho, times = linear.Power(1.5), np.array([0.1, 1, 1e9])
-    integrator = smooth_flow.SmoothFlow(Problem(A, y, rho, 0.01), 1e-7)
-    integrator._method = BDF
-    assert_close(integrator.run(times), linear.flow(A, y, rho, 0.01, times).weights[1:], 3e-7)
+    stiff = integrator.Integrator(Problem(A, y, rho, 0.01), 1e-7)
+    stiff._method = BDF
+    assert_close(stiff.run(times), linear.flow(A, y, rho, 0.01, times).weights[1:], 3e-7)
+
+
+def test_a_flow_comes_to_rest_where_some_rows_of_the_loss_are_concave():
+    rng = np.random.default_rng(1)
+    A = rng.normal(size=(20, 4))
+    y, wells = np.sign(A @ rng.normal(size=4)), linear.Loss(lambda z, y: (z**2 - y**2) ** 2)
+    z = A @ linear.flow(A, y, linear.Power(1.2), 1e-4, [1e14], loss=wells).weights[-1]
+    assert (3 * z**2 < 1).any()
+    np.testing.assert_allclose((z * (z**2 - 1)) @ A, 0, atol=1e-10)

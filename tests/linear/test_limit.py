@@ -152,3 +152,85 @@ def test_a_wide_matrix_is_not_copied(call):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.8 * A.nbytes
+
+
+def hinge(power):
+    return linear.Loss(lambda z, y: np.maximum(1 - y * z, 0) ** power)
+
+
+def end_of_descent(A, y, rho, start, force, steps=4000, step=5e-3):
+    """Fourth-order Runge–Kutta steps on the parameters, with the force written out by hand."""
+
+    def velocity(w):
+        return -rho.derivative(w) * (force(A @ rho(w)) @ A)
+
+    w = rho.inverse(np.full(A.shape[1], start))
+    for _ in range(steps):
+        a = velocity(w)
+        b = velocity(w + step / 2 * a)
+        c = velocity(w + step / 2 * b)
+        w = w + step / 6 * (a + 2 * b + 2 * c + velocity(w + step * c))
+    return rho(w)
+
+
+def test_the_squared_hinge_ends_short_of_the_interpolant():
+    A, y = np.array([[1.0, 0, 0.5], [3, 1, 1], [0, -1, 1]]), np.array([1.0, 1, -1])
+    expected = end_of_descent(A, y, linear.Sinh(), 0.0, lambda z: -2 * y * np.maximum(1 - y * z, 0))
+    assert_close(linear.limit(A, y, linear.Sinh(), 0, loss=hinge(2)), expected, 1e-5)
+    assert np.abs(linear.limit(A, y, linear.Sinh(), 0) - expected).max() > 0.5
+
+
+@pytest.mark.parametrize("power", [1.5, 2, 3])
+@pytest.mark.parametrize("shape", [(6, 15), (15, 3)])
+@pytest.mark.parametrize("seed", range(2))
+def test_one_sided_losses_end_where_their_flows_do(power, shape, seed):
+    A = problem(*shape, seed)[0] + 1
+    y = np.where(np.arange(shape[0]) % 3, 1.0, -1.0)
+    model = (A, y, linear.SignedHadamard(2, 0.1), 0)
+    end = linear.flow(*model, [1e12], loss=hinge(power), tolerance=1e-9).weights[-1]
+    assert_close(linear.limit(*model, loss=hinge(power)), end, 3e-6)
+
+
+@pytest.mark.parametrize(
+    ("model", "start", "end"),
+    [
+        ({"loss": linear.Loss(lambda z, y: np.maximum(abs(z - y) - 1e-4, 0) ** 2)}, 0, 1 - 1e-4),
+        ({"loss": linear.Loss(lambda z, y: np.minimum((z - y) ** 2, 4))}, 5, 5),
+        ({"loss": linear.Loss(lambda z, y: np.minimum((z - y) ** 2, 4))}, 2, 1),
+        ({"loss": linear.Loss(lambda z, y: 1 - np.cos(z - y))}, 6, 1 + 2 * np.pi),
+        ({"loss": linear.Loss(lambda z, y: (z - y) ** 10)}, 0, 1),
+        (
+            {"link": linear.Link(lambda v: 2 * np.sin(v), inverse=lambda y: np.arcsin(y / 2))},
+            3,
+            5 * np.pi / 6,
+        ),
+        ({"link": linear.Link(lambda v: np.maximum(v, 0))}, -3, -3),
+    ],
+    ids=["dead zone", "plateau", "off the plateau", "second well", "flat", "periodic link", "relu"],
+)
+def test_own_losses_and_links_end_at_their_own_rest_points(model, start, end):
+    assert linear.limit([[1]], 1, linear.Identity(), start, **model) == pytest.approx(end, abs=1e-7)
+
+
+def test_a_line_of_best_fits_is_entered_at_its_near_end():
+    huber = linear.Loss(lambda z, y: np.where(abs(z - y) < 1, (z - y) ** 2, 2 * abs(z - y) - 1))
+    ends = [
+        linear.limit([[1], [1]], [0, 10], linear.Identity(), s, loss=huber) for s in (-5, 4, 20)
+    ]
+    assert np.ravel(ends) == pytest.approx([1, 4, 9], abs=1e-6)
+
+
+def test_a_flow_that_runs_off_has_no_limit():
+    fading = linear.Loss(lambda z, y: (z - y) ** 2 * np.exp(-((z - y) ** 2)))
+    with pytest.raises(InputError, match="no limit"):
+        linear.limit([[1]], 1, linear.Identity(), 3, loss=fading)
+
+
+def test_own_convex_losses_keep_the_precision_of_the_projection():
+    A, y, _ = problem()
+    norm = linear.Loss(
+        lambda z, y: np.linalg.norm(z - y) ** 1.5,
+        lambda z, y: 1.5 * (z - y) / np.linalg.norm(z - y) ** 0.5,
+    )
+    for loss in norm, linear.Loss(lambda z, y: np.cosh(z - y) - 1):
+        assert_optimal(A, y, linear.Sinh(), 0, linear.limit(A, y, linear.Sinh(), 0, loss=loss))

@@ -7,7 +7,7 @@ from scipy import special
 
 from rhoflow import linear
 from rhoflow.errors import InputError
-from rhoflow.linear import autodiff
+from rhoflow.linear.numerics import autodiff
 
 POSITIVE = np.linspace(0.05, 0.9, 8)
 SIGNED = np.array([-3, -0.7, -1e-3, -1e-9, 1e-12, 1e-4, 0.4, 2.5])

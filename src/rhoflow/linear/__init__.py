@@ -4,14 +4,16 @@ After Chou, Maly and Stöger, "How to induce regularization in linear models" (a
 This package needs only NumPy and SciPy.
 """
 
-from rhoflow.linear.bias import limit
-from rhoflow.linear.custom import Custom, FromRegulariser
-from rhoflow.linear.dynamics import flow, gradient_descent
-from rhoflow.linear.hadamard import Hadamard, SignedHadamard
+from rhoflow.linear.flows.dynamics import flow, gradient_descent
+from rhoflow.linear.flows.trajectory import Trajectory
+from rhoflow.linear.limits.limit import limit
 from rhoflow.linear.links import Link
 from rhoflow.linear.losses import Loss, PowerLoss, SquaredLoss
-from rhoflow.linear.per_coordinate import PerCoordinate
-from rhoflow.linear.reparametrisations import Identity, Power, Reparametrisation, Sinh, Tanh
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.maps.custom import Custom, FromRegulariser
+from rhoflow.linear.maps.elementary import Identity, Power, Sinh, Tanh
+from rhoflow.linear.maps.hadamard import Hadamard, SignedHadamard
+from rhoflow.linear.maps.per_coordinate import PerCoordinate
 from rhoflow.linear.theorems import (
     g_sinh,
     g_tanh,
@@ -21,7 +23,6 @@ from rhoflow.linear.theorems import (
     lp_minimiser,
     sublinear_rate_bound,
 )
-from rhoflow.linear.trajectory import Trajectory
 
 __all__ = [
     "Custom",

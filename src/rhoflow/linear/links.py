@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import expit, logit
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import Array, Function
-from rhoflow.linear.autodiff import differentiate
-from rhoflow.linear.tabulation import Grid, Inverse
+from rhoflow.linear.numerics.arrays import Array, Function
+from rhoflow.linear.numerics.autodiff import differentiate
+from rhoflow.linear.numerics.tabulation import Grid, Inverse
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rhoflow.linear.arrays import Array, Function, number_above, signed_power
-from rhoflow.linear.autodiff import differentiate
+from rhoflow.linear.numerics.arrays import Array, Function, number_above, signed_power
+from rhoflow.linear.numerics.autodiff import differentiate
 
 
 class Loss:

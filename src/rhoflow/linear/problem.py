@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import (
-    EPSILON,
+from rhoflow.linear.links import Link, as_link
+from rhoflow.linear.losses import Loss, PowerLoss, SquaredLoss
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.numerics.arrays import (
     Array,
     Matrix,
     finite_array,
@@ -13,9 +15,6 @@ from rhoflow.linear.arrays import (
     largest,
     row_norms,
 )
-from rhoflow.linear.links import Link, as_link
-from rhoflow.linear.losses import Loss, PowerLoss, SquaredLoss
-from rhoflow.linear.reparametrisations import Reparametrisation
 
 
 class Problem:
@@ -56,20 +55,6 @@ class Problem:
         """The loss's gradient with respect to the outputs A w̃."""
         return self.link.slope(outputs) * self.loss.gradient(self.link.function(outputs), self.y)
 
-    def is_balanced(self, force: Array) -> bool:
-        """Whether the part of the force that moves weights is only rounding error."""
-        return largest(self.A.T @ force) < 50 * EPSILON * largest(force * self.row_norms)
-
-    def stiffness(self, outputs: Array, steps: Array) -> Array:
-        """The force's derivative by differences: a diagonal, or a matrix if rows are coupled."""
-
-        def difference(shift: Array) -> Array:
-            return (self.force(outputs + shift) - self.force(outputs - shift)) / 2
-
-        if self.is_separable:
-            return difference(steps) / steps
-        return np.column_stack([difference(shift) for shift in np.diag(steps)]) / steps
-
     def output_scale(self, weight_scale: float) -> Array:
         """A size for each row's output, against which its residual is judged."""
         return np.abs(self.target) + self.row_norms * (weight_scale or 1.0)
@@ -78,8 +63,8 @@ class Problem:
         """The κ with force ∝ |residual|^κ near each row's target, capped at 1."""
         offset = 1e-6 * self.output_scale(largest(self.target / self.row_norms))
         with np.errstate(all="ignore"):
-            near, far = (self.force(self.target + k * offset) for k in (1, 4))
-            return np.fmin(np.log(far / near) / np.log(4), 1.0)
+            forces = np.array([self.force(self.target + k * offset) for k in (1, -1, 4, -4)])
+            return np.fmin.reduce(np.log(forces[2:] / forces[:2]) / np.log(4), initial=1.0)
 
     def _check_loss(self) -> bool:
         """Refuse a loss that is not least at z = y, and tell whether it has one term per row."""

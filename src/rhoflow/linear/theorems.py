@@ -4,13 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import Array, Matrix, finite_matrix, number_above
+from rhoflow.linear.flows.trajectory import Trajectory
+from rhoflow.linear.limits.projection import Projection
 from rhoflow.linear.links import Link
+from rhoflow.linear.maps.elementary import Power, Sinh, Tanh
+from rhoflow.linear.numerics.arrays import Array, Matrix, finite_matrix, number_above
+from rhoflow.linear.numerics.row_space import independent_equations, singular_system
 from rhoflow.linear.problem import Problem
-from rhoflow.linear.projection import Projection
-from rhoflow.linear.reparametrisations import Power, Sinh, Tanh
-from rhoflow.linear.row_space import independent_equations, singular_system
-from rhoflow.linear.trajectory import Trajectory
 
 
 def g_sinh(z: ArrayLike) -> Array:

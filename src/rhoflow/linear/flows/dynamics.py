@@ -4,14 +4,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rhoflow.errors import InputError, SolverError
-from rhoflow.linear.arrays import Array, Matrix, finite_array, number_above
+from rhoflow.linear.flows.integrator import Integrator
+from rhoflow.linear.flows.trajectory import Trajectory
 from rhoflow.linear.links import Link
 from rhoflow.linear.losses import Loss
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.numerics.arrays import Array, Matrix, finite_array, number_above
 from rhoflow.linear.problem import Problem
-from rhoflow.linear.reparametrisations import Reparametrisation
-from rhoflow.linear.sharp_flow import SharpFlow
-from rhoflow.linear.smooth_flow import SmoothFlow
-from rhoflow.linear.trajectory import Trajectory
 
 _MOST_DESCENT_STEPS = 10**8
 
@@ -37,10 +36,8 @@ def flow(
     times = _saved_times(save)
     if not 1e-13 <= number_above("tolerance", tolerance, 0) <= 1e-2:
         raise InputError(f"tolerance must be between 1e-13 and 0.01, got {tolerance}")
-    exponents = problem.force_exponents()
-    if problem.is_separable and exponents.min() < 0.995:
-        return _trajectory(problem, times, *SharpFlow(problem, exponents, tolerance).run(times))
-    return _trajectory(problem, times, SmoothFlow(problem, tolerance).run(times))
+    integrator = Integrator(problem, tolerance)
+    return _trajectory(problem, times, integrator.run(times), integrator.stopped_at)
 
 
 def gradient_descent(

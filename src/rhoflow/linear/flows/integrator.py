@@ -1,36 +1,49 @@
-"""The flow for a loss with a Lipschitz gradient, integrated in its dual form by LSODA."""
+"""The flow, integrated in its dual form by SciPy's LSODA."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 from scipy.integrate import BDF, LSODA, OdeSolver
 
 from rhoflow.errors import SolverError
-from rhoflow.linear.arrays import EPSILON, Array, largest
-from rhoflow.linear.corrector import LinearisedCorrector
-from rhoflow.linear.dual_system import DualSystem
+from rhoflow.linear.flows.corrector import LinearisedCorrector
+from rhoflow.linear.flows.dual_system import DualSystem
+from rhoflow.linear.flows.sharp_force import SharpForce
+from rhoflow.linear.numerics.arrays import EPSILON, Array, largest
+from rhoflow.linear.numerics.roots import step_for_rise
 from rhoflow.linear.problem import Problem
-from rhoflow.linear.projection import DualPoint
 
 _MOST_STEPS = 200_000
 _SAFETY = 0.1
 _SLACK = 20.0
+_ERRORS_PER_WIDTH = 30  # the solver must resolve the width within which a sharp force is rounded
 
 
-class SmoothFlow:
-    """Integrates in stages, each with the tolerance on the dual that its weights call for."""
+class Integrator:
+    """Integrates in stages, each with the tolerance on the dual that its weights call for.
 
-    def __init__(self, problem: Problem, tolerance: float) -> None:
+    The flow is taken to have ended once its weights satisfy `has_arrived`.
+    """
+
+    def __init__(
+        self, problem: Problem, tolerance: float, has_arrived: Callable[[Array], bool] | None = None
+    ) -> None:
         self._problem, self._map = problem, problem.reparametrisation
-        self._system = DualSystem(problem)
-        self._tolerance = _SAFETY * tolerance
-        self._relative_tolerance = self._tolerance / 2
+        self._tolerance, self._has_arrived = _SAFETY * tolerance, has_arrived
+        exponents = problem.force_exponents()
+        is_sharp = problem.is_separable and exponents.min() < 0.995
+        self._sharp = SharpForce(problem, exponents, tolerance) if is_sharp else None
+        self._system = DualSystem(problem, self._sharp or problem.force)
+        self._relative_tolerance = 0.0 if is_sharp else self._tolerance / 2
+        self.stopped_at: float | None = None
         self._peak = largest(problem.start)
         self._method = LSODA
         # Linearised corrections pay when the Jacobian is much smaller than A, and A is not tiny.
         shape = problem.A.shape
-        self._linearise = max(shape) > 4 * min(shape) > 100 and not sparse.issparse(problem.A)
+        is_oblong = max(shape) > 4 * min(shape) > 100
+        self._linearise = is_oblong and not is_sharp and not sparse.issparse(problem.A)
         self._steps = self._jacobians = 0
         self._next_review = 0.0
 
@@ -40,31 +53,36 @@ class SmoothFlow:
         duals: list[Array] = []
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "lsoda")  # failures are raised below
-            now = self._stage(0.0, times, duals, self._first_precision(times[0]))
+            now = self._stage(0.0, times, duals, self._first_weights(times[0]))
             while len(duals) < len(times):
-                now = self._stage(now, times, duals, self._precision(self._system.weights))
+                now = self._stage(now, times, duals, self._system.weights)
         return np.array([self._map.h_inverse(dual) for dual in duals])
 
-    def _stage(self, begin: float, times: Array, duals: list[Array], precision: float) -> float:
+    def _stage(self, begin: float, times: Array, duals: list[Array], typical: Array) -> float:
         """Add rows until the settings no longer suit, and return the time reached."""
         due = times[len(duals) :] - begin
+        precision, width = self._settings(typical)
+        if self._sharp:
+            self._sharp.width = width
         solver = self._solver(due, precision)
         states: list[Array] = []
         self._jacobians = 0
         while len(states) < len(due):
             solver.step()
             self._steps += 1
-            if solver.status == "failed" and isinstance(solver, BDF):
+            failed = solver.status == "failed"
+            is_stuck = failed and isinstance(solver, LSODA) and begin + solver.t == begin
+            if is_stuck or self._steps > _MOST_STEPS:
+                raise _failure(begin + solver.t, is_stuck)
+            if failed:  # a long step can meet a sudden change, which a fresh start gets past
                 self._method = LSODA
                 break
-            if solver.status == "failed" or self._steps > _MOST_STEPS:
-                raise _failure(begin + solver.t, solver.status == "failed")
             if solver.t >= due[len(states)]:
                 passed = due[len(states) : np.searchsorted(due, solver.t, side="right")]
                 states.extend(solver.dense_output()(passed).T)
-            if self._steps % 48 == 0 and self._system.is_at_rest(solver.y):
+            if self._has_ended(begin + solver.t, solver.y):
                 states.extend([solver.y] * (len(due) - len(states)))
-            if self._steps % 12 == 0 and self._is_too_loose(solver.y, precision):
+            if self._needs_new_settings(solver.y, precision):
                 break
             if self._has_entered_long_run(begin + solver.t):
                 self._system.stop_drift()
@@ -83,6 +101,8 @@ class SmoothFlow:
         if self._method is LSODA and self._linearise:
             corrector = LinearisedCorrector(system.velocity, system.jacobian)
             velocity, jacobian = corrector.velocity, corrector.jacobian
+        # LSODA's own first step would be far too long near a rest point, or in a constant force.
+        time_scale = np.fmin(1 / system.fastest_rate(1), system.push()[2])
         return self._method(
             velocity,
             0.0,
@@ -91,12 +111,20 @@ class SmoothFlow:
             rtol=max(self._relative_tolerance, 100 * EPSILON),
             atol=precision / system.leverage,
             jac=jacobian,
-            # Near a rest point LSODA's own first step would be far too long.
-            first_step=min(due[0] / 100, np.sqrt(self._tolerance) / system.fastest_rate(1)),
+            first_step=min(due[0] / 100, np.sqrt(self._tolerance) * time_scale),
         )
 
-    def _precision(self, weights: Array) -> float:
-        """The error in the dual that moves no weight by more than the tolerance."""
+    def _has_ended(self, time: float, state: Array) -> bool:
+        weights = self._system.weights
+        if self._sharp and self._sharp.has_vanished(weights):
+            self.stopped_at = time + self._sharp.time_left(weights)
+            return True
+        if self._has_arrived and self._has_arrived(weights):
+            return True
+        return self._steps % 48 == 0 and self._system.is_at_rest(state)
+
+    def _settings(self, weights: Array) -> tuple[float, float]:
+        """The dual error that moves no weight beyond the tolerance, and a sharp force's width."""
         self._peak = max(self._peak, largest(weights))
         allowed = self._tolerance * max(largest(weights), 1e-3 * self._peak)
         mobility = self._map.mobility(weights)
@@ -106,22 +134,29 @@ class SmoothFlow:
                 f"rounding limits weights of size {largest(weights):.1e} to an accuracy of "
                 f"{rounding:.1e}: loosen the tolerance, or scale y to be of order one"
             )
-        return np.fmax(max(allowed, 30 * rounding) / mobility.max(), 1e-150)
+        width = 0.0
+        if self._sharp:
+            width = self._sharp.suitable_width(weights, allowed, rounding)
+            allowed = width / _ERRORS_PER_WIDTH
+        return np.fmax(max(allowed, 30 * rounding) / mobility.max(), 1e-150), max(width, 1e-150)
 
-    def _first_precision(self, first_time: float) -> float:
+    def _first_weights(self, first_time: float) -> Array:
         """The start may be zero, so judge by where its velocity leads before the first save."""
         problem, base = self._problem, self._system.base
-        outputs = problem.A @ problem.start
-        force = problem.force(outputs)
-        ray = -(problem.A.T @ force)
-        rise = force @ (outputs - problem.target)
-        first = min(first_time, rise / (ray**2 @ self._map.mobility(problem.start)))
-        step = DualPoint(base, problem.start).descend(self._map, ray, rise, first)
+        ray, rise, time = self._system.push()
+        first = min(first_time, time)
+        step = step_for_rise(self._map.h_inverse, base, problem.start, ray, rise, first)
         ahead = self._map.h_inverse(base + min(step, first_time) * ray)
-        return self._precision(ahead if np.isfinite(ahead).all() else problem.start)
+        return ahead if np.isfinite(ahead).all() else problem.start
 
-    def _is_too_loose(self, state: Array, precision: float) -> bool:
-        wanted = _SLACK * self._precision(self._system.weights)
+    def _needs_new_settings(self, state: Array, precision: float) -> bool:
+        if self._steps % (3 if self._sharp else 12):
+            return False
+        wanted, width = self._settings(self._system.weights)
+        if self._sharp:
+            changes = np.array([wanted / precision, width / self._sharp.width])
+            return bool(changes.min() < 1 / 5 or changes.max() > _SLACK)
+        wanted *= _SLACK
         if self._relative_tolerance * largest(state * self._system.leverage) > wanted:
             self._relative_tolerance /= 100
             return True

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import Array
-from rhoflow.linear.reparametrisations import Reparametrisation
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.numerics.arrays import Array
 
 
 class PerCoordinate(Reparametrisation):

@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy import special
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import Function
+from rhoflow.linear.numerics.arrays import Function
 
 # One partial derivative per argument. They use only ufuncs, so that dual numbers can be nested.
 _PARTIALS: dict[np.ufunc, tuple[Function, ...]] = {

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import Array, Function, finite_array, real_array
-from rhoflow.linear.roots import bracketed_newton
+from rhoflow.linear.numerics.arrays import Array, Function, finite_array, real_array
+from rhoflow.linear.numerics.roots import bracketed_newton
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 _DISTANCES = 2.0 ** (np.arange(-2000, 801) / 8)  # up to 1e30

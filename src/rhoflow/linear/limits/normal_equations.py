@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import LinearOperator, cg
 
-from rhoflow.linear.arrays import Array, Matrix, gram
+from rhoflow.linear.numerics.arrays import Array, Matrix, gram
 
 _ITERATIONS = 12  # about half the cost of a new factorisation
 _FEWEST_ROWS_TO_ITERATE = 150

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import xlogy
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import Array, finite_array, number_above
-from rhoflow.linear.reparametrisations import Reparametrisation
-from rhoflow.linear.roots import bracketed_newton
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.numerics.arrays import Array, finite_array, number_above
+from rhoflow.linear.numerics.roots import bracketed_newton
 
 
 @dataclass(frozen=True)

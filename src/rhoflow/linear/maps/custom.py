@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rhoflow.errors import InputError
-from rhoflow.linear.arrays import Array, Function
-from rhoflow.linear.autodiff import differentiate
-from rhoflow.linear.reparametrisations import Reparametrisation
-from rhoflow.linear.tabulation import Antiderivative, Grid, Inverse
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.numerics.arrays import Array, Function
+from rhoflow.linear.numerics.autodiff import differentiate
+from rhoflow.linear.numerics.tabulation import Antiderivative, Grid, Inverse
 
 
 def _floats(values: ArrayLike) -> Array:

@@ -1,38 +1,27 @@
 """The Bregman projection onto B w̃ = c, by damped Newton steps on its dual."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
 
 from rhoflow.errors import InputError, SolverError
-from rhoflow.linear.arrays import Array, Matrix, largest, row_norms
-from rhoflow.linear.normal_equations import NormalEquations
-from rhoflow.linear.reparametrisations import Reparametrisation
-from rhoflow.linear.roots import line_search
+from rhoflow.linear.limits.normal_equations import NormalEquations
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.numerics.arrays import Array, Matrix, largest, row_norms
+from rhoflow.linear.numerics.roots import step_for_rise
 
 KKT_TOLERANCE = 1e-10
 _AIM = 1e-13
 _MOST_LEGS = 150
 
 
-@dataclass(frozen=True)
-class DualPoint:
+class DualPoint(NamedTuple):
     """Weights together with h(weights), which determines them more precisely."""
 
     dual: Array
     weights: Array
-
-    def descend(
-        self, reparametrisation: Reparametrisation, ray: Array, rise: Array, first: float = 1.0
-    ) -> float:
-        """The step along `ray`, in the dual, over which ⟨ray, w̃⟩ grows by about `rise`."""
-
-        def slope(step: float) -> Array:
-            return ray @ (reparametrisation.h_inverse(self.dual + step * ray) - self.weights) - rise
-
-        return line_search(slope, -rise, first)
 
 
 class Projection:
@@ -102,7 +91,7 @@ class Projection:
             ray = self._B.T @ multipliers
             if self._separates(ray, multipliers @ self._c):
                 raise self._infeasible()
-            step = point.descend(self._map, ray, multipliers @ residual)
+            step = step_for_rise(self._map.h_inverse, *point, ray, multipliers @ residual)
             if not 0 < step < np.inf:
                 break
             dual = point.dual + step * ray

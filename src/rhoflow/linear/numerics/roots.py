@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rhoflow.linear.arrays import EPSILON, Array, Function
+from rhoflow.linear.numerics.arrays import EPSILON, Array, Function
 
 
 def bracketed_newton(
@@ -26,6 +26,13 @@ def bracketed_newton(
             if settled:
                 break
     return x
+
+
+def step_for_rise(
+    h_inverse: Function, dual: Array, weights: Array, ray: Array, rise: Array, first: float = 1.0
+) -> float:
+    """The step along `ray`, from dual = h(weights), over which ⟨ray, w̃⟩ grows by about `rise`."""
+    return line_search(lambda s: ray @ (h_inverse(dual + s * ray) - weights) - rise, -rise, first)
 
 
 def line_search(slope: Function, initial: float | Array, first: float = 1.0) -> float:

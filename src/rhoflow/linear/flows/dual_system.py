@@ -6,15 +6,17 @@ since a base point: for a wide A the M numbers λ in Aᵀλ, and for a tall A th
 
 import numpy as np
 
-from rhoflow.linear.arrays import EPSILON, Array, dense, gram, largest
+from rhoflow.linear.flows.sharp_force import SharpForce
+from rhoflow.linear.numerics.arrays import EPSILON, Array, Function, dense, gram, largest
+from rhoflow.linear.numerics.row_space import singular_system
 from rhoflow.linear.problem import Problem
-from rhoflow.linear.row_space import singular_system
 
 _OUT_OF_RANGE = 1e100
 
 
 class DualSystem:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, force: Function) -> None:
+        self._force = force
         self._problem, self._map, self._A = problem, problem.reparametrisation, problem.A
         self._range: Array | None = None
         self.base = self._map.h(problem.start)
@@ -44,7 +46,7 @@ class DualSystem:
             self._range = np.eye(len(values)) if full_rank else np.linalg.qr(spanning)[0]
 
     def velocity(self, state: Array) -> Array:
-        velocity = -self._pull_back(self._problem.force(self._outputs(state)))
+        velocity = -self._pull_back(self._force(self._outputs(state)))
         # Beyond the range of h, a huge velocity makes LSODA shorten its step; NaN would not.
         inside = velocity @ velocity < _OUT_OF_RANGE**2
         return velocity if inside else np.full_like(state, _OUT_OF_RANGE)
@@ -55,6 +57,8 @@ class DualSystem:
         mobility = self._map.mobility(self.weights)
         if problem.is_tall and problem.is_separable:
             jacobian = gram(A.T, np.maximum(stiffness, 0)) * mobility
+            if stiffness.min() < 0:  # a loss that is not convex
+                jacobian -= gram(A.T, np.maximum(-stiffness, 0)) * mobility
         else:
             response = dense(A * mobility) if problem.is_tall else gram(A, mobility)
             forces = stiffness[:, None] * response if problem.is_separable else stiffness @ response
@@ -71,6 +75,13 @@ class DualSystem:
             probe = stiffness * (A @ (mobility * (A.T @ (probe / np.linalg.norm(probe)))))
         return np.nan_to_num(np.linalg.norm(probe))
 
+    def push(self) -> tuple[Array, Array, float]:
+        """The velocity of h(w̃), the force's work on the way to y, and how long that would take."""
+        outputs = self._A @ self.weights
+        force = self._force(outputs)
+        ray, work = -(self._A.T @ force), np.abs(force) @ np.abs(outputs - self._problem.target)
+        return ray, work, work / (ray**2 @ self._map.mobility(self.weights))
+
     def rounding(self, weights: Array, mobility: Array) -> float:
         """How far the weights move when h(w̃) is rounded."""
         return EPSILON * np.fmax.reduce(mobility * np.abs(self._map.h(weights)), initial=0.0)
@@ -80,8 +91,10 @@ class DualSystem:
         problem, outputs = self._problem, self._outputs(state)
         rounding = self.rounding(self.weights, self._map.mobility(self.weights))
         noise = 4 * problem.row_norms * (EPSILON * largest(self.weights) + rounding)
-        fitted = (np.abs(outputs - problem.target) <= noise).all()
-        return bool(fitted) or problem.is_balanced(problem.force(outputs))
+        force = self._force(outputs)
+        if (np.abs(force) <= np.abs(self._force(outputs + noise) - force)).all():
+            return True
+        return largest(self._A.T @ force) < 50 * EPSILON * largest(force * problem.row_norms)
 
     def _outputs(self, state: Array) -> Array:
         self.weights = self._map.h_inverse(self.dual(state))
@@ -92,6 +105,12 @@ class DualSystem:
         return pull if self._range is None else self._range @ (self._range.T @ pull)
 
     def _stiffness(self, outputs: Array) -> Array:
-        problem = self._problem
-        floor = 1e-9 * problem.output_scale(largest(self.weights))
-        return problem.stiffness(outputs, 1e-4 * np.abs(outputs - problem.target) + floor)
+        """The force's derivative by differences: a diagonal, or a matrix if rows are coupled."""
+        problem, force = self._problem, self._force
+        # Short steps: a slope borrowed from across a kink would let the flow drift along a plateau.
+        steps = 1e-9 * (problem.output_scale(largest(self.weights)) + np.abs(outputs))
+        if isinstance(force, SharpForce):
+            steps = 1e-4 * np.abs(outputs - problem.target) + 0.1 * force.width * problem.row_norms
+        shifts = [steps] if problem.is_separable else np.diag(steps)
+        slopes = [force(outputs + shift) - force(outputs - shift) for shift in shifts]
+        return (slopes[0] if problem.is_separable else np.transpose(slopes)) / (2 * steps)

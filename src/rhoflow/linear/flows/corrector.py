@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rhoflow.linear.arrays import Array
+from rhoflow.linear.numerics.arrays import Array
 
 _AUDIT_EVERY = 8
 _REFRESH_AFTER = 10  # evaluations, which cost about as much as one Jacobian

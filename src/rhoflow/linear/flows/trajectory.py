@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rhoflow.linear.arrays import Array
-from rhoflow.linear.reparametrisations import Reparametrisation
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.numerics.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import linalg, sparse
 
-from rhoflow.linear.arrays import (
+from rhoflow.linear.numerics.arrays import (
     EPSILON,
     Array,
     Matrix,

@@ -1,0 +1,1 @@
+"""Following a flow, or gradient descent, through time."""

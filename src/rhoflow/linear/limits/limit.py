@@ -1,0 +1,86 @@
+"""The implicit bias: where a flow ends."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rhoflow.errors import InputError
+from rhoflow.linear.flows.integrator import Integrator
+from rhoflow.linear.limits.best_fit import best_fit
+from rhoflow.linear.limits.projection import KKT_TOLERANCE, Projection
+from rhoflow.linear.links import LINKS, Link
+from rhoflow.linear.losses import Loss, PowerLoss
+from rhoflow.linear.maps.base import Reparametrisation
+from rhoflow.linear.numerics.arrays import Array, Matrix, dense, largest
+from rhoflow.linear.numerics.row_space import independent_equations
+from rhoflow.linear.problem import Problem
+
+_FLOW_TOLERANCE = 1e-7
+_AGREEMENT = 3 * _FLOW_TOLERANCE
+_LATE_TIMES = np.array([1e100, 1e200])
+
+
+def limit(
+    A: Matrix,
+    y: ArrayLike,
+    reparametrisation: Reparametrisation,
+    start: ArrayLike,
+    *,
+    link: Link | str = "identity",
+    loss: Loss | None = None,
+) -> Array:
+    """The weights w̃ at which the flow from `start` ends, to a relative KKT residual of 1e-10.
+
+    They minimise the Bregman divergence D_F(w̃, start) among the solutions of link(A w̃) = y.
+    A may be dense or sparse, of any shape and rank. If there is no solution, the minimisers of
+    the loss take their place; only then does `loss` matter, and the link must be the identity.
+    """
+    problem = Problem(A, y, reparametrisation, start, link, loss)
+    B, c = independent_equations(problem.A, problem.target)
+    if 0 < len(c) < len(problem.y):
+        c = _best_outputs(problem, B, c)
+    projection = Projection(B, c, reparametrisation, problem.start)
+    if isinstance(problem.loss, PowerLoss) and problem.link in LINKS.values():
+        return projection.solve()
+    return _end_of_flow(problem, projection.solve())
+
+
+def _best_outputs(problem: Problem, B: Matrix, least_squares: Array) -> Array:
+    """The value of B w̃ at which a power loss is least. Other losses get the squared one's."""
+    is_linear = problem.link is LINKS["identity"]
+    q = problem.loss.q if isinstance(problem.loss, PowerLoss) else 2
+    if is_linear and q == 2:
+        return least_squares
+    metric = dense(B @ B.T)
+    coefficients = np.linalg.solve(metric, least_squares)
+    misfit = largest(problem.A @ (B.T @ coefficients) - problem.target)
+    if misfit <= KKT_TOLERANCE * largest(problem.target):
+        return least_squares
+    if not is_linear:
+        raise InputError(
+            "no weights fit y exactly, and with a link the loss need not be convex, "
+            "so the limit is not defined: use flow to see where it goes"
+        )
+    return metric @ best_fit(dense(problem.A @ B.T), problem.y, q, coefficients)
+
+
+def _end_of_flow(problem: Problem, projection: Array) -> Array:
+    """Follow the flow until it reaches the projection, which is more precise, or rests elsewhere.
+
+    A user's loss or link may have flat parts or other minima, and no sample of its values can
+    rule them out. Where such a flow ends depends on its path.
+    """
+
+    def agree(weights: Array, other: Array, margin: float = 1.0) -> bool:
+        size = max(largest(other), 1e-3 * largest(problem.start))
+        return largest(weights - other) <= margin * _AGREEMENT * size
+
+    integrator = Integrator(problem, _FLOW_TOLERANCE, lambda w: agree(w, projection, 0.5))
+    late, end = integrator.run(_LATE_TIMES)
+    if agree(end, projection):
+        return projection
+    if not agree(late, end):
+        raise InputError(
+            f"with this loss and link the weights still move at t = {_LATE_TIMES[0]:g}, "
+            "so the flow has no limit that can be found: use flow to see where it goes"
+        )
+    return end

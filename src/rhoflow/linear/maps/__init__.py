@@ -1,0 +1,1 @@
+"""Reparametrisations: the maps from parameters to weights."""
