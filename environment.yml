@@ -16,6 +16,7 @@ dependencies:
   - numba>=0.61.2
   - matplotlib-base
   - meshio
+  - pillow
   - libseccomp # confines .geo scripts, through pyseccomp
   - cloudpickle
   - psutil

@@ -228,7 +228,7 @@ def test_w2_refuses_names_that_contradict_the_order(tmp_path, capsys):
     (a := tmp_path / "a.csv").write_text("x,y\n1.0,2\n")
     (b := tmp_path / "b.csv").write_text("y,z\n1.0,2\n")
     status, _, errors = command(capsys, "w2", a, b)
-    assert status == 2 and "x, y do not match y, z" in errors
+    assert status == 2 and "'x', 'y' do not match 'y', 'z'" in errors
 
 
 def test_particles_without_a_pde_get_their_report(tmp_path):

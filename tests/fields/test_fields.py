@@ -176,3 +176,47 @@ def test_named_columns_may_come_in_any_order(tmp_path):
     table = np.column_stack([rows(GRID)[:, ::-1], np.zeros(25)])
     np.savetxt(tmp_path / "a.dat", table, header="rho Y X z")
     assert as_field(tmp_path / "a.dat", SQUARE, "f")(GRID) == pytest.approx(linear(GRID))
+
+
+@pytest.mark.parametrize("stretch", [(30, 1), (1, 1e-6)])
+def test_scattered_rows_do_not_depend_on_the_unit_of_an_axis(stretch):
+    generator = np.random.default_rng(0)
+    points, probes = generator.random((2000, 2)), generator.random((500, 2))
+
+    def wave(at):
+        return 1.5 + np.sin(3 * at[:, 0]) * np.cos(4 * at[:, 1]) / 2
+
+    square, box = (
+        as_field(np.column_stack([points * by, wave(points)]), rf.Box([(0, b) for b in by]), "f")
+        for by in ((1, 1), stretch)
+    )
+    assert box(probes * stretch) == pytest.approx(square(probes), rel=1e-9)
+    assert np.abs(box(probes * stretch) - wave(probes)).max() < 0.04
+    assert box.spacing == pytest.approx(np.array(stretch) / 2000**0.5, rel=0.01)
+
+
+@pytest.mark.parametrize("points", [GRID, np.random.default_rng(0).random((400, 2))])
+def test_cover_is_judged_along_each_axis(points):
+    box = rf.Box([(0, 1000), (0, 1)])
+    assert as_field(rows(points * [1000, 1]), box, "f")(np.array([[500, 0.5]])) == pytest.approx(
+        510
+    )
+    for height in 0.001, 0.5:
+        with pytest.raises(rf.InputError, match=r"do not cover.*along axis 2"):
+            as_field(rows(points * [1000, height]), box, "f")
+
+
+def test_only_data_have_a_spacing():
+    field = as_field(rows(lattice([np.array([0, 0.1, 1]), np.array([0, 1])])), SQUARE, "f")
+    assert as_field(field, SQUARE, "g").spacing.tolist() == [0.1, 1]
+    assert as_field("x", SQUARE, "f").spacing is None
+
+
+def test_numbered_nodal_values_must_be_in_order(tmp_path):
+    domain = rf.Mesh(make.interval(tmp_path / "a.msh"))
+    table = np.column_stack([np.arange(len(domain.nodes)), linear(domain.nodes)])
+    np.savetxt(tmp_path / "a.txt", table, header="node value")
+    assert as_field(tmp_path / "a.txt", domain, "f")(domain.nodes) == pytest.approx(table[:, 1])
+    np.savetxt(tmp_path / "a.txt", table[::-1], header="node value")
+    with pytest.raises(rf.InputError, match="do not rise"):
+        as_field(tmp_path / "a.txt", domain, "f")

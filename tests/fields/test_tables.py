@@ -4,15 +4,20 @@ import numpy as np
 import pytest
 
 import rhoflow as rf
+from rhoflow.fields.columns import function_columns
 from rhoflow.fields.tables import read_table
 
 VALUES = [[0.5, -1.25], [2, 0.003]]
 XY = ["x", "y"]
 
 
-def read(folder, text):
+def written(folder, text):
     (folder / "data.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_table(folder / "data.csv")
+    return folder / "data.csv"
+
+
+def read(folder, text):
+    return read_table(written(folder, text))
 
 
 @pytest.mark.parametrize(
@@ -43,19 +48,37 @@ def read(folder, text):
         ("x;y\nplace;height\nm;m\n0,5;-1,25\n2;0,003\n", XY),
         ("east,north\n(m),(km)\n0.5,-1.25\n2,0.003\n", ["east", "north"]),
         ("Run 3, May\neast,north\n0.5,-1.25\n2,0.003\n", ["east", "north"]),
+        ("0.5,-1.25,origin\n2,0.003\n", None),
+        ("x,y\n0.5,-1.25,origin\n2,0.003\n", XY),
+        ("x,y,note\n0.5,-1.25\n2,0.003\n", XY),
+        ('site,x,y\n"Site #1, north",0.5,-1.25\nSite 2,2,0.003\n', XY),
+        ("when;x;y\n01.02.2024;0,5;-1,25\n2024-02-02 10:30;2;0,003\n", XY),
+        ("id,x,y\n1a,0.5,-1.25\n2,2,0.003\n", XY),
+        ("#,x,y\n1,0.5,-1.25\n2,2,0.003\n", XY),
+        ('"x" "y"\n"1" 0.5 -1.25\n"2" 2 0.003\n', XY),
+        ("x,y\nfirst,0.5,-1.25\nsecond,2,0.003\n", XY),
+        ("x\t\ty\n0.5\t\t-1.25\n2.000000000\t0.003\n", XY),
+        ("# columns: y x\n-1.25 0.5\n0.003 2\n", XY),
+        ("Rows,2\nx,y\n0.5,-1.25\n2,0.003\n", XY),
+        ("```csv\nx,y\n0.5,-1.25\n2,0.003\n```\n", XY),
         ("Größe\nx,y\n0.5,-1.25\n2,0.003\n".encode("cp1252"), XY),
     ],
 )
 def test_each_spelling_gives_the_clean_table(tmp_path, text, columns):
-    table = read(tmp_path, text)
-    assert (table.values.tolist(), table.columns) == (VALUES, columns)
+    found = function_columns(table := read(tmp_path, text), 1, [])
+    used = [*found.axes, found.value]
+    assert table.values[:, used].tolist() == VALUES
+    assert (table.names and [table.names[k] for k in used]) == columns
 
 
 @pytest.mark.parametrize(
     ("text", "values"),
     [
         ("0,0\n3,4\n", [[0, 0], [3, 4]]),
-        ("0,1\n0.5,0.25\n", [[0, 1], [0.5, 0.25]]),
+        ("0,1\n0.5,0.25\n1,2\n", [[0, 1], [0.5, 0.25], [1, 2]]),
+        ("x (m)\n0,25\n1,5\n", [[0.25], [1.5]]),
+        ("x y\n0,25\n", [[0, 25]]),
+        ("x;y\n0.5;1.500\n1;950\n", [[0.5, 1.5], [1, 950]]),
         ("3,4", [[3, 4]]),
         ("value\n0,5\n1,25\n", [[0.5], [1.25]]),
         ("0,5\n1,025\n", [[0.5], [1.025]]),
@@ -71,25 +94,36 @@ def test_commas_between_whole_numbers(tmp_path, text, values):
     [
         ("", "no row"),
         ("x,y\n", "no row"),
-        ("x,y\n1.5,2\n\n3.5\n", "line 4 has 1 value"),
-        ("x,y\n1.5,\n3.5,4\n", "line 2 has 1 value"),
-        ("1.5,2\n3,4,5\n", "line 2 has 3 value"),
-        ("1.5,2\n3,nan\n", "line 2: 'nan'"),
+        ("x,y\n1.5,2\n\n3.5\n", "line 4, column 2: the value is missing"),
+        ("x,y\n1.5,\n3.5,4\n", "line 2, column 2: the value is missing"),
+        ("1.5,2\n3,4,5\n", "line 2 has 3 cells"),
+        ("1.5,2\n3,nan\n", "line 2, column 2: 'nan'"),
         ("1.5,2\n3,#N/A\n", "line 2"),
         ("1.5,2\n#DIV/0!,3\n", "line 2"),
-        ("1.5,oops\n3,4\n5,6\n", "line 1: 'oops'"),
-        ("x,y\noops,1.5\n3,4\n5,6\n", "line 2: 'oops'"),
-        ("x,y\nNA,NA\n3.5,4\n5,6\n", "line 2: 'nan'"),
-        ("x,y\n1.5,2\nTotal,2\n", "line 3: 'Total'"),
+        ("1.5,oops\n3,4\n5,6\n", "line 1, column 2: 'oops'"),
+        ("x,y\noops,1.5\n3,4\n5,6\n", "line 2, column 1: 'oops'"),
+        ("x,y\nNA,NA\n3.5,4\n5,6\n", "line 2, column 1: 'NA'"),
+        ("x,y\n1.5,2\nTotal,2\n", "line 3, column 1: 'Total'"),
         ("x;y\n1.234;2,5\n", "one decimal mark"),
         ('x,y\n"1,234",2\n', "thousands"),
         ("0,1\n0.6369616873214543,0.2697867137638703\n", "pandas"),
+        ("0,1\n0.5,0.25\n", "pandas"),
+        ("site,x,f\na,0,1\nb,1,2\nMean,0.5,1.5\n", "line 4 may sum up"),
+        ("site,x,f\na,0,1\nb,1,2\nc,0.5,4\nSumme,1.5,7\n", "line 5 may sum up"),
+        ("x;f\n0;1.500\n1;950\n2;2.250\n", "line 2: '1.500' may have .* thousands"),
+        ("x\tf\n0\t1.500\n1\t950\n", "thousands"),
+        ("Some values\n0,25\n1,5\n", "two numbers, or one"),
+        ("a,b\n1.5,2 kg\n2.5,3 kg\n", "'2 kg'"),
+        ("1.5 m,2 m\n3,4\n5,6\n", "line 1"),
+        ("x,f,note\n0,1,250.5,a\n1,2,b\n2,3,c\n", "line 2 has 4 cells"),
+        ("y,x\n0.5,1,2\n0.7,3,4\n", "header.*does not match"),
+        ("x,y\n1,2\nx,y\n3,4\n5,6\n", "line 3"),
         ("x,y\n1,2\n".encode("utf-16"), "UTF-8"),
     ],
 )
 def test_faults_and_ambiguities_are_named(tmp_path, text, cause):
     with pytest.raises(rf.InputError, match=rf"data\.csv: .*{cause}"):
-        read(tmp_path, text)
+        rf.Density(rf.Box([(0, 1)]), written(tmp_path, text))
 
 
 def test_numpy_round_trips(tmp_path):
@@ -101,7 +135,7 @@ def test_numpy_round_trips(tmp_path):
         np.savetxt(tmp_path / "a.txt", values, delimiter=mark, header=mark.join(names))
         table = read_table(tmp_path / "a.txt")
         assert np.array_equal(table.values, values)
-        assert table.columns == (names or None)
+        assert table.names == (names or None)
 
 
 def test_npy_files(tmp_path):
@@ -109,11 +143,11 @@ def test_npy_files(tmp_path):
     np.save(path, np.arange(3))
     assert read_table(path).values.tolist() == [[0], [1], [2]]
     np.save(path, np.array([(1, 2.5)], [("x", int), ("y", float)]))
-    assert (read_table(path).values.tolist(), read_table(path).columns) == ([[1, 2.5]], XY)
+    assert (read_table(path).values.tolist(), read_table(path).names) == ([[1, 2.5]], XY)
     for bad in ([{}], [1j], ["a"], [np.nan], [], np.ones((2, 2, 2))):
         np.save(path, np.array(bad))
         with pytest.raises(rf.InputError, match=r"a\.npy"):
-            read_table(path)
+            rf.Density(rf.Box([(0, 1)]), path)
     np.save(path, np.ones(100))
     path.write_bytes(path.read_bytes()[:-8])
     with pytest.raises(rf.InputError, match="not a whole"):
@@ -133,5 +167,5 @@ def test_any_text_gives_finite_values_or_an_input_error(tmp_path):
         read_count += 1
         assert table.values.size
         assert np.isfinite(table.values).all()
-        assert table.columns is None or len(table.columns) == table.values.shape[1]
+        assert table.names is None or len(table.names) == table.values.shape[1]
     assert read_count > 100

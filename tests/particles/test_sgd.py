@@ -129,9 +129,31 @@ def test_every_form_of_a_data_set(tmp_path):
     runs = train(net, data=rows, save=[5], neurons=200)
     for data in (x, rows[:, 1]), [x[:, None], rows[:, 1:]], rows.tolist(), tmp_path / "data.csv":
         assert np.array_equal(train(net, data=data, save=[5], neurons=200).risk, runs.risk)
-    misfit = (runs.predict(x) - rows[:, 1]) / (2 * rows[:, 1].mean())
+    misfit = (runs.predict(x) - rows[:, 1]) / runs.scale
+    assert runs.scale == pytest.approx(60 - 40 / 3, rel=0.005)
     assert runs.risk[-1, 0] == pytest.approx((misfit**2).mean())
     assert runs.predict([0, 0.5]) == pytest.approx([30, 25], rel=0.05)
+
+
+@pytest.mark.parametrize("start", [1, START])
+@pytest.mark.parametrize(
+    ("inputs", "probes"),
+    [(stats.truncnorm(-2.5, 2.5, scale=0.4), [0, 0.4, 0.8]), (stats.uniform(0.2, 0.6), [0.3, 0.8])],
+)
+def test_labels_are_learned_from_uneven_inputs(start, inputs, probes):
+    x, net = inputs.rvs(3000, random_state=0), rf.BumpNetwork(LINE, delta=0.1)
+    runs = rf.sgd(net, start, [40], neurons=400, step=1e-4, data=(x, 700 * (1 - x**2)))
+    assert runs.predict(probes) / 700 == pytest.approx(1 - np.square(probes), abs=0.02)
+
+
+@pytest.mark.parametrize(("dim", "delta", "step"), [(2, 0.25, 2e-4), (5, 0.5, 2e-4)])
+def test_labels_are_learned_from_uneven_inputs_in_more_dimensions(dim, delta, step):
+    points = stats.truncnorm(-5, 5, scale=0.2).rvs((4000, dim), random_state=0)
+    labels = 3 + 10 * (points**2).sum(axis=1)
+    net = rf.BumpNetwork(rf.Box([(-1, 1)] * dim), delta=delta, projection=False)
+    data = points[500:], labels[500:]
+    runs = rf.sgd(net, 1, [30], neurons=3000, step=step, data=data)
+    assert np.abs(runs.predict(points[:500]) / labels[:500] - 1).mean() < 0.1
 
 
 def test_a_result_is_rebuilt_from_arrays_without_numba_or_mpi(tmp_path):

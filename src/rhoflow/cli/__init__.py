@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from rhoflow import __version__
 from rhoflow.cli import ranks
+from rhoflow.cli.readings import saying_what_is_read
 from rhoflow.errors import InputError, SolverError, describe, explaining_missing_packages
 
 _COMMANDS = ("run", "check", "init", "plot", "study", "w2")
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(5000, 10, 100)  # and full collections among the imports add 0.3 s
     is_collective = True
     try:
-        with explaining_missing_packages():
+        with explaining_missing_packages(), saying_what_is_read():
             ranks.join()
             arguments = _parser().parse_args(argv)
             is_collective = arguments.command in _ON_EVERY_RANK

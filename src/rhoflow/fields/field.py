@@ -1,9 +1,9 @@
-"""Functions of position, from a number, a formula, a Python callable or a table."""
+"""Functions of position, from a number, a formula, a Python callable, a table or an image."""
 
 import os
 import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from rhoflow.core.messages import format_point
 from rhoflow.errors import InputError
 from rhoflow.fields.callables import from_callable
 from rhoflow.fields.formulas import Formula
+from rhoflow.fields.pixels import IMAGE_SUFFIXES
 from rhoflow.fields.tables import TABLE_SUFFIXES
 from rhoflow.mesh.readers.dolfinx_objects import is_dolfinx
 
@@ -23,11 +24,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Field:
-    """A function of (n, d) points whose values are checked as they are computed."""
+    """A function of (n, d) points whose values are checked as they are computed.
+
+    For data, `spacing` is the distance between them along each axis: a pixel, a grid's smallest
+    step, or the mean for scattered rows and nodes. Formulas and callables have none.
+    """
 
     name: str
     evaluate: Callable[[Array], Any]
     is_density: bool = False
+    spacing: Array | None = field(default=None, compare=False)
 
     def __call__(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -65,9 +71,9 @@ def coordinate_names(dim: int) -> dict[str, int]:
 
 
 def is_table_path(source: Any) -> bool:
-    """Whether `source` names a file of data, as opposed to being a formula."""
+    """Whether `source` names a table or an image, as opposed to being a formula."""
     if isinstance(source, str):
-        return source.lower().endswith(TABLE_SUFFIXES)
+        return source.lower().endswith(TABLE_SUFFIXES + IMAGE_SUFFIXES)
     return isinstance(source, os.PathLike)
 
 
@@ -76,32 +82,30 @@ def as_field(source: Any, domain: "Domain", name: str, *, is_density: bool = Fal
 
     For a DOLFINx function, the call is collective.
     """
-    return Field(name, _evaluator(source, domain, name, is_density), is_density)
+    if isinstance(source, Field):
+        return Field(name, source, is_density, source.spacing)
+    is_data = is_table_path(source) or (isinstance(source, np.ndarray) and source.ndim > 0)
+    if is_data or is_dolfinx(source, "fem", "Function"):
+        # SciPy's interpolators are slow to load, and formulas do not need them.
+        from rhoflow.fields.interpolation import from_data, from_dolfinx_function
+
+        read = from_data if is_data else from_dolfinx_function
+        evaluate, spacing = read(source, domain, name, is_density)
+        return Field(name, evaluate, is_density, spacing)
+    return Field(name, _evaluator(source, domain, name), is_density)
 
 
-def _evaluator(
-    source: Any, domain: "Domain", name: str, is_density: bool
-) -> Callable[[Array], Any]:
+def _evaluator(source: Any, domain: "Domain", name: str) -> Callable[[Array], Any]:
     if hasattr(source, "as_evaluator"):  # a density
         return source.as_evaluator(domain, name)
-    if isinstance(source, Field):
-        return source
-    if isinstance(source, Real) or (isinstance(source, np.ndarray) and source.ndim == 0):
+    if isinstance(source, Real | np.ndarray):
         return lambda points: source
-    if is_table_path(source) or isinstance(source, np.ndarray):
-        from rhoflow.fields.table_fields import from_table
-
-        return from_table(source, domain, name, is_density)
-    if is_dolfinx(source, "fem", "Function"):
-        from rhoflow.fields.table_fields import from_dolfinx_function
-
-        return from_dolfinx_function(source, domain, name, is_density)
     if isinstance(source, str):
         return _from_formula(Formula(source, name), domain.dim)
     if callable(source):
         return from_callable(source, domain.sample(np.random.default_rng(0), domain.dim + 3), name)
     raise InputError(
-        f"{name} must be a formula, a function, a table's path or a NumPy array, "
+        f"{name} must be a formula, a function, the path of a table or an image, or a NumPy array, "
         f"not {reprlib.repr(source)}"
     )
 

@@ -57,11 +57,37 @@ class RidgeFit:
 
 
 def ridge(candidates: Any, data: Any, *, holdout: Any, penalties: Any = None) -> RidgeFit:
-    """Fit a = (λI + ZᵀZ)⁻¹Zᵀy with Z_ji = K^δ(x_j − w_i), and keep the best fit on `holdout`.
+    """Fit a network's outer weights by ridge regression, and keep the best fit on held-out data.
 
-    A candidate is a pair (network, centres), or a result of `sgd`, which stands for its neurons at
-    every saved time after 0 in every replica. Give one, or a list. `data` and `holdout` are data
-    sets as in `sgd`. `penalties` lists λ; by default they span 11 decades around ZᵀZ's scale.
+    For centres w_i, the weights are a = (λI + ZᵀZ)⁻¹Zᵀy, with Z_ji = K^δ(x_j − w_i).
+
+    Parameters
+    ----------
+    candidates : one candidate, or a list of them
+        A candidate is a pair (network, centres), or a result of `sgd`, which stands for its
+        neurons at every saved time after 0 in every replica.
+    data : pair (X, y), array of x…, y rows, or path of a table
+        The rows that the weights are fitted to.
+    holdout : as `data`
+        Other rows, whose mean square error chooses the candidate and λ.
+    penalties : list of float
+        The λ to try. The default is 23 values from 1e-9 to 100 times the mean eigenvalue of ZᵀZ.
+
+    Returns
+    -------
+    RidgeFit
+        The chosen `centres`, `weights`, `penalty` and `delta`, their `holdout_error`, and
+        `predict(points)`, all in the labels' units.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.linspace(-1, 1, 201)
+    >>> data, holdout = (x[::2], np.cos(x[::2])), (x[1::2], np.cos(x[1::2]))
+    >>> net = rf.BumpNetwork(rf.Box([(-1, 1)]), delta=0.5)
+    >>> fit = rf.ridge((net, x[::10]), data, holdout=holdout)
+    >>> round(float(fit.predict([0])[0]), 2)
+    1.0
     """
     options = list(_unpack(candidates))
     if len({option.centres.shape[1] for option in options}) != 1:

@@ -19,7 +19,7 @@ from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.particles.sampling.sampler import Sampler
 from rhoflow.particles.sgd.activation import Activation, activation_of
 from rhoflow.particles.sgd.cells import make_cells, most_blocks
-from rhoflow.particles.sgd.data import DataSet, as_data_set
+from rhoflow.particles.sgd.data import DataSet, as_data_set, fitting_mass, require_inside
 from rhoflow.particles.sgd.descent import descend, make_descent
 from rhoflow.particles.sgd.noise import make_noise
 from rhoflow.particles.sgd.risk import Risk, mean_square_error, population_risk
@@ -43,13 +43,55 @@ def sgd(
     comm: MPI.Intracomm = WORLD,
     journal: Journal | None = None,
 ) -> SGDRuns:
-    """Collective: train `replicas` networks whose neurons are drawn from the density `start`.
+    """Train networks of bumps by stochastic gradient descent, one sample a step.
 
-    Step k is time k `step`, and a time in `save` stands for the nearest step. Each step takes a
-    fresh uniform sample of the target or, given `data`, one of its rows with replacement; and adds
-    Gaussian noise of deviation `label_noise`, in the user's units, to the label. `data` is a pair
-    (X, y), an array of x…, y rows, or a table's path. The first `paths` neurons are also recorded
-    `path_points` times between saved times. A replica depends only on `seed` and its index.
+    The call is collective: every rank of `comm` makes it, and gets the whole result.
+
+    Parameters
+    ----------
+    network : BumpNetwork
+        The domain, the bump's radius, the temperature and, unless `data` is given, the target.
+    start : formula, callable, table, image or Density
+        The density that the neurons are drawn from.
+    save : list of float
+        Increasing times to save. Step k is time k × `step`; a time stands for the nearest step.
+    neurons : int
+        How many neurons each network has.
+    step : float
+        The step size.
+    replicas : int
+        How many independent networks to train.
+    seed : int
+        A replica depends only on this and on its own index, not on the number of ranks.
+    label_noise : float
+        The standard deviation of Gaussian noise added to each label, in the labels' units.
+    data : pair (X, y), array of x…, y rows, or path of a table
+        Each step draws one of its rows, with replacement. The inputs must lie in the domain, and
+        need not be uniform. Without it, each step takes a fresh uniform sample of the target.
+    paths : int
+        How many neurons to follow between the saved times.
+    path_points : int
+        How often to record those neurons from one saved time to the next.
+    comm : MPI communicator
+        The ranks that share the replicas.
+    journal : Journal
+        Where checkpoints are kept.
+
+    Returns
+    -------
+    SGDRuns
+        `particles(t)` gives the neurons, and `predict(points)` the output in the labels' units.
+        `risk` is the mean square error over `scale`², for each time and replica. It averages over
+        the domain if the network has a target, and otherwise over the rows of `data`.
+
+    Examples
+    --------
+    >>> net = rf.BumpNetwork(rf.Box([(-1, 1)]), "1 - x**2", delta=0.2)
+    >>> runs = rf.sgd(net, "exp(-4*x**2)", save=[1], neurons=100, step=1e-4)
+    >>> runs.particles(t=1).shape
+    (100, 1)
+    >>> bool(runs.risk[-1, 0] < runs.risk[0, 0])
+    True
     """
     with together(comm):
         activation = activation_of(network)
@@ -82,17 +124,20 @@ class Training(Dynamics):
     ) -> None:
         self.network, self.activation, self.neurons = network, activation, schedule.count
         self.label_noise = number("label_noise", label_noise, at_least=0)
-        self.data: DataSet | None = None
-        if data is not None:
-            self.data, self.scale = _scaled_data(network, data)
-        elif network.target is None:
+        if data is None and network.target is None:
             raise InputError("SGD needs the network to have a target, or data to train on")
-        else:
-            self.scale = network.target_scale
         home = network.neuron_domain
         # Ω is far cheaper to draw from than Ω + B(0, δ), and only a result can reach beyond it.
         fills_home = network.projection or getattr(start, "is_result", False)
         self.sampler = Sampler(network.start(start).density, home if fills_home else network.domain)
+        self.data: DataSet | None = None
+        if data is None:
+            self.scale = network.target_scale
+        else:
+            given = as_data_set("data", data, network.domain.dim)
+            require_inside(given, network.domain)
+            self.scale = fitting_mass(given, network.domain, network.delta, self.sampler)
+            self.data = DataSet(given.points, given.labels / self.scale)
         cells = make_cells(home.bounds, self.neurons, network.delta)
         is_open = not network.projection and not network.tau
         walls = make_walls(home, most_blocks(cells), is_open=is_open)
@@ -150,23 +195,3 @@ class Training(Dynamics):
 
     def score(self, positions: Array) -> float:
         return self._risk(positions)
-
-
-def _scaled_data(network: BumpNetwork, data: Any) -> tuple[DataSet, float]:
-    """The data with labels of mass 1, and the mass that they had."""
-    domain = network.domain
-    points, labels = as_data_set("data", data, domain.dim)
-    # Rounding in a file may carry a point on the wall just past it.
-    outside = domain.depth(points) < -1e-3 * domain.extents.min()
-    if outside.any():
-        raise InputError(
-            f"data has {outside.sum():,} point(s) outside the domain, the first at "
-            f"{points[outside.argmax()].tolist()}; enlarge the domain or rescale the data"
-        )
-    if labels.mean() <= 1e-9 * np.abs(labels).mean():
-        raise InputError(
-            f"the labels of data must have a positive mean, not {labels.mean():.3g}, since the "
-            "network has mass 1; add a constant to them"
-        )
-    scale = float(labels.mean() * domain.measure)
-    return DataSet(points, labels / scale), scale

@@ -1,20 +1,25 @@
-"""Functions of position from data: nodal values, scattered rows and DOLFINx functions."""
+"""Functions of position from data: rows, nodal values, pixels and DOLFINx functions."""
 
 import math
 import os
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.interpolate import RegularGridInterpolator
 from scipy.spatial import Delaunay, KDTree, QhullError
 
 from rhoflow.core.checks import Array
+from rhoflow.core.logs import READINGS
 from rhoflow.core.messages import format_point, prefixing_input_errors
 from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError
-from rhoflow.fields.tables import Table, read_table, table_from_array
+from rhoflow.fields.columns import Table, function_columns
+from rhoflow.fields.headings import words
+from rhoflow.fields.pixels import IMAGE_SUFFIXES, as_pixels, read_image
+from rhoflow.fields.tables import as_table, read_array_or_text
 from rhoflow.mesh.curved import lagrange_basis, lagrange_nodes
 from rhoflow.mesh.location import SimplexLocator
 from rhoflow.mesh.readers.dolfinx_objects import read_dolfinx_function
@@ -25,25 +30,34 @@ from rhoflow.mesh.subdivision import subdivide
 # Rows that do not fill a grid are triangulated, at a cost that climbs steeply with the dimension.
 MAX_SCATTERED_ROWS = {2: 2_000_000, 3: 500_000, 4: 20_000, 5: 2_000, 6: 500}
 
-Evaluator = Callable[[Array], Array]
+
+class Interpolant(NamedTuple):
+    evaluate: Callable[[Array], Array]
+    spacing: Array  # between the data, along each axis
 
 
-def from_table(source: Any, domain: Domain, name: str, is_density: bool) -> Evaluator:
-    """`source` is a path or an array."""
+def from_data(source: Any, domain: Domain, name: str, is_density: bool) -> Interpolant:
+    """`source` is an array, or the path of a table or an image."""
     is_path = isinstance(source, str | os.PathLike)
-    with prefixing_input_errors(name):
-        table = read_table(source) if is_path else table_from_array(source)
-    with prefixing_input_errors(f"{name}: table {source}" if is_path else name):
-        rows = _arranged(table, domain)
-        if is_density:
-            _refuse_negative(rows[:, -1])
-        if rows.shape[1] == 1:
-            return _from_nodal_values(rows, domain, is_density)
-        points, values = _without_duplicates(rows[:, :-1], rows[:, -1])
-        return _from_scattered(points, values, domain)
+    is_image = is_path and Path(source).suffix.lower() in IMAGE_SUFFIXES
+    subject = f"{name}: {'image' if is_image else 'table'} {source}" if is_path else name
+    with prefixing_input_errors(subject):
+        if is_image:
+            interpolant, reading = _from_pixels(read_image(source), domain, is_density)
+        else:
+            content = read_array_or_text(source) if is_path else source
+            if domain.dim == 2 and (pixels := as_pixels(content)) is not None:
+                interpolant, reading = _from_pixels(pixels, domain, is_density)
+            else:
+                interpolant, reading = _from_table(as_table(content), domain, name, is_density)
+    if is_path:
+        READINGS.info("Read %s as the %s: %s.", source, name, reading)
+    return interpolant
 
 
-def from_dolfinx_function(function: Any, domain: Domain, name: str, is_density: bool) -> Evaluator:
+def from_dolfinx_function(
+    function: Any, domain: Domain, name: str, is_density: bool
+) -> Interpolant:
     with prefixing_input_errors(name):
         rows, block = read_dolfinx_function(function)
         if not rows.shape[1] - 1 == block.shape.dim == domain.dim:
@@ -52,33 +66,39 @@ def from_dolfinx_function(function: Any, domain: Domain, name: str, is_density: 
             _refuse_negative(rows[:, -1])
         pieces = _LinearPieces(rows, Splitting(rows[:, :-1], [block]), is_density)
         probes = _probes(domain)
-        _require_cover(domain, probes, pieces.locator.find(probes)[1], 0, rows[:, :-1])
-        return pieces
+        feet = pieces.locator.find(probes)[1]
+        _require_cover(domain, probes, feet, np.zeros(domain.dim), rows[:, :-1])
+        return Interpolant(pieces, _mean_spacing(rows[:, :-1]))
 
 
-def _arranged(table: Table, domain: Domain) -> Array:
-    """One column of nodal values, or the coordinates in order and then the value."""
-    rows, dim = table.values, domain.dim
-    if isinstance(domain, Mesh) and rows.shape == (1, len(domain.nodes)):
-        return rows.T
-    names = [name.lower() for name in table.columns or []]
-    for axes in (list("xyz"[:dim]), [f"x{axis + 1}" for axis in range(dim)]):
-        if len(axes) == dim and (found := table.find_columns(axes)):
-            others = [k for k, name in enumerate(names) if name not in axes]
-            if len(others) > 1:  # such as the z of a flat mesh
-                others = [k for k in others if names[k] not in ("y", "z") or np.ptp(rows[:, k])]
-            if len(others) != 1:
-                raise InputError(
-                    f"it must have one column of values beside {', '.join(axes)}, "
-                    f"but its columns are {', '.join(names)}"
-                )
-            return rows[:, [*found, *others]]
-    if rows.shape[1] not in (1, dim + 1):
-        raise InputError(
-            f"it has {rows.shape[1]} columns; in {dim}D it needs {dim + 1}, the coordinates and "
-            "then the value, or one with a value for each node of a mesh file"
-        )
-    return rows
+def _from_pixels(pixels: Array, domain: Domain, is_density: bool) -> tuple[Interpolant, str]:
+    if domain.dim != 2:
+        raise InputError(f"an image needs a 2D domain, and this one is {domain.dim}D")
+    if is_density:
+        _refuse_negative(pixels)
+    values = pixels[::-1].T
+    spacing = domain.extents / values.shape
+    centres = [
+        low + step * (np.arange(count) + 0.5)
+        for low, step, count in zip(domain.bounds[:, 0], spacing, values.shape, strict=True)
+    ]
+    reading = f"{len(values):,} × {len(pixels):,} pixels in 2D, with the first row at the top"
+    return Interpolant(_on_grid(centres, values), spacing), reading
+
+
+def _from_table(
+    table: Table, domain: Domain, name: str, is_density: bool
+) -> tuple[Interpolant, str]:
+    if isinstance(domain, Mesh) and table.values.shape == (1, len(domain.nodes)):
+        table = Table(table.values.T)
+    value_names = [*words(name), *["density", "rho"] * is_density]
+    columns = function_columns(table, domain.dim, value_names, allows_nodal=True)
+    values = table.values[:, columns.value]
+    if is_density:
+        _refuse_negative(values)
+    if not columns.axes:
+        return _from_nodal_values(values, domain, is_density), str(columns)
+    return _from_rows(*_without_duplicates(columns.points, values), domain), str(columns)
 
 
 def _refuse_negative(values: Array) -> None:
@@ -88,7 +108,7 @@ def _refuse_negative(values: Array) -> None:
         )
 
 
-def _from_nodal_values(values: Array, domain: Domain, is_density: bool) -> Evaluator:
+def _from_nodal_values(values: Array, domain: Domain, is_density: bool) -> Interpolant:
     if not isinstance(domain, Mesh):
         raise InputError(
             "one column means a value for each node of a mesh file, and the domain is not one; "
@@ -99,7 +119,8 @@ def _from_nodal_values(values: Array, domain: Domain, is_density: bool) -> Evalu
             f"it has {len(values):,} values, but {domain.name} has {len(domain.nodes):,} nodes; "
             "give one for each node in the file's order, or the coordinates before each value"
         )
-    return _LinearPieces(np.hstack([domain.nodes, values]), domain.splitting, is_density)
+    pieces = _LinearPieces(np.column_stack([domain.nodes, values]), domain.splitting, is_density)
+    return Interpolant(pieces, _mean_spacing(domain.nodes))
 
 
 class _LinearPieces:
@@ -136,25 +157,38 @@ def _without_duplicates(points: Array, values: Array) -> tuple[Array, Array]:
     return points[firsts], values[firsts]
 
 
-def _from_scattered(points: Array, values: Array, domain: Domain) -> Evaluator:
+def _mean_spacing(points: Array) -> Array:
+    return np.ptp(points, axis=0) / len(points) ** (1 / points.shape[1])
+
+
+def _on_grid(axes: list[Array], values: Array) -> Callable[[Array], Array]:
+    grid = RegularGridInterpolator(axes, values)
+    low, high = ([axis[end] for axis in axes] for end in (0, -1))
+    return lambda points: grid(points.clip(low, high))
+
+
+def _from_rows(points: Array, values: Array, domain: Domain) -> Interpolant:
     axes = [np.unique(axis) for axis in points.T]
     shape, (low, high) = list(map(len, axes)), (points.min(axis=0), points.max(axis=0))
     if min(shape) < 2:
         raise InputError(f"its points do not span {domain.dim}D: a coordinate never changes")
-    probes, spacing = _probes(domain), ((high - low).prod() / len(points)) ** (1 / domain.dim)
+    probes = _probes(domain)
     if math.prod(shape) == len(points):
-        _require_cover(domain, probes, probes.clip(low, high), spacing, points)
-        grid = RegularGridInterpolator(axes, values.reshape(shape))
-        return lambda at: grid(at.clip(low, high))
-    scatter = _Scatter(points, values)
-    is_outside = scatter.find(probes)[0] < 0
-    feet = np.where(is_outside[:, None], points[scatter.tree.query(probes)[1]], probes)
-    _require_cover(domain, probes, feet, 2 * spacing, points)
-    return scatter
+        _require_cover(domain, probes, probes.clip(low, high), 2 * (high - low) / shape, points)
+        finest = np.array([np.diff(axis).min() for axis in axes])
+        return Interpolant(_on_grid(axes, values.reshape(shape)), finest)
+    scatter, spacing = _Scatter(points, values), _mean_spacing(points)
+    found, local = scatter.find(probes)
+    feet = np.where(found[:, None] < 0, points[scatter.tree.query(local)[1]], probes)
+    _require_cover(domain, probes, feet, 4 * spacing, points)
+    return Interpolant(scatter, spacing)
 
 
 class _Scatter:
-    """Linear on the Delaunay simplices, and the nearest row's value outside them."""
+    """Linear on the Delaunay simplices, and the nearest row's value outside them.
+
+    Each axis is measured against the rows' own extent along it, so its unit does not matter.
+    """
 
     def __init__(self, points: Array, values: Array) -> None:
         count, dim = points.shape
@@ -163,9 +197,11 @@ class _Scatter:
                 f"it has {count:,} scattered rows; the limit in {dim}D is {limit:,}, unless they "
                 "fill a grid"
             )
-        self._center, self._values, self.tree = points.mean(axis=0), values, KDTree(points)
+        self._center, self._extents = points.mean(axis=0), np.ptp(points, axis=0)
+        local = (points - self._center) / self._extents
+        self._values, self.tree = values, KDTree(local)
         try:
-            self._delaunay = Delaunay(points - self._center)
+            self._delaunay = Delaunay(local)
         except QhullError:
             raise InputError(
                 f"its points do not span {dim}D: they lie in a line or plane"
@@ -173,7 +209,7 @@ class _Scatter:
 
     def find(self, points: Array) -> tuple[np.ndarray, Array]:
         """Each point's simplex, or −1, and its place in the triangulation's coordinates."""
-        local, found = points - self._center, np.empty(len(points), int)
+        local, found = (points - self._center) / self._extents, np.empty(len(points), int)
         order = KDTree(local).indices  # each search starts where the last one ended
         found[order] = self._delaunay.find_simplex(local[order], tol=1e-10)
         return found, local
@@ -185,7 +221,7 @@ class _Scatter:
         weights = np.column_stack([weights, 1 - weights.sum(axis=1)]).clip(0)
         corners = self._values[self._delaunay.simplices[found]]
         values = (weights * corners).sum(axis=1) / weights.sum(axis=1)
-        values[found < 0] = self._values[self.tree.query(points[found < 0])[1]]
+        values[found < 0] = self._values[self.tree.query(local[found < 0])[1]]
         return values
 
 
@@ -193,13 +229,16 @@ def _probes(domain: Domain) -> Array:
     return domain.sample(np.random.default_rng(0), 2000)
 
 
-def _require_cover(domain: Domain, probes: Array, feet: Array, spacing: float, data: Array) -> None:
+def _require_cover(domain: Domain, probes: Array, feet: Array, slack: Array, data: Array) -> None:
     """`feet` are the closest points to `probes` at which the data is known."""
-    gaps = np.linalg.norm(probes - feet, axis=1)
-    if gaps.max() > max(2 * spacing, 0.05 * domain.extents.max()):
+    gaps = np.abs(probes - feet)
+    shares = gaps / np.maximum(slack, 0.05 * domain.extents)
+    worst = np.linalg.norm(shares, axis=1).argmax()
+    if np.linalg.norm(shares[worst]) > 1:
+        axis = shares[worst].argmax()
         raise InputError(
             f"its points, from {format_point(data.min(axis=0))} to "
             f"{format_point(data.max(axis=0))}, do not cover the domain: "
-            f"{format_point(probes[gaps.argmax()])} is {gaps.max():.3g} away from them. "
-            "Check the units and the order of the columns"
+            f"{format_point(probes[worst])} is {gaps[worst, axis]:.3g} away from them along axis "
+            f"{axis + 1}. Check the units and the order of the columns"
         )

@@ -1,0 +1,67 @@
+"""What the heading of a column says about it, whatever its case or unit."""
+
+import re
+
+_BRACKETED = re.compile(r"\([^)]*\)|\[(?!\d+\])[^]]*\]")
+_LENGTHS = r"[kcdmnµμu]?m|(kilo|centi|milli|micro)?met(er|re)s?|microns?|in|inch(es)?|ft|px|deg"
+_PLACES = r"coord(inate)?s?|pos(ition)?|points?|axis|loc(ation)?|cent(er|re|roid)"
+_FILLER = re.compile(f"{_LENGTHS}|{_PLACES}")
+_JOINED_AXIS = re.compile(rf"\b(?:(?P<before>[xyz])({_PLACES})|({_PLACES})(?P<after>[xyz]))\b")
+_NUMBERED_AXIS = re.compile(r"(x |w |dim |feature )?(\d+)")
+_ROW_NUMBER = re.compile(
+    r"(.* )?(ids?|idx|no|nr)|(row|node|point|vertex|particle|sample) ?(ids?|index|number|names?)?"
+    r"|index|level 0|unnamed 0|vtk.*ids|"
+)
+_CATEGORY = re.compile("category|class|cluster|date|group|labels?|name|tag|type")
+_MAP_AXES = (
+    "east(ing)?|lon(g|gitude)?|lng",
+    "north(ing)?|lat(itude)?",
+    "alt(itude)?|elevation|height",
+)
+_WEIGHTS = {"mass", "masses", "probability", "weight", "weights"}
+
+PLAIN, NUMBERED = "", "numbered"
+
+
+def words(heading: str) -> list[str]:
+    """In lower case, without what stands in brackets."""
+    return re.findall(r"[^\W\d_]+|\d+", _BRACKETED.sub(" ", heading.lower()))
+
+
+def axis_of(heading: str) -> tuple[str, int] | None:
+    """The family of names that the heading belongs to, and its rank in that family.
+
+    `Y (m)` and `pos_y` are PLAIN, `x2` and `Points:1` are NUMBERED, `tip_y` is of family "tip",
+    and `latitude` of family "map".
+    """
+    text = _JOINED_AXIS.sub(r"\g<before>\g<after>", " ".join(words(heading)))
+    rest = [word for word in text.split() if not _FILLER.fullmatch(word)]
+    is_unit = rest and rest[0].isdecimal() and not re.match(rf"\d+$|{_PLACES}", text)  # 1/m, m2
+    if not is_unit and (match := _NUMBERED_AXIS.fullmatch(" ".join(rest))):
+        return NUMBERED, int(match[2][:9])
+    for rank, names in enumerate(_MAP_AXES):
+        if re.fullmatch(names, " ".join(rest)):
+            return "map", rank
+    if len(letters := [word for word in rest if word in ("x", "y", "z")]) != 1:
+        return None
+    rest.remove(letters[0])
+    return " ".join(rest), "xyz".index(letters[0])
+
+
+def is_weight(heading: str) -> bool:
+    return not _WEIGHTS.isdisjoint(words(heading)) and not axis_of(heading)
+
+
+def is_row_number(heading: str) -> bool:
+    return bool(_ROW_NUMBER.fullmatch(" ".join(words(heading))))
+
+
+def is_category(heading: str) -> bool:
+    return bool(_CATEGORY.fullmatch(" ".join(words(heading))))
+
+
+def is_quantity(heading: str) -> bool:
+    """Whether the heading alone shows that its column holds coordinates or weights."""
+    axis = axis_of(heading)
+    is_axis = axis is not None and axis[0] in (PLAIN, NUMBERED) and not heading[0].isdigit()
+    return is_axis or not _WEIGHTS.isdisjoint(words(heading)[:1])
