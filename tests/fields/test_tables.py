@@ -59,6 +59,7 @@ def read(folder, text):
         ("x,y\nfirst,0.5,-1.25\nsecond,2,0.003\n", XY),
         ("x\t\ty\n0.5\t\t-1.25\n2.000000000\t0.003\n", XY),
         ("# columns: y x\n-1.25 0.5\n0.003 2\n", XY),
+        ("% y x\n-1.25 0.5\n0.003 2\n", XY),
         ("Rows,2\nx,y\n0.5,-1.25\n2,0.003\n", XY),
         ("```csv\nx,y\n0.5,-1.25\n2,0.003\n```\n", XY),
         ("Größe\nx,y\n0.5,-1.25\n2,0.003\n".encode("cp1252"), XY),
@@ -77,6 +78,8 @@ def test_each_spelling_gives_the_clean_table(tmp_path, text, columns):
         ("0,0\n3,4\n", [[0, 0], [3, 4]]),
         ("0,1\n0.5,0.25\n1,2\n", [[0, 1], [0.5, 0.25], [1, 2]]),
         ("x (m)\n0,25\n1,5\n", [[0.25], [1.5]]),
+        ("# x (m)\n0,25\n", [[0.25]]),
+        ("1.500\n1.250\n", [[1.5], [1.25]]),
         ("x y\n0,25\n", [[0, 25]]),
         ("x;y\n0.5;1.500\n1;950\n", [[0.5, 1.5], [1, 950]]),
         ("3,4", [[3, 4]]),
@@ -108,10 +111,12 @@ def test_commas_between_whole_numbers(tmp_path, text, values):
         ('x,y\n"1,234",2\n', "thousands"),
         ("0,1\n0.6369616873214543,0.2697867137638703\n", "pandas"),
         ("0,1\n0.5,0.25\n", "pandas"),
+        ("site,x,f\na,0,1\n#2,0.5,9\nb,1,2\n", "line 3 may be a comment"),
         ("site,x,f\na,0,1\nb,1,2\nMean,0.5,1.5\n", "line 4 may sum up"),
         ("site,x,f\na,0,1\nb,1,2\nc,0.5,4\nSumme,1.5,7\n", "line 5 may sum up"),
         ("x;f\n0;1.500\n1;950\n2;2.250\n", "line 2: '1.500' may have .* thousands"),
         ("x\tf\n0\t1.500\n1\t950\n", "thousands"),
+        ("1.500\n950\n2.250\n", "thousands"),
         ("Some values\n0,25\n1,5\n", "two numbers, or one"),
         ("a,b\n1.5,2 kg\n2.5,3 kg\n", "'2 kg'"),
         ("1.5 m,2 m\n3,4\n5,6\n", "line 1"),
@@ -136,6 +141,10 @@ def test_numpy_round_trips(tmp_path):
         table = read_table(tmp_path / "a.txt")
         assert np.array_equal(table.values, values)
         assert table.names == (names or None)
+
+
+def test_a_very_long_row(tmp_path):
+    assert read(tmp_path, "0.123456789 " * 12_000).values.shape == (1, 12_000)
 
 
 def test_npy_files(tmp_path):

@@ -15,11 +15,16 @@ PANDAS_DOUBT = (
 )
 
 
+def title(name: str, place: int) -> str:
+    """What messages call a column."""
+    return repr(name.replace("\xa0", " ")[:40]) if name else f"column {place + 1}"
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     values: Array  # (rows, columns), all finite
     names: list[str] | None = None
-    labels: list[str] = field(default_factory=list)  # the columns of text, which were left out
+    labels: list[str] = field(default_factory=list)  # titles of the columns that hold no numbers
     places: list[int] | None = None  # in a text file, where each column stands
     may_have_pandas_header: bool = False
 
@@ -27,9 +32,7 @@ class Table:
         return self.names[column] if self.names else ""
 
     def title(self, column: int) -> str:
-        place = self.places[column] if self.places else column
-        name = self.name(column).replace("\xa0", " ")[:40]
-        return repr(name) if name else f"column {place + 1}"
+        return title(self.name(column), self.places[column] if self.places else column)
 
     def titles(self, columns: Sequence[int]) -> str:
         return ", ".join(map(self.title, columns[:12])) + ", ..." * (len(columns) > 12)
@@ -61,7 +64,7 @@ class Columns:
         if self.value is not None:
             parts.append(f"{self.part} = {table.title(self.value)}")
         unused = [table.title(k) for k in range(width) if k not in (*self.axes, self.value)]
-        if unused := unused + [repr(label[:40]) for label in table.labels]:
+        if unused := unused + table.labels:
             parts.append(f"skipped {', '.join(unused)}")
         shape = f"in {dim}D" if dim else "for the mesh's nodes"
         return f"{rows:,} row{'s' * (rows > 1)} {shape}; {'; '.join(parts)}"
@@ -101,7 +104,7 @@ def function_columns(
         return Columns(table, axes, named[0])
     columns = sorted(axes + others)
     if len(columns) != dim + 1 or len(axes) > dim:
-        text = f" (and text in {', '.join(table.labels)})" if table.labels else ""
+        text = f" (and no numbers in {', '.join(table.labels)})" if table.labels else ""
         raise InputError(
             f"it has {len(columns)} columns of coordinates and values, {table.titles(columns)}"
             f"{text}; in {dim}D it needs {dim + 1} columns, the coordinates and the value"

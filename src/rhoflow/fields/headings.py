@@ -10,7 +10,7 @@ _JOINED_AXIS = re.compile(rf"\b(?:(?P<before>[xyz])({_PLACES})|({_PLACES})(?P<af
 _NUMBERED_AXIS = re.compile(r"(x |w |dim |feature )?(\d+)")
 _ROW_NUMBER = re.compile(
     r"(.* )?(ids?|idx|no|nr)|(row|node|point|vertex|particle|sample) ?(ids?|index|number|names?)?"
-    r"|index|level 0|unnamed 0|vtk.*ids|"
+    r"|index|level 0|unnamed 0|vtk.*ids"
 )
 _CATEGORY = re.compile("category|class|cluster|date|group|labels?|name|tag|type")
 _MAP_AXES = (
@@ -53,7 +53,7 @@ def is_weight(heading: str) -> bool:
 
 
 def is_row_number(heading: str) -> bool:
-    return bool(_ROW_NUMBER.fullmatch(" ".join(words(heading))))
+    return heading in ("", "#") or bool(_ROW_NUMBER.fullmatch(" ".join(words(heading))))
 
 
 def is_category(heading: str) -> bool:

@@ -41,7 +41,7 @@ def as_table(source: np.ndarray | Table) -> Table:
         values = np.hstack([as_table(source[name]).values for name in kept])
         if values.shape[1] != len(kept):
             raise InputError("each of its named fields must hold one number a row")
-        return Table(values, kept, [name for name in names if name not in kept])
+        return Table(values, kept, [repr(name) for name in names if name not in kept])
     if source.dtype.kind not in "biuf":
         raise InputError(f"it must hold real numbers, not {source.dtype}")
     if source.ndim not in (1, 2) or not source.size:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
-from rhoflow.fields.columns import PANDAS_DOUBT, Table
+from rhoflow.fields.columns import PANDAS_DOUBT, Table, title
 from rhoflow.fields.headings import is_category, is_quantity, is_row_number
 
 _ERRORS = r"N/A|DIV/0!|NAME\?|NUM!|REF!|VALUE!"  # of spreadsheets, after a #
@@ -23,9 +23,10 @@ _AMOUNT = re.compile(r"[^\w#]*\d+([.,'’\s]\d{3})*([.,]\d*)?([de][+-]?\d+)?\D*"
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_POINT = re.compile(r"\.(?!\d{3}(?![\deE]))|(?<![\d.])(0|\d{4,})?\.")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.I)
+_HEADER_PREFIX = re.compile(r"^(\s*([#%!]+|//) *(\w+: )?|(columns|variables) *[:=] *)", re.I)
 _UNIT = re.compile(r"\(.*\)|\[.*\]|-?")
 _BLANK = ' \t,;"`\x1a\xa0'
-_DELIMITERS = ";\t,| "  # a space stands for any run of spaces and tabs
+_DELIMITERS = "\t;,| "  # the first wins a tie; a space stands for any run of spaces and tabs
 _SAMPLE = 200  # the lines that settle the layout
 _HEADER_LINES = 3  # names, units and a description
 
@@ -41,7 +42,7 @@ def parse_table(text: str) -> Table:
     ]
     lines = [every_line[number - 1] for number in numbers]
     lines = [_REMARK.sub("", line) if "#" in line else line for line in lines]
-    delimiter = _choose_delimiter(lines[-_SAMPLE:])
+    delimiter = _choose_delimiter([line[:2000] for line in lines[-_SAMPLE:]])
     start = _first_row(lines, delimiter)
     above = [line for line in every_line[: numbers[start] - 1] if line.strip(_BLANK)]
     lines, numbers = lines[start:], numbers[start:]
@@ -50,11 +51,12 @@ def parse_table(text: str) -> Table:
     sample = [_cells(line, delimiter) for line in lines[:_SAMPLE]]
     names = _header(above[-_HEADER_LINES:], sample, delimiter, lines[0].startswith('"'))
     values, kept, labels = _read_rows(lines, numbers, delimiter, names)
+    if 0 in labels:
+        _require_plain_comments(every_line, delimiter, kept)
+    headings = dict(enumerate(names or []))
+    skipped = [title(headings.get(k, ""), k) for k in labels]
     if names is None:
-        skipped = [f"column {k + 1}" for k in labels]
         return Table(values, None, skipped, kept, _may_be_pandas_header(sample, kept))
-    headings = dict(enumerate(names))
-    skipped = [headings.get(k) or f"column {k + 1}" for k in labels]
     return Table(values, [headings.get(k, "") for k in kept], skipped, kept)
 
 
@@ -116,12 +118,12 @@ def _is_one_column(header: str, lines: list[str]) -> bool:
     """Whether the commas in rows like 0,25 are decimal commas."""
     if not all(_NUMBER.fullmatch(line.strip()) and "." not in line for line in lines):
         return False
-    names = re.sub(r"\(.*?\)|\[.*?\]", "", header).strip()
+    names = re.sub(r"\(.*?\)|\[.*?\]", "", _HEADER_PREFIX.sub("", header)).strip()
     if "," in names or sum(map(is_quantity, names.split())) > 1:
         return False
     if any(re.search(r",0\d|,\d+e", line, re.I) for line in lines):
         return True
-    if not header or _COMMENT.match(header):
+    if not header or (_COMMENT.match(header) and not is_quantity(names)):
         return False
     if len(names.split()) > 1 and not is_quantity(names):
         raise InputError(
@@ -157,7 +159,7 @@ def _header(
 
 def _names(line: str, rows: list[list[str]], delimiter: str, is_quoted: bool) -> list[str] | None:
     """A name for each place in a row, if the line has as many as the rows have columns."""
-    line = re.sub(r"^\s*#+ *(\w+: )?", "", line)
+    line = _HEADER_PREFIX.sub("", line)
     columns = list(zip_longest(*rows, fillvalue=""))
     filled = [k for k, column in enumerate(columns) if any(column)]
     numeric = [k for k in filled if not _is_labels(columns[k], "")]
@@ -234,6 +236,18 @@ def _read_rows(
     return values, kept, labels
 
 
+def _require_plain_comments(lines: list[str], delimiter: str, kept: list[int]) -> None:
+    """Where rows start with a label, one such as #3 must not pass for a comment."""
+    for number, line in enumerate(lines, 1):
+        if re.match(r"#[^\s#]", line):
+            cells = dict(enumerate(_cells(line, delimiter)))
+            if all(_NUMBER.fullmatch(cells.get(k, "")) for k in kept):
+                raise InputError(
+                    f"line {number} may be a comment or a row; put a space after its #, or its "
+                    "label in quotes"
+                )
+
+
 def _is_summary(labels: list[str], values: Array) -> bool:
     """Whether the last row, which has these labels, is a spreadsheet's row of totals or means."""
     is_sum = len(values) > 3 and np.allclose(values[:-1].sum(axis=0), values[-1], atol=0)
@@ -241,7 +255,10 @@ def _is_summary(labels: list[str], values: Array) -> bool:
 
 
 def _value(cell: str) -> float:
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else np.nan
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return np.nan
 
 
 def _require_clear_marks(
