@@ -53,6 +53,12 @@ def test_a_script_as_people_write_it_is_meshed_quietly_and_repeatably(tmp_path, 
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_script_that_asks_for_threads_is_meshed(tmp_path, monkeypatch):
+    monkeypatch.setattr(geo, "MAX_SECONDS", 5)
+    script = "Box(2) = {0, 0, 1, 1, 1, 2}; General.NumThreads = 4; Mesh.Algorithm3D = 10;"
+    assert read(tmp_path, SQUARE + script + "Mesh 3;").measure == pytest.approx(2)
+
+
 def test_physical_groups_choose_the_domain(tmp_path):
     script = SQUARE + "Rectangle(2) = {2, 0, 0, 3, 1}; Physical Surface(1) = {2};"
     assert read(tmp_path, script).measure == pytest.approx(3)
@@ -71,7 +77,7 @@ def test_a_cad_file_beside_the_script_can_be_merged(tmp_path):
     [
         'Mesh 2; Save "x.msh"; Exit; Disk(2) = {9, 9, 0, 1};',
         "Exit;",
-        'OutFileName = "x.vtk"; Mesh 2; Save Str(OutFileName); Print "x.png"; Save "x.brep";',
+        'OutFileName = "x.vtk"; Mesh 2; Save Str(OutFileName); Print "x.png"; Save "x.med";',
     ],
 )
 def test_a_script_that_saves_and_exits_gives_its_mesh(tmp_path, ending):

@@ -78,12 +78,11 @@ class CellBlock:
             return element.tabulate(0, places)[0, :, :, 0]
         # A second-order cell with nodes on its edges only is a product of intervals and triangles,
         # and is quadratic on just one of them at a time.
+        interval, triangle = np.array([0, 0, 1]), np.array([0, 0, 0, 1, 1, 1])  # 1: quadratic
         factors = (
-            [[0, 0, 0, 1, 1, 1], [0, 0, 1]]
-            if self.shape.name == "wedge"
-            else [[0, 0, 1]] * self.shape.dim
+            [triangle, interval] if self.shape.name == "wedge" else [interval] * self.shape.dim
         )
-        is_kept = reduce(np.add.outer, map(np.array, factors)).ravel() <= 1
+        is_kept = reduce(np.add.outer, factors).ravel() <= 1
         legendre = basix.PolynomialType.legendre
         return basix.tabulate_polynomials(legendre, element.cell_type, 2, places)[is_kept].T
 

@@ -56,6 +56,7 @@ class Hull:
         return is_inside
 
     def nearest(self, points: Array) -> Array:
+        """By trees, since a hull may have many facets. SGD's compiled projection scans a few."""
         feet, doubtful = np.array(points, float), self._may_be_outside(points)
         depths, normals = self._nearest_walls(points[doubtful])
         feet[doubtful] += depths.clip(max=0)[:, None] * normals

@@ -19,7 +19,8 @@ _INCLUDE = re.compile(r"""\b(?:Include|Merge(?=[^;]*\.geo))[\s(]*["']([^"'\n]+)[
 _STATEMENT = re.compile(
     r"""//[^\n]*|/\*.*?\*/|"[^"]*"|'[^']*'"""
     r"|\b(?P<exit>Exit(?:\s+0)?(?=\s*;))"
-    r"""|\b(?P<print>Print(?=\s*["'(]|\s+\w))"""
+    r"""|\b(?P<output>(?:Print|Save)(?=\s*["'(]|\s+(?!View\b)\w))"""
+    r"|\b(?P<threads>General\s*\.\s*NumThreads|Mesh\s*\.\s*MaxNumThreads\dD)(?=\s*=[^=])"
     r"|\b(?P<include>Include\b[^;]*;(?=[ \t]*\w))",
     re.DOTALL,
 )
@@ -55,8 +56,10 @@ def _rewrite(statement: re.Match[str]) -> str:
     match statement.lastgroup:
         case "exit":
             return "Abort"  # ends the script, but not the process
-        case "print":
-            return "unprintedPicture ="  # pictures need a screen
+        case "output":
+            return "unusedOutput ="  # some formats fail without a screen, or a real file
+        case "threads":
+            return "unusedThreads"  # there is one, and Gmsh may wait for ever on the others
         case "include":
             return statement[0] + "\n"  # or Gmsh runs the rest of the line first
     return statement[0]

@@ -27,6 +27,7 @@ def run_isolated(module: str, arguments: list[object], folder: Path, seconds: in
     command = [sys.executable, "-BPm", __name__, *map(str, [seconds, memory, module, *arguments])]
     settings = {
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "PYTHONUTF8": "1",
         # Several threads would give each rank another mesh.
         **dict.fromkeys(("OMP_THREAD_LIMIT", "OPENBLAS_NUM_THREADS"), "1"),
     }

@@ -29,7 +29,7 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
         raise InputError("it is not a Gmsh mesh of format 2.2 or 4.1: it has no $MeshFormat")
     if b"$ParametricNodes" in content:
         raise InputError("it has parametric nodes; save it with Mesh.SaveParametric = 0")
-    if re.search(rb"\$Periodic\s+(?![0\0]*\s*\$End)", content):  # with any link in it
+    if re.search(rb"\$Periodic\s(?![\s0\0]*\$End)", content):  # with any link in it
         raise InputError(PERIODIC)
     # meshio trips over sections that do not matter here, such as groups that leave out some cells.
     sections = [_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")]

@@ -11,6 +11,7 @@ from rhoflow.core.limits import require_memory
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
 from rhoflow.mesh.meshes import CellMesh, GridMesh
+from rhoflow.mesh.simplices import barycentric_gradients
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.measures import Density
 from rhoflow.particles.ensemble.running import run_ensemble
@@ -101,8 +102,8 @@ def nodal_gradients(mesh: CellMesh, values: Array) -> Array:
             for k, axis in enumerate(mesh.axes)
         ]
         return np.stack(slopes, axis=-1).reshape(-1, mesh.dim)
-    vertices, heights = mesh.points[mesh.cells], values[mesh.cells][..., None]
-    in_cells = np.linalg.solve(vertices[:, 1:] - vertices[:, :1], heights[:, 1:] - heights[:, :1])
+    basis = barycentric_gradients(mesh.points[mesh.cells])
+    in_cells = np.einsum("nk,nkd->nd", values[mesh.cells], basis)
     sums = np.zeros((mesh.node_count, mesh.dim))
-    np.add.at(sums, mesh.cells, (in_cells[..., 0] * mesh.volumes[:, None])[:, None])
+    np.add.at(sums, mesh.cells, (in_cells * mesh.volumes[:, None])[:, None])
     return sums / (mesh.nodal_volumes * (mesh.dim + 1))[:, None]
