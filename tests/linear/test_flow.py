@@ -236,3 +236,9 @@ def test_a_flow_comes_to_rest_where_some_rows_of_the_loss_are_concave():
     z = A @ linear.flow(A, y, linear.Power(1.2), 1e-4, [1e14], loss=wells).weights[-1]
     assert (3 * z**2 < 1).any()
     np.testing.assert_allclose((z * (z**2 - 1)) @ A, 0, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(1, 2), (5, 5), (12, 4)])
+def test_a_very_flat_loss_is_followed_to_its_end(shape):
+    A, y, _ = problem(*shape)
+    assert_ends_at_limit(A, y, linear.Power(1.8), 0.01, end=1e60, loss=linear.PowerLoss(6))

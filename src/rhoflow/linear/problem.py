@@ -60,11 +60,11 @@ class Problem:
         return np.abs(self.target) + self.row_norms * (weight_scale or 1.0)
 
     def force_exponents(self) -> Array:
-        """The κ with force ∝ |residual|^κ near each row's target, capped at 1."""
+        """The κ with force ∝ |residual|^κ near each row's target; NaN where there is none."""
         offset = 1e-6 * self.output_scale(largest(self.target / self.row_norms))
         with np.errstate(all="ignore"):
             forces = np.array([self.force(self.target + k * offset) for k in (1, -1, 4, -4)])
-            return np.fmin.reduce(np.log(forces[2:] / forces[:2]) / np.log(4), initial=1.0)
+            return np.fmin.reduce(np.log(forces[2:] / forces[:2]) / np.log(4))
 
     def _check_loss(self) -> bool:
         """Refuse a loss that is not least at z = y, and tell whether it has one term per row."""
@@ -80,7 +80,7 @@ class Problem:
         rises = all(self.loss.gradient(z, self.y) @ (z - self.y) > 0 for z in (above, below))
         if not (rises and abs(self.loss(self.y, self.y)) <= 1e-6 * np.sum(terms)):
             raise InputError("the loss must be zero at z = y and grow on either side of it")
-        if np.ndim(terms) and self.force_exponents().min() < 1e-3:
+        if np.ndim(terms) and (self.force_exponents() < 1e-3).any():
             raise InputError("the loss must be differentiable at z = y, unlike |z − y|")
         return np.ndim(terms) == 1
 

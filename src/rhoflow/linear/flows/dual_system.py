@@ -108,9 +108,12 @@ class DualSystem:
         """The force's derivative by differences: a diagonal, or a matrix if rows are coupled."""
         problem, force = self._problem, self._force
         # Short steps: a slope borrowed from across a kink would let the flow drift along a plateau.
-        steps = 1e-9 * (problem.output_scale(largest(self.weights)) + np.abs(outputs))
+        scale = problem.output_scale(largest(self.weights)) + np.abs(outputs)
+        relative = 1e-4 * np.abs(outputs - problem.target)
         if isinstance(force, SharpForce):
-            steps = 1e-4 * np.abs(outputs - problem.target) + 0.1 * force.width * problem.row_norms
+            steps = relative + 0.1 * force.width * problem.row_norms
+        else:
+            steps = np.clip(relative, 1e-14 * scale, 1e-9 * scale)
         shifts = [steps] if problem.is_separable else np.diag(steps)
         slopes = [force(outputs + shift) - force(outputs - shift) for shift in shifts]
         return (slopes[0] if problem.is_separable else np.transpose(slopes)) / (2 * steps)

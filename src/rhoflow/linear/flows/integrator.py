@@ -33,8 +33,9 @@ class Integrator:
         self._problem, self._map = problem, problem.reparametrisation
         self._tolerance, self._has_arrived = _SAFETY * tolerance, has_arrived
         exponents = problem.force_exponents()
-        is_sharp = problem.is_separable and exponents.min() < 0.995
-        self._sharp = SharpForce(problem, exponents, tolerance) if is_sharp else None
+        is_sharp = problem.is_separable and bool((exponents < 0.995).any())
+        self._is_flat = bool((exponents > 1.05).any())
+        self._sharp = SharpForce(problem, np.fmin(exponents, 1), tolerance) if is_sharp else None
         self._system = DualSystem(problem, self._sharp or problem.force)
         self._relative_tolerance = 0.0 if is_sharp else self._tolerance / 2
         self.stopped_at: float | None = None
@@ -135,6 +136,10 @@ class Integrator:
                 f"{rounding:.1e}: loosen the tolerance, or scale y to be of order one"
             )
         width = 0.0
+        if self._is_flat:  # a loss like r⁴ does not damp errors as large as the residual
+            problem = self._problem
+            left = largest((problem.A @ weights - problem.target) / problem.row_norms)
+            allowed = min(allowed, max(1e-4 * left, EPSILON * largest(weights)))
         if self._sharp:
             width = self._sharp.suitable_width(weights, allowed, rounding)
             allowed = width / _ERRORS_PER_WIDTH
