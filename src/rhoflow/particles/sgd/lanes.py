@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from rhoflow.core.checks import Array
@@ -87,7 +86,7 @@ def _binary(emit: Callable[..., Any], result: Any = _LANES) -> Any:
 def _llvm_function(name: str) -> Any:
     def emit(builder: Any, a: Any) -> Any:
         kind, full_name = ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{name}.v{WIDTH}f64"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, full_name), [a])
+        return builder.call(builder.module.declare_intrinsic(full_name, fnty=kind), [a])
 
     return _unary(emit)
 
