@@ -1,11 +1,13 @@
 """Solving with a weighted graph Laplacian, whose weights may differ by any factor.
 
-Conjugate gradients, preconditioned by Kyng and Sachdeva's sampled elimination: removing a vertex
-joins its neighbours by a random tree in place of a clique. It takes near-linear time in 2D and
-3D alike, and never subtracts one weight from another.
+SciPy's conjugate gradients, preconditioned by Kyng and Sachdeva's sampled elimination: removing a
+vertex joins its neighbours by a random tree in place of a clique. It takes near-linear time in 2D
+and 3D alike, and never subtracts one weight from another.
 """
 
 import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator, cg
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import kernel_no_nan
@@ -30,11 +32,19 @@ def solve_laplacian(
             np.empty(len(weights), int), np.full((2, count), -1), np.empty(count),
         )  # fmt: skip
         room *= 2
-    vectors = np.zeros((5, count))
-    vectors[1, rank] = load
-    edges = np.array([first, second], np.uint32)
-    _conjugate_gradients(edges, weights, starts, rows, shares, pivots, vectors, accuracy)
-    return vectors[0, rank]
+
+    def precondition(residual: Array) -> Array:
+        _substitute(starts, rows, shares, pivots, smoothed := residual.copy())
+        return smoothed
+
+    signs, pairs = np.tile([1.0, -1.0], len(weights)), np.column_stack([first, second]).ravel()
+    differences = csr_array((signs, pairs, np.arange(0, len(pairs) + 1, 2)), (len(weights), count))
+    sums, shape = differences.T, (count, count)
+    laplacian = LinearOperator(shape, lambda x: sums @ (weights * (differences @ x)), dtype=float)
+    inverse = LinearOperator(shape, precondition, dtype=float)
+    ordered = np.empty(count)
+    ordered[rank] = load
+    return cg(laplacian, ordered, rtol=accuracy, maxiter=_MAX_ITERATIONS, M=inverse)[0][rank]
 
 
 @kernel_no_nan
@@ -95,49 +105,14 @@ def _eliminate(
 
 
 @kernel_no_nan
-def _conjugate_gradients(
-    edges: Indices,
-    weights: Array,
-    starts: Indices,
-    rows: Indices,
-    shares: Array,
-    pivots: Array,
-    vectors: Array,
-    accuracy: float,
-) -> None:
-    solution, residual, smoothed = vectors[0], vectors[1], vectors[2]
-    direction, image = vectors[3], vectors[4]
-    count, previous, goal = len(pivots), np.inf, 0.0
-    for v in range(count):
-        goal += accuracy * abs(residual[v])
-    for _ in range(_MAX_ITERATIONS):
-        left, energy, curvature = 0.0, 0.0, 0.0
-        for v in range(count):
-            smoothed[v] = residual[v]
-            left += abs(residual[v])
-        if left <= goal:
-            return
-        for v in range(count):
-            value = smoothed[v]
-            for entry in range(np.uint64(starts[v]), np.uint64(starts[v + 1])):
-                smoothed[rows[entry]] += shares[entry] * value
-        for v in range(count - 1, -1, -1):
-            value = smoothed[v] / pivots[v] if pivots[v] > 0 else 0.0
-            energy += value * smoothed[v]
-            for entry in range(np.uint64(starts[v]), np.uint64(starts[v + 1])):
-                value += shares[entry] * smoothed[rows[entry]]
-            smoothed[v] = value
-        for v in range(count):
-            direction[v], image[v] = smoothed[v] + energy / previous * direction[v], 0.0
-        for edge in range(len(weights)):
-            i, j = edges[0, edge], edges[1, edge]
-            flow = weights[edge] * (direction[i] - direction[j])
-            image[i] += flow
-            image[j] -= flow
-            curvature += flow * (direction[i] - direction[j])
-        if not curvature > 0:
-            return
-        for v in range(count):
-            solution[v] += energy / curvature * direction[v]
-            residual[v] -= energy / curvature * image[v]
-        previous = energy
+def _substitute(starts: Indices, rows: Indices, shares: Array, pivots: Array, x: Array) -> None:
+    """Solve with the factor, in place."""
+    for v in range(len(pivots)):
+        value = x[v]
+        for entry in range(np.uint64(starts[v]), np.uint64(starts[v + 1])):
+            x[rows[entry]] += shares[entry] * value
+    for v in range(len(pivots) - 1, -1, -1):
+        value = x[v] / pivots[v] if pivots[v] > 0 else 0.0
+        for entry in range(np.uint64(starts[v]), np.uint64(starts[v + 1])):
+            value += shares[entry] * x[rows[entry]]
+        x[v] = value
