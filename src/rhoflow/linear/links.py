@@ -13,10 +13,19 @@ from rhoflow.linear.numerics.tabulation import Grid, Inverse
 
 @dataclass(frozen=True)
 class Link:
-    """A strictly monotone NumPy function on the real line.
+    """A function that turns the model's outputs A w̃ into its predictions.
 
-    Its derivative and inverse are found automatically unless they are given. If both are given,
-    it may differ from row to row.
+    Parameters
+    ----------
+    function, derivative, inverse
+        A strictly monotone NumPy function on the real line. Its derivative and inverse are found if
+        not given. If both are given, the function may differ from row to row.
+
+    Examples
+    --------
+    >>> cubic = rf.linear.Link(lambda v: v + v**3)
+    >>> rf.linear.limit([[1]], [10], rf.linear.Identity(), 0, link=cubic).round(6)
+    array([2.])
     """
 
     function: Function

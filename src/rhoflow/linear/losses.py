@@ -1,4 +1,4 @@
-"""Losses L(z, y): convex in the predictions z, and zero exactly at z = y."""
+"""Losses L(z, y) of the predictions z and the labels y."""
 
 import numpy as np
 
@@ -7,10 +7,21 @@ from rhoflow.linear.numerics.autodiff import differentiate
 
 
 class Loss:
-    """A user's loss. `function(z, y)` returns one term per row, and the terms are added up.
+    """A user's loss L(z, y) of the predictions z. It must be zero at z = y.
 
-    The gradient in z is found automatically unless it is given. A loss that couples the rows
-    returns one number instead, and needs `gradient(z, y)`.
+    Parameters
+    ----------
+    function
+        `function(z, y)` returns one term for each row, and the terms are added up. A loss that
+        couples the rows returns one number instead.
+    gradient
+        `gradient(z, y)`, in z. It is found if not given, unless the loss couples the rows.
+
+    Examples
+    --------
+    >>> quartic = rf.linear.Loss(lambda z, y: (z - y) ** 4)
+    >>> rf.linear.flow([[1]], [2], rf.linear.Identity(), 0, [1], loss=quartic).weights[-1].round(3)
+    array([1.652])
     """
 
     def __init__(self, function: Function, gradient: Function | None = None) -> None:
@@ -22,7 +33,19 @@ class Loss:
 
 
 class PowerLoss(Loss):
-    """Σ|z − y|^q for q > 1. Below q = 2 it can reach zero in finite time."""
+    """Σ|z − y|^q.
+
+    Parameters
+    ----------
+    q
+        A number above 1. Below 2, the loss can reach zero in finite time.
+
+    Examples
+    --------
+    >>> loss = rf.linear.PowerLoss(1.5)
+    >>> round(rf.linear.flow([[1]], [9], rf.linear.Identity(), 0, [5], loss=loss).stopped_at, 4)
+    4.0
+    """
 
     def __init__(self, q: float) -> None:
         self.q = q = number_above("q", q, 1)
@@ -36,7 +59,13 @@ class PowerLoss(Loss):
 
 
 class SquaredLoss(PowerLoss):
-    """‖z − y‖², without a factor ½. This is the default."""
+    """‖z − y‖², without a factor ½. This is the default.
+
+    Examples
+    --------
+    >>> rf.linear.SquaredLoss()(3.0, 1.0)
+    4.0
+    """
 
     def __init__(self) -> None:
         super().__init__(2)

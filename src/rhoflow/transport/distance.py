@@ -45,10 +45,25 @@ class Distance(float):
 def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
     """The Wasserstein-2 distance between two measures, each scaled to mass 1.
 
-    Each is a `Density`, a `Cloud` or an (N, d) array of points. The result is a float whose
-    `lower` and `upper` bracket the true distance, to the relative width `tolerance`. By default
-    that is round-off in 1D and between clouds, and 1e-5 (2D) or 1e-3 (3D) between a density and a
-    cloud. Between two densities see docs/wasserstein.md.
+    Parameters
+    ----------
+    a, b
+        Each is a `Density`, a `Cloud` or an (N, d) array of equally weighted points.
+    tolerance
+        The largest relative gap between the bounds. The default is 1e-5 (2D) or 1e-3 (3D) between a
+        density and a cloud, and 0.01 or 0.05 between densities. In 1D and between clouds the result
+        is always exact to round-off.
+
+    Returns
+    -------
+    float
+        The distance, not its square. The true value lies between its `lower` and `upper`.
+
+    Examples
+    --------
+    >>> distance = rf.w2(rf.Density(rf.Box([(0, 1)]), "1"), [0.5])
+    >>> round(distance, 6), distance.lower < 12**-0.5 < distance.upper
+    (0.288675, True)
     """
     return solve(Standardised.of(a), Standardised.of(b), tolerance)[0]
 

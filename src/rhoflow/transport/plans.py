@@ -73,7 +73,24 @@ class TransportPlan:
 
 
 def transport_plan(a: Any, b: Any, tolerance: float | None = None) -> TransportPlan:
-    """The optimal plan from `a` to `b`. The arguments are those of `w2`."""
+    """The cheapest way to move the mass of `a` onto `b`, which gives the geodesic between them.
+
+    Parameters
+    ----------
+    a, b, tolerance
+        As for `w2`.
+
+    Returns
+    -------
+    TransportPlan
+        Its moves carry `masses[k]` from `sources[k]` to `targets[k]`. It also has the `distance`,
+        and `interpolate(s)` and `density(s, domain)` for the measure a fraction s of the way.
+
+    Examples
+    --------
+    >>> rf.transport_plan([0, 1], [5, 2]).interpolate(0.5).points.ravel()
+    array([1., 3.])
+    """
     first, second = Standardised.of(a), Standardised.of(b)
     distance, bracket = solve(first, second, tolerance, for_plan=True)
     moves = bracket.moves()

@@ -26,11 +26,37 @@ def flow(
     loss: Loss | None = None,
     tolerance: float = 1e-7,
 ) -> Trajectory:
-    """Follow w′ = −∇L(link(A ρ(w)), y), and give w̃ = ρ(w) at t = 0 and at the times in `save`.
+    """Follow the gradient flow w′ = −∇L(link(A ρ(w)), y), and record the weights w̃ = ρ(w).
 
-    `start` is w̃ at t = 0: one number, or one per column of A. The loss is ‖z − y‖² unless given.
-    `tolerance` governs each step's error, relative to the largest weight. Weights pass through
-    the points where ρ′ vanishes instead of resting there.
+    Weights pass through the points where ρ′ vanishes instead of resting there.
+
+    Parameters
+    ----------
+    A, y
+        The (M, N) matrix of inputs, dense or sparse, and the M labels.
+    reparametrisation
+        The map ρ from parameters to weights, such as `Sinh()`.
+    start
+        The weights w̃ at t = 0: one number for all, or N numbers.
+    save
+        The increasing times at which to record the weights.
+    link
+        A `Link`, or "identity", "exp", "logistic", "softplus", "sinh" or "tanh".
+    loss
+        A `Loss`. The default is ‖z − y‖².
+    tolerance
+        The error allowed in each step, relative to the largest weight: from 1e-13 to 0.01.
+
+    Returns
+    -------
+    Trajectory
+        The weights and the loss at t = 0 and at each saved time.
+
+    Examples
+    --------
+    >>> rf.linear.flow([[1, 2]], [5], rf.linear.Identity(), start=0, save=[10]).weights.round(4)
+    array([[0., 0.],
+           [1., 2.]])
     """
     problem = Problem(A, y, reparametrisation, start, link, loss)
     times = _saved_times(save)
@@ -51,9 +77,26 @@ def gradient_descent(
     link: Link | str = "identity",
     loss: Loss | None = None,
 ) -> Trajectory:
-    """Repeat w ← w − step·∇L(link(A ρ(w)), y). The arguments are those of `flow`.
+    """Repeat w ← w − step·∇L(link(A ρ(w)), y).
 
-    Iterate k is at t = k·step. Each saved time is rounded to the nearest iterate.
+    Parameters
+    ----------
+    A, y, reparametrisation, start, link, loss
+        As for `flow`.
+    save
+        Increasing times. Iterate k is at t = k·step, and each time is rounded to an iterate.
+    step
+        The learning rate. A run may take 10⁸ steps.
+
+    Returns
+    -------
+    Trajectory
+        The weights and the loss at t = 0 and at the rounded times.
+
+    Examples
+    --------
+    >>> rf.linear.gradient_descent([[1]], [1], rf.linear.Identity(), 0, [0.2], step=0.1).weights[-1]
+    array([0.36])
     """
     problem = Problem(A, y, reparametrisation, start, link, loss)
     step = number_above("step", step, 0)

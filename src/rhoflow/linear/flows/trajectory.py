@@ -17,15 +17,28 @@ _MOST_LINES = 200
 
 @dataclass(frozen=True, eq=False)
 class Trajectory:
-    """A row for t = 0, then one for each saved time."""
+    """The result of `flow` or `gradient_descent`: a row for t = 0, then one for each saved time.
+
+    Parameters
+    ----------
+    reparametrisation
+        The map ρ that the run used.
+    times, weights, loss
+        The T times, the (T, N) weights w̃ = ρ(w), and the T values of the loss.
+    stopped_at
+        When the loss vanished, if it did so in finite time. Later rows repeat the end point.
+
+    Examples
+    --------
+    >>> rf.linear.flow([[1]], [2], rf.linear.Identity(), 0, save=[5]).loss.round(6)
+    array([4., 0.])
+    """
 
     reparametrisation: Reparametrisation
     times: Array
     weights: Array
-    """w̃ = ρ(w), of shape (len(times), N)."""
     loss: Array
     stopped_at: float | None = None
-    """When the loss vanished, if it did so in finite time. Later rows repeat the end point."""
 
     @property
     def bregman(self) -> Array:

@@ -28,11 +28,28 @@ def limit(
     link: Link | str = "identity",
     loss: Loss | None = None,
 ) -> Array:
-    """The weights w̃ at which the flow from `start` ends, to a relative KKT residual of 1e-10.
+    """The weights w̃ at which `flow` ends.
 
-    They minimise the Bregman divergence D_F(w̃, start) among the solutions of link(A w̃) = y.
-    A may be dense or sparse, of any shape and rank. If there is no solution, the minimisers of
-    the loss take their place; only then does `loss` matter, and the link must be the identity.
+    With the built-in links and power losses they minimise the Bregman divergence D_F(w̃, start)
+    among the best fits of y, and are found directly, to a relative KKT residual of 1e-10. With a
+    user's own loss or link, the flow is followed as well. If it ends elsewhere, that end is the
+    result, to the accuracy of `flow`. If it has no end, an `InputError` says so.
+
+    Parameters
+    ----------
+    A, y, reparametrisation, start, link, loss
+        As for `flow`. A may have any shape and rank. If no weights fit y exactly, the link must be
+        the identity.
+
+    Returns
+    -------
+    array
+        The N weights.
+
+    Examples
+    --------
+    >>> rf.linear.limit([[1, 2]], [5], rf.linear.Power(1.5), start=1e-12).round(3)
+    array([0.556, 2.222])
     """
     problem = Problem(A, y, reparametrisation, start, link, loss)
     B, c = independent_equations(problem.A, problem.target)

@@ -10,9 +10,15 @@ from rhoflow.linear.numerics.arrays import Array, finite_array
 
 
 class Reparametrisation(ABC):
-    """An entrywise map ρ, with h′ = ((ρ⁻¹)′)² and H′ = h.
+    """The base class of entrywise maps ρ from parameters w to weights w̃.
 
-    Gradient flow on w moves h(w̃) by minus the loss's gradient in w̃.
+    A map has a mirror map h and a potential H, with h′ = ((ρ⁻¹)′)² and H′ = h. Gradient flow on w
+    moves h(w̃) by minus the loss's gradient in w̃. `Custom` derives all of this from ρ alone.
+
+    Examples
+    --------
+    >>> float(rf.linear.Identity().bregman([3, 4], [0, 0]))
+    12.5
     """
 
     factors = 1

@@ -19,11 +19,23 @@ def _label(function: Function) -> str:
 
 
 class Custom(Reparametrisation):
-    """w̃ = function(w), for a strictly monotone NumPy function on the open interval `domain`.
+    """w̃ = function(w), for a function of the user's.
 
-    h and H come from quadrature, and vanish at w = 0 if that is in the domain. The derivative is
-    found automatically unless it is given. `singular` lists the points other than 0 where it
-    vanishes.
+    h and H come from quadrature, and vanish at w = 0 if that is in the domain.
+
+    Parameters
+    ----------
+    function, derivative
+        A strictly monotone, entrywise NumPy function. Its derivative is found if not given.
+    domain
+        The open interval of w on which the function is used.
+    singular
+        The points other than 0 where the derivative vanishes.
+
+    Examples
+    --------
+    >>> rf.linear.Custom(lambda w: w + w**3).inverse([2, 10]).round(6)
+    array([1., 2.])
     """
 
     def __init__(
@@ -76,9 +88,21 @@ class FromRegulariser(Reparametrisation):
     """The reparametrisation whose potential is Σ regulariser(w̃ᵢ): ρ⁻¹ = ∫√(regulariser″).
 
     A flow that starts at the regulariser's minimum ends at the solution on which it is least.
-    The regulariser must be strictly convex on the open interval `domain`. Its derivatives are
-    found automatically unless they are given. `singular` lists the points other than 0 where the
-    second one is zero or infinite.
+
+    Parameters
+    ----------
+    regulariser, derivative, second_derivative
+        A strictly convex, entrywise NumPy function. Its derivatives are found if not given.
+    domain
+        The open interval of w̃ on which the regulariser is used.
+    singular
+        The points other than 0 where the second derivative is zero or infinite.
+
+    Examples
+    --------
+    >>> rho = rf.linear.FromRegulariser(lambda z: z**2 + z**4)
+    >>> rf.linear.limit([[1, 6]], [13], rho, start=0).round(3)
+    array([1., 2.])
     """
 
     def __init__(

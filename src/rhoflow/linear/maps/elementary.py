@@ -14,7 +14,13 @@ _TANH_NODES_PER_UNIT = 1024
 
 @dataclass(frozen=True)
 class Identity(Reparametrisation):
-    """w̃ = w. The flow ends at the solution nearest to the start."""
+    """w̃ = w. The flow ends at the solution nearest to the start.
+
+    Examples
+    --------
+    >>> rf.linear.limit([[1, 2]], [5], rf.linear.Identity(), start=0).round(6)
+    array([1., 2.])
+    """
 
     def __call__(self, parameters: Array) -> Array:
         return np.array(parameters, dtype=float)
@@ -37,7 +43,18 @@ class Identity(Reparametrisation):
 
 @dataclass(frozen=True)
 class Power(Reparametrisation):
-    """w̃ = sign(w)|w|^(2/p) for 1 < p ≤ 2. From a small start it favours a small ℓ_p norm."""
+    """w̃ = sign(w)|w|^(2/p). From a small start, which may not be 0, it favours a small ℓ_p norm.
+
+    Parameters
+    ----------
+    p
+        A number with 1 < p ≤ 2.
+
+    Examples
+    --------
+    >>> rf.linear.Power(4 / 3)([-4, 9])
+    array([-8., 27.])
+    """
 
     p: float
 
@@ -73,7 +90,13 @@ class Power(Reparametrisation):
 
 @dataclass(frozen=True)
 class Sinh(Reparametrisation):
-    """w̃ = sinh w. Its potential is quadratic near zero and linear far away, like Huber's."""
+    """w̃ = sinh w. Its potential is quadratic near zero and linear far away, like Huber's.
+
+    Examples
+    --------
+    >>> rf.linear.limit([[1, 2]], [50], rf.linear.Sinh(), start=0).round(1)
+    array([ 1. , 24.5])
+    """
 
     def __call__(self, parameters: Array) -> Array:
         return np.sinh(parameters)
@@ -99,7 +122,13 @@ class Sinh(Reparametrisation):
 
 @dataclass(frozen=True)
 class Tanh(Reparametrisation):
-    """w̃ = tanh w, which keeps every weight in (−1, 1)."""
+    """w̃ = tanh w, which keeps every weight in (−1, 1).
+
+    Examples
+    --------
+    >>> rf.linear.limit([[1, 2]], [2.9], rf.linear.Tanh(), start=0).round(2)
+    array([0.95, 0.98])
+    """
 
     @property
     def bounds(self) -> tuple[float, float]:

@@ -13,7 +13,18 @@ from rhoflow.linear.numerics.roots import bracketed_newton
 
 @dataclass(frozen=True)
 class Hadamard(Reparametrisation):
-    """w̃ = w^L for w > 0 and a depth L ≥ 2. The weights stay positive."""
+    """w̃ = w^L for w > 0. The weights stay positive, and a small start favours a small ℓ_1 norm.
+
+    Parameters
+    ----------
+    depth
+        L, which is at least 2.
+
+    Examples
+    --------
+    >>> rf.linear.limit([[1, 2]], [4], rf.linear.Hadamard(), start=1e-12).round(3)
+    array([0., 2.])
+    """
 
     depth: float = 2
 
@@ -59,8 +70,18 @@ class Hadamard(Reparametrisation):
 class SignedHadamard(Reparametrisation):
     """w̃ = u^L − v^L, for weights of either sign. The parameters are the pair (u, v).
 
-    `scale` is the value of u^L = v^L at w̃ = 0. With `start=0` it is the size of the
-    initialisation: the smaller it is, the nearer the limit is to the least ℓ_1 norm.
+    Parameters
+    ----------
+    depth
+        L, which is at least 2.
+    scale
+        The value of u^L = v^L at w̃ = 0. With `start=0` it is the size of the initialisation: the
+        smaller it is, the nearer the limit is to the least ℓ_1 norm.
+
+    Examples
+    --------
+    >>> rf.linear.limit([[1, -2]], [4], rf.linear.SignedHadamard(2, 1e-12), start=0).round(3)
+    array([ 0., -2.])
     """
 
     depth: float = 2

@@ -11,7 +11,18 @@ from rhoflow.linear.numerics.arrays import Array
 
 
 class PerCoordinate(Reparametrisation):
-    """One reparametrisation per column of A, as in `[Sinh()] * 3 + [Power(1.5)] * 7`."""
+    """A different reparametrisation for each weight.
+
+    Parameters
+    ----------
+    parts
+        One reparametrisation for each column of A.
+
+    Examples
+    --------
+    >>> rf.linear.PerCoordinate([rf.linear.Identity(), rf.linear.Hadamard(2)])([3, 3])
+    array([3., 9.])
+    """
 
     def __init__(self, parts: Iterable[Reparametrisation]) -> None:
         listed = list(parts) if isinstance(parts, Iterable) else []

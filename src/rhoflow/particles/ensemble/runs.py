@@ -9,12 +9,30 @@ from rhoflow.errors import InputError
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Runs:
-    """Independent replicas of a particle system. Every field is an array or a number."""
+    """Replicas, which are independent runs, of a particle system.
 
-    times: Array  # 0, then the saved times
-    positions: Array  # (times, replicas, N, d); a particle keeps its index
-    path_times: Array  # empty unless paths were asked for
-    path_positions: Array  # (path times, replicas, followed particles, d)
+    `langevin` and `nonlinear_dynamics` return one. Read it with `particles`, `paths` and `plot`.
+
+    Parameters
+    ----------
+    times
+        0, then the saved times.
+    positions
+        An array of shape (times, replicas, N, d). A particle keeps its index throughout.
+    path_times, path_positions
+        The same for the few particles that were followed closely, if `paths` was given.
+
+    Examples
+    --------
+    >>> flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(0.1))
+    >>> rf.langevin(flow, "1", save=[0.1], particles=5, step=0.01).particles(t=0.1).shape
+    (5, 1)
+    """
+
+    times: Array
+    positions: Array
+    path_times: Array
+    path_positions: Array
 
     @property
     def replicas(self) -> int:

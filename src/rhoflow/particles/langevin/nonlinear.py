@@ -43,10 +43,38 @@ def nonlinear_dynamics(
     comm: MPI.Intracomm = WORLD,
     journal: Journal | None = None,
 ) -> Runs:
-    """Collective: dX = −∇(V + U∗ρ_t)(X) dt + √(2τ) dB, reflected, with ρ_t from `solve`.
+    """Move independent particles by the force of a solved flow, so that they follow its density.
 
-    The drift is linear in time between the solution's saved times, so save those closely. `save`
-    defaults to them. The other keywords are those of `sgd`.
+    They obey dX = −∇(V + U∗ρ_t)(X) dt + √(2τ) dB, and the walls reflect them. Every rank of `comm`
+    must make the call.
+
+    Parameters
+    ----------
+    solution
+        A result of `solve`. The force is linear in time between its saved times, so save those
+        closely.
+    particles, step
+        The number of particles, and the size of a time step.
+    save
+        The increasing times at which to record the positions; by default the solution's.
+    replicas, seed
+        The number of independent runs, and the seed of their random numbers.
+    paths, path_points
+        Follow the first `paths` particles, at `path_points` times in each saved interval.
+    comm, journal
+        The MPI ranks that share the replicas, and where checkpoints are kept.
+
+    Returns
+    -------
+    Runs
+        All the replicas, on every rank.
+
+    Examples
+    --------
+    >>> flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(0.1) + rf.Potential("x"))
+    >>> solution = rf.solve(flow, "1", save=[0.05, 0.1], h=0.05)
+    >>> rf.nonlinear_dynamics(solution, particles=100, step=0.01).positions.shape
+    (3, 1, 100, 1)
     """
     with together(comm):
         if not hasattr(solution, "drift_potential"):

@@ -12,10 +12,31 @@ from rhoflow.particles.sgd.activation import Activation
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SGDRuns(Runs):
-    """Independently trained networks. The particles are their neurons."""
+    """Independently trained networks, as `sgd` returns them. The particles are their neurons.
 
-    risk: Array  # (times, replicas), for the target or the labels scaled to mass 1
-    scale: float  # what the target or the labels were divided by
+    Beside the methods of `Runs`, it has `predict`.
+
+    Parameters
+    ----------
+    times, positions, path_times, path_positions
+        As for `Runs`.
+    risk
+        The mean square error, of shape (times, replicas), in units of `scale` squared.
+    scale
+        What the target or the labels were divided by, since a network has mass 1.
+    delta, bump_height, bump_pieces
+        The bump's radius, its height, and the pieces of its profile.
+
+    Examples
+    --------
+    >>> net = rf.BumpNetwork(rf.Box([(-1, 1)]), target="1 - x**2", delta=0.2)
+    >>> runs = rf.sgd(net, "1", save=[0.1], neurons=20, step=1e-3, replicas=3)
+    >>> runs.risk.shape, runs.predict([0, 0.5], replica=2).shape
+    ((2, 3), (2,))
+    """
+
+    risk: Array
+    scale: float
     delta: float
     bump_height: float
     bump_pieces: Array
