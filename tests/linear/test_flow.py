@@ -242,3 +242,11 @@ def test_a_flow_comes_to_rest_where_some_rows_of_the_loss_are_concave():
 def test_a_very_flat_loss_is_followed_to_its_end(shape):
     A, y, _ = problem(*shape)
     assert_ends_at_limit(A, y, linear.Power(1.8), 0.01, end=1e60, loss=linear.PowerLoss(6))
+
+
+def test_only_a_loss_that_reaches_zero_has_a_stopping_time():
+    model = ([[1]], 1, linear.Identity(), -3, [10])
+    hinge = linear.Loss(lambda z, y: np.maximum(1 - y * z, 0) ** 1.5)
+    capped = linear.Loss(lambda z, y: np.minimum(abs(z - y), 2) ** 1.5)
+    assert linear.flow(*model, loss=hinge).stopped_at == pytest.approx(8 / 3, rel=1e-5)
+    assert linear.flow(*model, loss=capped).stopped_at is None

@@ -51,5 +51,7 @@ class SharpForce:
 
     def _residual(self, weights: Array) -> Array:
         """Zero for a row that a one-sided loss has let go."""
-        outputs = self._problem.A @ weights
-        return np.where(self._problem.force(outputs) == 0, 0, outputs - self._problem.target)
+        problem = self._problem
+        outputs = problem.A @ weights
+        terms = problem.loss.function(problem.link.function(outputs), problem.y)
+        return np.where((terms == 0) & (problem.force(outputs) == 0), 0, outputs - problem.target)
