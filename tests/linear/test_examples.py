@@ -31,3 +31,9 @@ def test_a_shrinking_start_recovers_sparse_weights(tmp_path):
     power, shallow, deep = run_example("linear_sparse_recovery", tmp_path).values()
     assert (np.diff(shallow) < 0).all() and shallow[0] > 0.5 and shallow[-1] < 1e-3
     assert deep[-1] < 1e-7 and power[-1] > 1e-2
+
+
+def test_a_small_start_or_a_long_run_leaves_the_kernel_regime(tmp_path):
+    kernel, rich, l2_margin, l1_margin = run_example("linear_kernel_to_rich", tmp_path).values()
+    assert kernel[0] < 1e-5 and rich[0] > 0.5 and kernel[-1] > 0.5 and rich[-1] < 2e-3
+    assert l2_margin[1] < l1_margin[1] and l1_margin[-1] < l2_margin[-1] / 2

@@ -7,8 +7,9 @@ This package needs only NumPy and SciPy.
 from rhoflow.linear.flows.dynamics import flow, gradient_descent
 from rhoflow.linear.flows.trajectory import Trajectory
 from rhoflow.linear.limits.limit import limit
+from rhoflow.linear.limits.margins import max_margin
 from rhoflow.linear.links import Link
-from rhoflow.linear.losses import Loss, PowerLoss, SquaredLoss
+from rhoflow.linear.losses import ExponentialLoss, LogisticLoss, Loss, PowerLoss, SquaredLoss
 from rhoflow.linear.maps.base import Reparametrisation
 from rhoflow.linear.maps.custom import Custom, FromRegulariser
 from rhoflow.linear.maps.elementary import Identity, Power, Sinh, Tanh
@@ -26,10 +27,12 @@ from rhoflow.linear.theorems import (
 
 __all__ = [
     "Custom",
+    "ExponentialLoss",
     "FromRegulariser",
     "Hadamard",
     "Identity",
     "Link",
+    "LogisticLoss",
     "Loss",
     "PerCoordinate",
     "Power",
@@ -49,5 +52,6 @@ __all__ = [
     "lp_bound",
     "lp_largest_start",
     "lp_minimiser",
+    "max_margin",
     "sublinear_rate_bound",
 ]

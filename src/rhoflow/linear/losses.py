@@ -1,6 +1,7 @@
 """Losses L(z, y) of the predictions z and the labels y."""
 
 import numpy as np
+from scipy.special import expit
 
 from rhoflow.linear.numerics.arrays import Array, Function, number_above, signed_power
 from rhoflow.linear.numerics.autodiff import differentiate
@@ -69,3 +70,36 @@ class SquaredLoss(PowerLoss):
 
     def __init__(self) -> None:
         super().__init__(2)
+
+
+class MarginLoss(Loss):
+    """A loss that falls as each margin y z grows, for labels y of −1 and 1. It is never zero."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class LogisticLoss(MarginLoss):
+    """Σ log(1 + e^(−y z)), for labels y of −1 and 1.
+
+    Examples
+    --------
+    >>> round(rf.linear.LogisticLoss()(0, 1), 4)
+    0.6931
+    """
+
+    def __init__(self) -> None:
+        super().__init__(lambda z, y: np.logaddexp(0, -y * z), lambda z, y: -y * expit(-y * z))
+
+
+class ExponentialLoss(MarginLoss):
+    """Σ e^(−y z), for labels y of −1 and 1.
+
+    Examples
+    --------
+    >>> round(rf.linear.ExponentialLoss()(1, -1), 4)
+    2.7183
+    """
+
+    def __init__(self) -> None:
+        super().__init__(lambda z, y: np.exp(-y * z), lambda z, y: -y * np.exp(-y * z))

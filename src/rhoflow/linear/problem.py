@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rhoflow.errors import InputError
-from rhoflow.linear.links import Link, as_link
-from rhoflow.linear.losses import Loss, PowerLoss, SquaredLoss
+from rhoflow.linear.links import LINKS, Link, as_link
+from rhoflow.linear.losses import Loss, MarginLoss, PowerLoss, SquaredLoss
 from rhoflow.linear.maps.base import Reparametrisation
 from rhoflow.linear.numerics.arrays import (
     Array,
@@ -44,16 +44,19 @@ class Problem:
         self.reparametrisation = reparametrisation
         self.start = _checked_start(start, reparametrisation, columns)
         self.link = as_link(link)
-        self.target = self.link.preimage(self.y)
         self.loss = SquaredLoss() if loss is None else loss
+        self.target = (
+            self._margin_target() if isinstance(loss, MarginLoss) else self.link.preimage(self.y)
+        )
         self.is_separable = self._check_loss()
 
     def loss_at(self, outputs: Array) -> float:
         return self.loss(self.link.function(outputs), self.y)
 
-    def force(self, outputs: Array) -> Array:
+    def force(self, outputs: Array, y: Array | None = None) -> Array:
         """The loss's gradient with respect to the outputs A w̃."""
-        return self.link.slope(outputs) * self.loss.gradient(self.link.function(outputs), self.y)
+        y = self.y if y is None else y
+        return self.link.slope(outputs) * self.loss.gradient(self.link.function(outputs), y)
 
     def output_scale(self, weight_scale: float) -> Array:
         """A size for each row's output, against which its residual is judged."""
@@ -61,16 +64,27 @@ class Problem:
 
     def force_exponents(self) -> Array:
         """The κ with force ∝ |residual|^κ near each row's target; NaN where there is none."""
+        if isinstance(self.loss, MarginLoss):
+            return np.ones_like(self.y)
         offset = 1e-6 * self.output_scale(largest(self.target / self.row_norms))
         with np.errstate(all="ignore"):
             forces = np.array([self.force(self.target + k * offset) for k in (1, -1, 4, -4)])
             return np.fmin.reduce(np.log(forces[2:] / forces[:2]) / np.log(4))
 
+    def _margin_target(self) -> Array:
+        """No outputs are best, so those with a margin of 1 stand in, to set the scales."""
+        if (wrong := np.abs(self.y) != 1).any():
+            found = f"y[{wrong.argmax()}] = {self.y[wrong][0]:g}"
+            raise InputError(f"{self.loss} needs labels of −1 and 1, but {found}")
+        if self.link is not LINKS["identity"]:
+            raise InputError(f"{self.loss} takes the outputs A w̃ themselves: leave out the link")
+        return self.y
+
     def _check_loss(self) -> bool:
         """Refuse a loss that is not least at z = y, and tell whether it has one term per row."""
         if not isinstance(self.loss, Loss):
             raise InputError(f"loss must be PowerLoss(q) or Loss(function), got {self.loss!r}")
-        if isinstance(self.loss, PowerLoss):
+        if isinstance(self.loss, PowerLoss | MarginLoss):
             return True
         shift = 1e-3 * (np.abs(self.target) + (largest(self.target) or 1.0))
         above, below = (self.link.function(self.target + sign * shift) for sign in (1, -1))

@@ -12,6 +12,7 @@ from rhoflow.linear.numerics.row_space import singular_system
 from rhoflow.linear.problem import Problem
 
 _OUT_OF_RANGE = 1e100
+_length = np.hypot.reduce  # late in a logistic flow, the forces' squares underflow
 
 
 class DualSystem:
@@ -72,15 +73,17 @@ class DualSystem:
         stiffness = stiffness if self._problem.is_separable else np.diagonal(stiffness)
         probe = np.cos(np.arange(A.shape[0]))
         for _ in range(iterations):
-            probe = stiffness * (A @ (mobility * (A.T @ (probe / np.linalg.norm(probe)))))
-        return np.nan_to_num(np.linalg.norm(probe))
+            probe = stiffness * (A @ (mobility * (A.T @ (probe / _length(probe)))))
+        return np.nan_to_num(_length(probe))
 
     def push(self) -> tuple[Array, Array, float]:
         """The velocity of h(w̃), the force's work on the way to y, and how long that would take."""
         outputs = self._A @ self.weights
         force = self._force(outputs)
         ray, work = -(self._A.T @ force), np.abs(force) @ np.abs(outputs - self._problem.target)
-        return ray, work, work / (ray**2 @ self._map.mobility(self.weights))
+        work = work or np.abs(force) @ np.abs(outputs)  # a margin loss pushes on beyond its target
+        speed = _length(ray * np.sqrt(self._map.mobility(self.weights)))
+        return ray, work, work / speed / speed
 
     def rounding(self, weights: Array, mobility: Array) -> float:
         """How far the weights move when h(w̃) is rounded."""

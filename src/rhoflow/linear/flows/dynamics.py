@@ -1,15 +1,18 @@
 """Gradient flow and gradient descent on the parameters of a reparametrised linear model."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rhoflow.core.checks import number, whole_number
 from rhoflow.errors import InputError, SolverError
 from rhoflow.linear.flows.integrator import Integrator
 from rhoflow.linear.flows.trajectory import Trajectory
 from rhoflow.linear.links import Link
-from rhoflow.linear.losses import Loss
+from rhoflow.linear.losses import Loss, MarginLoss
 from rhoflow.linear.maps.base import Reparametrisation
-from rhoflow.linear.numerics.arrays import Array, Matrix, finite_array, number_above
+from rhoflow.linear.numerics.arrays import Array, Function, Matrix, finite_array, number_above
 from rhoflow.linear.problem import Problem
 
 _MOST_DESCENT_STEPS = 10**8
@@ -74,6 +77,9 @@ def gradient_descent(
     save: ArrayLike,
     *,
     step: float,
+    batch: int | None = None,
+    label_noise: float = 0.0,
+    seed: int = 0,
     link: Link | str = "identity",
     loss: Loss | None = None,
 ) -> Trajectory:
@@ -87,6 +93,12 @@ def gradient_descent(
         Increasing times. Iterate k is at t = k·step, and each time is rounded to an iterate.
     step
         The learning rate. A run may take 10⁸ steps.
+    batch
+        If given, each step draws this many different rows, and scales their gradient so
+        that its mean is the full one.
+    label_noise, seed
+        The standard deviation of Gaussian noise that each step adds afresh to the labels it uses,
+        and the seed of all random numbers.
 
     Returns
     -------
@@ -106,20 +118,51 @@ def gradient_descent(
             f"that would take {counts[-1]:.3g} steps, and the limit is {_MOST_DESCENT_STEPS:,}: "
             "take a larger step, or use flow"
         )
+    gradient = _gradient_sampler(problem, batch, label_noise, seed)
     parameters, weights = reparametrisation.inverse(problem.start), problem.start
-    transposed, rows = problem.A.T, []
+    iterates, rows = [parameters], []
     with np.errstate(all="ignore"):
         for begin, end in zip([0, *counts], counts, strict=False):
             for count in range(int(begin), int(end)):
-                gradient = transposed @ problem.force(problem.A @ weights)
-                parameters = parameters - step * reparametrisation.derivative(parameters) * gradient
+                pull = reparametrisation.derivative(parameters) * gradient(weights)
+                parameters = parameters - step * pull
                 weights = reparametrisation(parameters)
                 if not np.isfinite(weights @ weights):
                     raise SolverError(
                         f"gradient descent diverged at step {count + 1}: take a smaller step"
                     )
             rows.append(weights)
-    return _trajectory(problem, counts * step, np.array(rows))
+            iterates.append(parameters)
+    trajectory = _trajectory(problem, counts * step, np.array(rows))
+    return replace(trajectory, iterates=np.stack(iterates, axis=-2))
+
+
+def _gradient_sampler(problem: Problem, batch: int | None, noise: float, seed: int) -> Function:
+    """A function from the weights to one step's estimate of the loss's gradient in them."""
+    A, transposed, count = problem.A, problem.A.T, len(problem.y)
+    generator = np.random.default_rng(whole_number("seed", seed))
+    if number("label_noise", noise, at_least=0) and isinstance(problem.loss, MarginLoss):
+        raise InputError(
+            f"label_noise would spoil the labels of −1 and 1 that {problem.loss} needs"
+        )
+    size = count if batch is None else whole_number("batch", batch, at_least=1)
+    if batch is not None and not problem.is_separable:
+        raise InputError("a loss that couples the rows cannot be split into batches")
+    if batch is not None and size > count:
+        raise InputError(f"batch = {size:,} is more than the {count:,} rows of A")
+
+    def gradient(weights: Array) -> Array:
+        if batch is None:
+            y = problem.y + generator.normal(0, noise, count) if noise else problem.y
+            return transposed @ problem.force(A @ weights, y)
+        # A user's link or loss may differ from row to row, so it always sees all the rows.
+        rows = generator.choice(count, size, replace=False)
+        part, outputs, y = A[rows], problem.target.copy(), problem.y.copy()
+        outputs[rows] = part @ weights
+        y[rows] += generator.normal(0, noise, size)
+        return part.T @ (problem.force(outputs, y)[rows] * (count / size))
+
+    return gradient
 
 
 def _saved_times(save: ArrayLike) -> Array:

@@ -27,6 +27,8 @@ class Trajectory:
         The T times, the (T, N) weights w̃ = ρ(w), and the T values of the loss.
     stopped_at
         When the loss vanished, if it did so in finite time. Later rows repeat the end point.
+    iterates
+        The `parameters` of gradient descent, which its weights do not determine.
 
     Examples
     --------
@@ -39,6 +41,14 @@ class Trajectory:
     weights: Array
     loss: Array
     stopped_at: float | None = None
+    iterates: Array | None = None
+
+    @property
+    def parameters(self) -> Array:
+        """w, shaped like `weights`. For a signed Hadamard map, `u, v = path.parameters`."""
+        if self.iterates is None:
+            return self.reparametrisation.inverse(self.weights)
+        return self.iterates
 
     @property
     def bregman(self) -> Array:

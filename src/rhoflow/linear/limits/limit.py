@@ -6,9 +6,10 @@ from numpy.typing import ArrayLike
 from rhoflow.errors import InputError
 from rhoflow.linear.flows.integrator import Integrator
 from rhoflow.linear.limits.best_fit import best_fit
+from rhoflow.linear.limits.margins import is_unbounded
 from rhoflow.linear.limits.projection import KKT_TOLERANCE, Projection
 from rhoflow.linear.links import LINKS, Link
-from rhoflow.linear.losses import Loss, PowerLoss
+from rhoflow.linear.losses import Loss, MarginLoss, PowerLoss
 from rhoflow.linear.maps.base import Reparametrisation
 from rhoflow.linear.numerics.arrays import Array, Matrix, dense, largest
 from rhoflow.linear.numerics.row_space import independent_equations
@@ -52,6 +53,13 @@ def limit(
     array([0.556, 2.222])
     """
     problem = Problem(A, y, reparametrisation, start, link, loss)
+    if isinstance(loss, MarginLoss):
+        if is_unbounded(problem):
+            raise InputError(
+                f"{loss} has no minimum, since some margins can grow for ever while none falls: "
+                "use flow to follow the weights, or max_margin for their direction"
+            )
+        return _end_of_flow(problem, None)
     B, c = independent_equations(problem.A, problem.target)
     if 0 < len(c) < len(problem.y):
         c = _best_outputs(problem, B, c)
@@ -80,20 +88,22 @@ def _best_outputs(problem: Problem, B: Matrix, least_squares: Array) -> Array:
     return metric @ best_fit(dense(problem.A @ B.T), problem.y, q, coefficients)
 
 
-def _end_of_flow(problem: Problem, projection: Array) -> Array:
+def _end_of_flow(problem: Problem, projection: Array | None) -> Array:
     """Follow the flow until it reaches the projection, which is more precise, or rests elsewhere.
 
     A user's loss or link may have flat parts or other minima, and no sample of its values can
     rule them out. Where such a flow ends depends on its path.
     """
 
-    def agree(weights: Array, other: Array, margin: float = 1.0) -> bool:
+    def agree(weights: Array, other: Array | None, margin: float = 1.0) -> bool:
+        if other is None:
+            return False
         size = max(largest(other), 1e-3 * largest(problem.start))
         return largest(weights - other) <= margin * _AGREEMENT * size
 
     integrator = Integrator(problem, _FLOW_TOLERANCE, lambda w: agree(w, projection, 0.5))
     late, end = integrator.run(_LATE_TIMES)
-    if agree(end, projection):
+    if projection is not None and agree(end, projection):
         return projection
     if not agree(late, end):
         raise InputError(
