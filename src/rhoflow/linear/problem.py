@@ -91,9 +91,11 @@ class Problem:
         terms, gradient = self.loss.function(above, self.y), self.loss.gradient(above, self.y)
         if np.shape(terms) not in ((), self.y.shape) or np.shape(gradient) != self.y.shape:
             raise InputError("the loss and its gradient must return one entry per row of A")
-        rises = all(self.loss.gradient(z, self.y) @ (z - self.y) > 0 for z in (above, below))
-        if not (rises and abs(self.loss(self.y, self.y)) <= 1e-6 * np.sum(terms)):
-            raise InputError("the loss must be zero at z = y and grow on either side of it")
+        rises = np.array([self.loss.gradient(z, self.y) @ (z - self.y) for z in (above, below)])
+        nearby = self.loss(above, self.y) + self.loss(below, self.y)
+        is_zero = abs(self.loss(self.y, self.y)) <= 1e-6 * nearby
+        if not (rises.min() >= 0 and rises.any() and is_zero):
+            raise InputError("the loss must be zero at z = y, and grow away from there")
         if np.ndim(terms) and (self.force_exponents() < 1e-3).any():
             raise InputError("the loss must be differentiable at z = y, unlike |z − y|")
         return np.ndim(terms) == 1
