@@ -228,3 +228,10 @@ def test_save_may_be_positional_as_in_solve():
     assert rf.sgd(NET, START, [0.01], neurons=5, step=1e-3).times.tolist() == [0, 0.01]
     flow = rf.GradientFlow(LINE, rf.Entropy(0.1))
     assert rf.langevin(flow, START, [0.01], particles=5, step=1e-3).times.tolist() == [0, 0.01]
+
+
+def test_an_unprojected_start_is_drawn_however_little_of_the_domain_it_fills():
+    net = rf.BumpNetwork(rf.Box([(-1, 1)] * 8), delta=0.9, projection=False)
+    runs = rf.sgd(net, 1, data=(np.zeros((1, 8)), [1]), save=[1e-3], neurons=500, step=1e-3)
+    assert np.abs(runs.particles(t=0)).max() <= 0.1
+    assert runs.particles(t=0).var() == pytest.approx(0.1**2 / 3, rel=0.05)

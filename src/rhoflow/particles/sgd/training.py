@@ -127,9 +127,10 @@ class Training(Dynamics):
         if data is None and network.target is None:
             raise InputError("SGD needs the network to have a target, or data to train on")
         home = network.neuron_domain
-        # Ω is far cheaper to draw from than Ω + B(0, δ), and only a result can reach beyond it.
+        # Only a result reaches beyond Ω^δ, which in many dimensions is a speck of Ω + B(0, δ).
         fills_home = network.projection or getattr(start, "is_result", False)
-        self.sampler = Sampler(network.start(start).density, home if fills_home else network.domain)
+        support = home if fills_home else network.domain.scaled(network.shrink_factor)
+        self.sampler = Sampler(network.start(start).density, support)
         self.data: DataSet | None = None
         if data is None:
             self.scale = network.target_scale
