@@ -234,3 +234,12 @@ def test_own_convex_losses_keep_the_precision_of_the_projection():
     )
     for loss in norm, linear.Loss(lambda z, y: np.cosh(z - y) - 1):
         assert_optimal(A, y, linear.Sinh(), 0, linear.limit(A, y, linear.Sinh(), 0, loss=loss))
+
+
+@pytest.mark.parametrize("width", [0.01, 0.3, 3])
+def test_a_loss_that_ignores_small_residuals_stops_at_their_edge(width):
+    tube = linear.Loss(lambda z, y: np.maximum(np.abs(z - y) - width, 0) ** 2)
+    A, y, end = [[1, 1]], [2], [max(2 - width, 0) / 2] * 2
+    assert linear.limit(A, y, linear.Sinh(), 0, loss=tube) == pytest.approx(end, abs=1e-5)
+    path = linear.flow(A, y, linear.Sinh(), 0, [100], loss=tube)
+    assert path.weights[-1] == pytest.approx(end, abs=1e-5)

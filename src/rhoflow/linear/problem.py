@@ -86,8 +86,11 @@ class Problem:
             raise InputError(f"loss must be PowerLoss(q) or Loss(function), got {self.loss!r}")
         if isinstance(self.loss, PowerLoss | MarginLoss):
             return True
-        shift = 1e-3 * (np.abs(self.target) + (largest(self.target) or 1.0))
-        above, below = (self.link.function(self.target + sign * shift) for sign in (1, -1))
+        for share in np.geomspace(1e-3, 10, 9):  # the loss may ignore small residuals
+            shift = share * (np.abs(self.target) + (largest(self.target) or 1.0))
+            above, below = (self.link.function(self.target + sign * shift) for sign in (1, -1))
+            if any(np.any(self.loss.function(z, self.y)) for z in (above, below)):
+                break
         terms, gradient = self.loss.function(above, self.y), self.loss.gradient(above, self.y)
         if np.shape(terms) not in ((), self.y.shape) or np.shape(gradient) != self.y.shape:
             raise InputError("the loss and its gradient must return one entry per row of A")
