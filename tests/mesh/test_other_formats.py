@@ -73,3 +73,21 @@ def test_what_cannot_be_read_whole_is_refused(
     path.write_text(re.sub(pattern, replacement, path.read_text(), flags=re.DOTALL))
     with pytest.raises(rf.InputError, match=cause):
         rf.Mesh(path)
+
+
+def test_vtk_files_that_dolfinx_writes_on_two_ranks(tmp_path):
+    script = """if True:
+        from dolfinx import fem, io, mesh
+        from mpi4py import MPI
+        for comm in [MPI.COMM_WORLD] + [MPI.COMM_SELF] * (MPI.COMM_WORLD.rank == 0):
+            cube = mesh.create_unit_cube(comm, 3, 2, 2, mesh.CellType.hexahedron)
+            with io.VTKFile(comm, f"on{comm.size}_.pvd", "w") as file:
+                file.write_function(fem.Function(fem.functionspace(cube, ("Lagrange", 2))))
+    """
+    subprocess.run(["mpirun", "-n", "2", sys.executable, "-c", script], cwd=tmp_path, check=True)
+    for name in "on1__p0_000000.vtu", "on2_000000.pvtu":
+        cube = rf.Mesh(tmp_path / name)
+        assert cube.measure == pytest.approx(1)
+        assert len(cube.mesh().points) == len(np.unique(cube.mesh().points.round(9), axis=0))
+    with pytest.raises(rf.InputError, match="one piece of a mesh"):
+        rf.Mesh(tmp_path / "on2__p0_000000.vtu")
