@@ -55,6 +55,10 @@ def assert_function_is_read(path):
         ("x,z,y,f", "0yxf"),
         ("posY,posX,speed_x", "yxf"),
         ("tip_y,tip_x,f", "yxf"),
+        ("py,px,f", "yxf"),
+        ("yy,xx,zz", "yxf"),
+        ("f,Y0,X0", "fyx"),
+        ("x,y,f,kmeans cluster", "xyfi"),
         ("value,a,b", "fxy"),
         ("height,north,east", "fyx"),
         ("Latitude,rain,Longitude", "yfx"),
@@ -178,3 +182,41 @@ def test_a_case_says_once_what_it_read(tmp_path, capsys):
     assert [line for line in output.splitlines() if line.startswith("Read")] == [
         f"Read {path} as the {name}: {reading}" for name in keys.values()
     ]
+
+
+class Frame(dict):
+    """What the data frames of pandas and Polars have in common."""
+
+    columns = property(lambda self: [*self.keys()])
+
+    def __len__(self):
+        return len(self[self.columns[0]])
+
+    def __array__(self, dtype=None, copy=None):
+        return np.column_stack([*self.values()]).astype(dtype)
+
+
+def test_a_data_frame_is_read_by_name():
+    x, y = POINTS.T
+    sites, turned = np.array(COLUMNS["t"], object), Frame(y=y, x=x)
+    assert_function_is_read(Frame(site=sites, f=VALUES.astype(object), y=y, x=x, id=COLUMNS["i"]))
+    assert np.array_equal(as_data_set("data", (turned, VALUES), 2).points, POINTS)
+    assert np.array_equal(rf.Cloud(Frame(py=y, px=x)).points, POINTS)
+    assert rf.w2(Frame(turned, site=sites, mass=VALUES), rf.Cloud(POINTS, VALUES)) < 1e-12
+    assert rf.transport_plan(Frame(a=x, b=y), Frame(b=y, a=x)).distance < 1e-12
+    with pytest.raises(rf.InputError, match="column 'b': it must hold real numbers"):
+        rf.w2(Frame(a=x, b=np.array([*y[1:], "?"], object)), x)
+
+
+def test_aligned_headings_and_fortran_exponents(tmp_path):
+    rows = [f" {y:.16E}  {x:.16E}  {f:.16E}" for (x, y), f in zip(POINTS, VALUES, strict=True)]
+    text = "\n".join(["% y     x     c (mol/m^3) @ t=1", *rows]).replace("E", "D")
+    (tmp_path / "a.dat").write_text(text)
+    assert_function_is_read(tmp_path / "a.dat")
+
+
+@pytest.mark.parametrize("name", ["my data.xlsx", "../run-2/a.csv.gz", "a.npz"])
+def test_a_file_of_another_kind_is_not_taken_for_a_formula(name):
+    with pytest.raises(rf.InputError, match="not a kind of file"):
+        as_field(name, SQUARE, "target")
+    assert as_field("x/np.pi", SQUARE, "target")(POINTS) == pytest.approx(POINTS[:, 0] / np.pi)

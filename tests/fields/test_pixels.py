@@ -76,3 +76,22 @@ def test_a_case_takes_images_and_keeps_them(tmp_path):
     pde = rf.load(tmp_path / "out").pde
     assert pde.diagnostics["mass"] == pytest.approx(3 * SHOWN.mean(), rel=1e-3)
     assert pde.problem.flow.potentials[0](CENTRES) == pytest.approx(SHOWN)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png"])
+def test_an_image_stored_on_its_side_stands_upright(tmp_path, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # the orientation: turn it clockwise
+    Image.fromarray(np.rot90(GREY)).save(tmp_path / name, exif=exif)
+    assert as_field(tmp_path / name, BOX, "f")(CENTRES) == pytest.approx(SHOWN)
+
+
+def test_coordinates_along_the_edges_of_a_matrix_are_not_taken_for_pixels(tmp_path):
+    x, y = np.linspace(1, 4, 12), np.linspace(1, 0, 8)[:, None]
+    matrix = np.block([[0, x], [y, GREY]])
+    for layout in matrix, matrix.T:
+        np.savetxt(tmp_path / "a.txt", layout)
+        with pytest.raises(rf.InputError, match="coordinates or pixels"):
+            as_field(tmp_path / "a.txt", BOX, "f")
+    np.savetxt(tmp_path / "a.txt", x + y)
+    assert as_field(tmp_path / "a.txt", BOX, "f")(CENTRES) == pytest.approx((x + y).ravel())

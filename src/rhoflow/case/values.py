@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rhoflow.core import checks
+from rhoflow.core.headings import frame_names
 from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError
 from rhoflow.fields.formulas import Formula
@@ -73,7 +74,7 @@ def choice(*options: str) -> Reader:
 
 
 def is_python_object(value: Any) -> bool:
-    return callable(value) or isinstance(value, np.ndarray)
+    return callable(value) or isinstance(value, np.ndarray) or bool(frame_names(value))
 
 
 def function(name: str, value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rhoflow.core.headings import axis_order, frame_names
 from rhoflow.errors import InputError
 
 Array = NDArray[np.float64]
@@ -47,6 +48,8 @@ def finite_array(name: str, values: Any) -> Array:
 def as_points(name: str, values: Any, dim: int | None = None) -> Array:
     """An (n, d) array. A flat list is n points on a line, or one point when `dim` is above 1."""
     points = finite_array(name, values)
+    if names := frame_names(values):
+        points = points.take(axis_order(names), axis=1)
     if points.ndim < 2:
         points = points.reshape((-1, 1) if dim in (None, 1) else (1, -1))
     if points.ndim != 2 or dim not in (None, points.shape[1]):

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rhoflow.core import headings
 from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
-from rhoflow.fields import headings
 
 PANDAS_DOUBT = (
     "its first row may be data or pandas' column numbers 0, 1, ...; "
@@ -194,6 +194,9 @@ def _named_axes(table: Table, columns: list[int]) -> list[int]:
     numbered = families.pop(headings.NUMBERED, [])
     pairs = [each for each in families.values() if {0, 1} <= dict(each).keys()]
     ranked = plain if 0 in dict(plain) else numbered or (pairs[0] if len(pairs) == 1 else plain)
+    names = [table.name(k) for k in columns]
+    if not plain and len(ranked) < 2 and (places := headings.twin_axes(names)):
+        return [columns[place] for place in places]
     if len(dict(ranked)) < len(ranked):
         ranks = [rank for rank, _ in ranked]
         twins = [k for rank, k in ranked if ranks.count(rank) > 1]

@@ -1,6 +1,7 @@
 """Functions of position, from a number, a formula, a Python callable, a table or an image."""
 
 import os
+import re
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,11 +16,13 @@ from rhoflow.errors import InputError
 from rhoflow.fields.callables import from_callable
 from rhoflow.fields.formulas import Formula
 from rhoflow.fields.pixels import IMAGE_SUFFIXES
-from rhoflow.fields.tables import TABLE_SUFFIXES
+from rhoflow.fields.tables import TABLE_SUFFIXES, has_names
 from rhoflow.mesh.readers.dolfinx_objects import is_dolfinx
 
 if TYPE_CHECKING:
     from rhoflow.domains.domain import Domain
+
+_FILE_NAME = re.compile(r"[^*+^<>]*\.(?!pi$)[a-z]{2}\w*", re.I)  # np.pi is a formula
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,8 @@ def as_field(source: Any, domain: "Domain", name: str, *, is_density: bool = Fal
     """
     if isinstance(source, Field):
         return Field(name, source, is_density, source.spacing)
-    is_data = is_table_path(source) or (isinstance(source, np.ndarray) and source.ndim > 0)
+    is_array = isinstance(source, np.ndarray) and source.ndim > 0
+    is_data = is_array or is_table_path(source) or has_names(source)
     if is_data or is_dolfinx(source, "fem", "Function"):
         # SciPy's interpolators are slow to load, and formulas do not need them.
         from rhoflow.fields.interpolation import from_data, from_dolfinx_function
@@ -101,12 +105,17 @@ def _evaluator(source: Any, domain: "Domain", name: str) -> Callable[[Array], An
     if isinstance(source, Real | np.ndarray):
         return lambda points: source
     if isinstance(source, str):
+        if _FILE_NAME.fullmatch(source):
+            raise InputError(
+                f"{name}: {source} is not a kind of file that rhoflow reads; save a table as "
+                f"{', '.join(TABLE_SUFFIXES)}, or an image as .png or .tif"
+            )
         return _from_formula(Formula(source, name), domain.dim)
     if callable(source):
         return from_callable(source, domain.sample(np.random.default_rng(0), domain.dim + 3), name)
     raise InputError(
-        f"{name} must be a formula, a function, the path of a table or an image, or a NumPy array, "
-        f"not {reprlib.repr(source)}"
+        f"{name} must be a formula, a function, the path of a table or an image, a NumPy array, "
+        f"or a data frame with headings, not {reprlib.repr(source)}"
     )
 
 

@@ -11,15 +11,15 @@ from scipy.interpolate import RegularGridInterpolator
 from scipy.spatial import Delaunay, KDTree, QhullError
 
 from rhoflow.core.checks import Array
+from rhoflow.core.headings import words
 from rhoflow.core.logs import READINGS
 from rhoflow.core.messages import format_point, prefixing_input_errors
 from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError
 from rhoflow.fields.columns import Table, function_columns
-from rhoflow.fields.headings import words
 from rhoflow.fields.pixels import IMAGE_SUFFIXES, as_pixels, read_image
-from rhoflow.fields.tables import as_table, read_array_or_text
+from rhoflow.fields.tables import as_table, has_names, read_array_or_text
 from rhoflow.mesh.curved import lagrange_basis, lagrange_nodes
 from rhoflow.mesh.location import SimplexLocator
 from rhoflow.mesh.readers.dolfinx_objects import read_dolfinx_function
@@ -46,7 +46,10 @@ def from_data(source: Any, domain: Domain, name: str, is_density: bool) -> Inter
             interpolant, reading = _from_pixels(read_image(source), domain, is_density)
         else:
             content = read_array_or_text(source) if is_path else source
+            content = as_table(content) if has_names(content) else content
             if domain.dim == 2 and (pixels := as_pixels(content)) is not None:
+                if is_path:
+                    _refuse_margins(pixels, domain)
                 interpolant, reading = _from_pixels(pixels, domain, is_density)
             else:
                 interpolant, reading = _from_table(as_table(content), domain, name, is_density)
@@ -84,6 +87,19 @@ def _from_pixels(pixels: Array, domain: Domain, is_density: bool) -> tuple[Inter
     ]
     reading = f"{len(values):,} × {len(pixels):,} pixels in 2D, with the first row at the top"
     return Interpolant(_on_grid(centres, values), spacing), reading
+
+
+def _refuse_margins(pixels: Array, domain: Domain) -> None:
+    """A matrix may come with its coordinates along its edges, which are no pixels."""
+    margins = pixels[0, 1:], pixels[1:, 0]
+    if all(abs(np.sign(np.diff(margin)).sum()) == len(margin) - 1 > 1 for margin in margins):
+        spans = np.array([[margin.min(), margin.max()] for margin in margins])
+        slack = 0.1 * domain.extents[:, None]
+        if any((np.abs(each - domain.bounds) <= slack).all() for each in (spans, spans[::-1])):
+            raise InputError(
+                "its first row and column span the domain, so they may be coordinates or pixels; "
+                "give a row of x, y, value for each point, or pass the pixels as an array"
+            )
 
 
 def _from_table(

@@ -20,13 +20,14 @@ _WIDEST_TABLE = 7
 
 def read_image(path: str | os.PathLike[str]) -> Array:
     """The brightness of each pixel as a viewer shows it, top row first. White is 1."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     file = existing_file(path)
     try:
         with (
             warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-            Image.open(file, formats=_FORMATS) as image,
+            file.open("rb") as stream,  # by its path, Pillow scrambles a TIFF on its side
+            Image.open(stream, formats=_FORMATS) as image,
         ):
             if (count := image.width * image.height) > MAX_PIXELS:
                 raise InputError(f"it has {count:,} pixels; the limit is {MAX_PIXELS:,}")
@@ -38,6 +39,8 @@ def read_image(path: str | os.PathLike[str]) -> Array:
             return _brightness(np.asarray(upright.convert("RGBA"))) / 255
     except InputError:
         raise
+    except UnidentifiedImageError:
+        raise InputError("it cannot be read as an image of a known format") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"it cannot be read as an image ({error})") from None
 
@@ -49,7 +52,7 @@ def as_pixels(source: np.ndarray | Table) -> Array | None:
         return source.values if is_matrix else None
     if source.ndim == 3 and source.shape[2] in (3, 4) and source.dtype.kind in "iuf":
         return as_table(_brightness(source)).values
-    if source.ndim != 2 or source.dtype.names or (source.shape[1] == 3 and len(source) > 2):
+    if source.ndim != 2 or (source.shape[1] == 3 and len(source) > 2):
         return None
     short, long = sorted(source.shape)
     return as_table(source).values if short > _WIDEST_TABLE or long <= 2 * short else None

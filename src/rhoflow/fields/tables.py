@@ -2,13 +2,17 @@
 
 import csv
 import os
+from numbers import Number
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from rhoflow.core.headings import frame_names
+from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError
 from rhoflow.fields.columns import Table
-from rhoflow.fields.text_tables import parse_table
+from rhoflow.fields.text_tables import is_labels, parse_table
 
 TABLE_SUFFIXES = (".csv", ".dat", ".npy", ".tsv", ".txt")
 
@@ -33,15 +37,17 @@ def read_table(path: str | os.PathLike[str]) -> Table:
     return as_table(read_array_or_text(path))
 
 
-def as_table(source: np.ndarray | Table) -> Table:
+def has_names(source: Any) -> bool:
+    """Whether it is a data frame with headings, or an array with named fields."""
+    return bool(source.dtype.names if isinstance(source, np.ndarray) else frame_names(source))
+
+
+def as_table(source: Any) -> Table:
+    """From a table, an array or a data frame."""
     if isinstance(source, Table):
         return source
-    if names := source.dtype.names:
-        kept = [name for name in names if source[name].dtype.kind not in "SU"] or [*names]
-        values = np.hstack([as_table(source[name]).values for name in kept])
-        if values.shape[1] != len(kept):
-            raise InputError("each of its named fields must hold one number a row")
-        return Table(values, kept, [repr(name) for name in names if name not in kept])
+    if has_names(source):
+        return _from_named_columns(source)
     if source.dtype.kind not in "biuf":
         raise InputError(f"it must hold real numbers, not {source.dtype}")
     if source.ndim not in (1, 2) or not source.size:
@@ -50,6 +56,25 @@ def as_table(source: np.ndarray | Table) -> Table:
     if not (is_finite := np.isfinite(values).all(axis=1)).all():
         raise InputError(f"row {is_finite.argmin() + 1} contains NaN or infinity")
     return Table(np.asarray(values))
+
+
+def _from_named_columns(source: Any) -> Table:
+    kept, labels = {}, []
+    for key in source.dtype.names if isinstance(source, np.ndarray) else source.columns:
+        name, column = str(key), np.asanyarray(source[key])
+        if column.size != len(source):
+            raise InputError(f"{name!r} must name one column, with one number a row")
+        if column.dtype == object and all(isinstance(cell, Number) for cell in column):
+            column = column.astype(float)
+        # A stray word turns a column of numbers into text, which must not pass for labels.
+        if column.dtype.kind in "OSUM" and is_labels(tuple(map(str, column)), name):
+            labels.append(repr(name))
+        else:
+            with prefixing_input_errors(f"column {name!r}"):
+                kept[name] = as_table(column).values
+    if not kept:
+        raise InputError("it has no column of numbers")
+    return Table(np.hstack([*kept.values()]), [*kept], labels)
 
 
 def _load_array(file: Path) -> np.ndarray:

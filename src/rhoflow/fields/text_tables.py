@@ -9,15 +9,15 @@ from itertools import zip_longest
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.core.headings import is_category, is_quantity, is_row_number
 from rhoflow.errors import InputError
 from rhoflow.fields.columns import PANDAS_DOUBT, Table, title
-from rhoflow.fields.headings import is_category, is_quantity, is_row_number
 
 _ERRORS = r"N/A|DIV/0!|NAME\?|NUM!|REF!|VALUE!"  # of spreadsheets, after a #
 _COMMENT = re.compile(rf"\s*#(?!{_ERRORS})")
 _REMARK = re.compile(r"(?<=[\d.]) *#.*")
 _MISSING = re.compile(rf"#({_ERRORS})|n/?a|null|[+-]?(nan|inf(inity)?)", re.I)
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*|,\d+)?|[.,]\d+)(e[+-]?\d+)?", re.I)
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*|,\d+)?|[.,]\d+)(e[+-]?\d+|d[+-]\d+)?", re.I)
 # Meant as a number, so no label, even if it cannot be read: 1.234,5 or (3) or 5 kg.
 _AMOUNT = re.compile(r"[^\w#]*\d+([.,'’\s]\d{3})*([.,]\d*)?([de][+-]?\d+)?\D*", re.I)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -162,10 +162,11 @@ def _names(line: str, rows: list[list[str]], delimiter: str, is_quoted: bool) ->
     line = _HEADER_PREFIX.sub("", line)
     columns = list(zip_longest(*rows, fillvalue=""))
     filled = [k for k, column in enumerate(columns) if any(column)]
-    numeric = [k for k in filled if not _is_labels(columns[k], "")]
+    numeric = [k for k in filled if not is_labels(columns[k], "")]
     with_units = re.sub(r" +(?=[(\[])", "\xa0", line)  # so that "x (m)" stays one name
     own = _cells(line, delimiter)
     splits = [own, _cells(with_units, " "), *(_cells(line, mark) for mark in _DELIMITERS)]
+    splits.append(re.split(r"\s{2,}", line.strip()))  # aligned names may have spaces in them
     if delimiter == " " and any(map(is_quantity, splits[1])):
         own = splits[0] = splits[1]
     if len(own) == len(columns):
@@ -185,7 +186,7 @@ def _names(line: str, rows: list[list[str]], delimiter: str, is_quoted: bool) ->
     return own if has_room and any(map(is_quantity, own)) else None
 
 
-def _is_labels(cells: tuple[str, ...], name: str) -> bool:
+def is_labels(cells: tuple[str, ...], name: str) -> bool:
     if is_quantity(name):
         return False
     filled = [cell for cell in cells if cell and not _MISSING.fullmatch(cell)]
@@ -211,7 +212,7 @@ def _read_rows(
     headings = names or []
     columns = [column[1:] for column in zip_longest(headings, *rows, fillvalue="")]
     headings = headings + [""] * (len(columns) - len(headings))
-    kept = [k for k, column in enumerate(columns) if not _is_labels(column, headings[k])]
+    kept = [k for k, column in enumerate(columns) if not is_labels(column, headings[k])]
     labels = [
         k for k, column in enumerate(columns) if k not in kept and any((headings[k], *column))
     ]
@@ -256,7 +257,7 @@ def _is_summary(labels: list[str], values: Array) -> bool:
 
 def _value(cell: str) -> float:
     try:
-        return float(cell.replace(",", "."))
+        return float(cell.replace(",", ".").lower().replace("d", "e"))  # Fortran writes 1D+00
     except ValueError:
         return np.nan
 

@@ -8,7 +8,10 @@ import numpy as np
 
 from rhoflow.core.checks import Array, number
 from rhoflow.core.limits import require_memory
+from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError, explaining_missing_packages
+from rhoflow.fields.columns import Columns, cloud_columns, matched
+from rhoflow.fields.tables import as_table, has_names
 from rhoflow.mesh.simplices import simplex_volumes
 from rhoflow.model.measures import Cloud, Density
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal
@@ -48,7 +51,8 @@ def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
     Parameters
     ----------
     a, b
-        Each is a `Density`, a `Cloud` or an (N, d) array of equally weighted points.
+        Each is a `Density`, a `Cloud`, an (N, d) array of equally weighted points, or a data
+        frame, whose headings say which columns are coordinates and weights.
     tolerance
         The largest relative gap between the bounds. The default is 1e-5 (2D) or 1e-3 (3D) between a
         density and a cloud, and 0.01 or 0.05 between densities. In 1D and between clouds the result
@@ -65,7 +69,20 @@ def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
     >>> round(distance, 6), distance.lower < 12**-0.5 < distance.upper
     (0.288675, True)
     """
-    return solve(Standardised.of(a), Standardised.of(b), tolerance)[0]
+    return solve(*standardised_pair(a, b), tolerance)[0]
+
+
+def standardised_pair(a: Any, b: Any) -> tuple["Standardised", "Standardised"]:
+    """A side that has headings is read by them, as a file would be."""
+    sides = [a, b]
+    named: list[Columns] = []
+    for k, side in enumerate(sides):
+        if has_names(side):
+            with prefixing_input_errors(f"cloud {'ab'[k]}"):
+                found = cloud_columns(as_table(side))
+                named.append(matched(named[0], found) if named else found)
+                sides[k] = Cloud(named[-1].points, named[-1].values)
+    return Standardised.of(sides[0]), Standardised.of(sides[1])
 
 
 @dataclass

@@ -9,7 +9,7 @@ from rhoflow.core.checks import Array, Indices, number
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.model.measures import Cloud, Density
-from rhoflow.transport.distance import Distance, Standardised, solve
+from rhoflow.transport.distance import Distance, solve, standardised_pair
 
 if TYPE_CHECKING:
     from scipy.sparse import coo_array
@@ -91,7 +91,7 @@ def transport_plan(a: Any, b: Any, tolerance: float | None = None) -> TransportP
     >>> rf.transport_plan([0, 1], [5, 2]).interpolate(0.5).points.ravel()
     array([1., 3.])
     """
-    first, second = Standardised.of(a), Standardised.of(b)
+    first, second = standardised_pair(a, b)
     distance, bracket = solve(first, second, tolerance, for_plan=True)
     moves = bracket.moves()
     pairs, weights = None, [side.weights for side in (first, second) if side.weights is not None]

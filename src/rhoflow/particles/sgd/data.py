@@ -11,7 +11,7 @@ from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.fields.columns import function_columns
-from rhoflow.fields.tables import as_table, read_table
+from rhoflow.fields.tables import as_table, has_names, read_table
 from rhoflow.particles.sampling.sampler import Sampler
 
 
@@ -23,7 +23,7 @@ class DataSet(NamedTuple):
 def as_data_set(name: str, data: Any, dim: int) -> DataSet:
     """From a pair (X, y), an array of x…, y rows, or a table with a label in each row."""
     is_path = isinstance(data, str | os.PathLike)
-    if is_path or (isinstance(data, np.ndarray) and data.dtype.names):
+    if is_path or has_names(data):
         with prefixing_input_errors(f"{name}: table {data}" if is_path else name):
             table = read_table(data) if is_path else as_table(data)
             columns = function_columns(table, dim, ["y", "label", "target"])

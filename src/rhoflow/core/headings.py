@@ -1,6 +1,8 @@
 """What the heading of a column says about it, whatever its case or unit."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 _BRACKETED = re.compile(r"\([^)]*\)|\[(?!\d+\])[^]]*\]")
 _LENGTHS = r"[kcdmnµμu]?m|(kilo|centi|milli|micro)?met(er|re)s?|microns?|in|inch(es)?|ft|px|deg"
@@ -12,7 +14,7 @@ _ROW_NUMBER = re.compile(
     r"(.* )?(ids?|idx|no|nr)|(row|node|point|vertex|particle|sample) ?(ids?|index|number|names?)?"
     r"|index|level 0|unnamed 0|vtk.*ids"
 )
-_CATEGORY = re.compile("category|class|cluster|date|group|labels?|name|tag|type")
+_CATEGORY = re.compile("(.* )?(category|class|clusters?|date|group|labels?|name|tag|type)")
 _MAP_AXES = (
     "east(ing)?|lon(g|gitude)?|lng",
     "north(ing)?|lat(itude)?",
@@ -46,6 +48,30 @@ def axis_of(heading: str) -> tuple[str, int] | None:
         return None
     rest.remove(letters[0])
     return " ".join(rest), "xyz".index(letters[0])
+
+
+def twin_axes(names: Sequence[str]) -> list[int]:
+    """The places of the only names that differ just by x, y and perhaps z, such as px and py."""
+    families: dict[tuple[str, str], dict[str, int]] = {}
+    for k, name in enumerate(" ".join(words(name)) for name in names):
+        for match in re.finditer("x+|y+|z+", name):
+            families.setdefault((name[: match.start()], name[match.end() :]), {})[match[0][0]] = k
+    twins = [each for each in families.values() if {"x", "y"} <= each.keys()]
+    return [k for _, k in sorted(twins[0].items())] if len(twins) == 1 else []
+
+
+def frame_names(source: Any) -> list[str]:
+    """The headings of a data frame, as of pandas or Polars. Mere column numbers are none."""
+    columns = list(getattr(source, "columns", []))
+    return [] if all(isinstance(name, int) for name in columns) else [*map(str, columns)]
+
+
+def axis_order(names: Sequence[str]) -> list[int]:
+    """The columns in the order of their axes, if all name one, and otherwise as they stand."""
+    axes = [axis for name in names if (axis := axis_of(name))]
+    if len(axes) == len(names) and len(dict(axes)) == 1:
+        return sorted(range(len(axes)), key=axes.__getitem__)
+    return twins if len(twins := twin_axes(names)) == len(names) else [*range(len(names))]
 
 
 def is_weight(heading: str) -> bool:
