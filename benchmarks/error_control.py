@@ -16,7 +16,7 @@ from references import REFERENCES, START
 from tabulating import show, table
 
 import rhoflow as rf
-from rhoflow.fem.refinement import MAX_NODES
+from rhoflow.fem.accuracy.refinement import MAX_NODES
 
 TOLERANCES = (1e-2, 1e-3, 1e-4)
 

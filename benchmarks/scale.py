@@ -22,14 +22,14 @@ def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, st
     from mpi4py import MPI
 
     import rhoflow as rf
-    from rhoflow.fem.chebyshev import count_stages
-    from rhoflow.fem.energy import DiscreteEnergy, is_convolved
-    from rhoflow.fem.exchange import Exchange
-    from rhoflow.fem.fluxes import Fluxes
-    from rhoflow.fem.initial import InitialDensity
-    from rhoflow.fem.plan import MeshPlan
-    from rhoflow.fem.space import Space
-    from rhoflow.fem.stepping import Integrator, StepControl
+    from rhoflow.fem.energy.discrete import DiscreteEnergy, is_convolved
+    from rhoflow.fem.flux.scheme import Scheme
+    from rhoflow.fem.run.initial import InitialDensity
+    from rhoflow.fem.space.exchange import Exchange
+    from rhoflow.fem.space.graph import Space
+    from rhoflow.fem.space.plan import MeshPlan
+    from rhoflow.fem.stepping.chebyshev import count_stages
+    from rhoflow.fem.stepping.integrator import Integrator, StepControl
 
     received = {"halo": 0, "grid": 0}
 
@@ -58,7 +58,7 @@ def measure(dim, nodes, method="explicit", delta=0.0, kernel=None, step=STEP, st
         space = Space(MeshPlan(flow.domain, h), comm, is_convolved(flow))
         space.comm = Counting(comm)  # which the convolution keeps
         energy, space.comm = DiscreteEnergy(flow, space), comm
-        fluxes = Fluxes(space, energy)
+        fluxes = Scheme(space, energy)
         density = InitialDensity(problem.start(START), space).values
         integrator = Integrator(fluxes, StepControl(1e3, method), density, 0.0, step)
         set_up, seconds = time.perf_counter() - began, []

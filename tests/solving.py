@@ -5,25 +5,71 @@ import sys
 import textwrap
 
 import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from scipy.special import xlogy
 
 import rhoflow as rf
+from rhoflow.model.terms import Misfit
 
 
-def solve(*arguments, **options):
-    """`rf.solve`, with the guarantees checked independently at every accepted step."""
-    seen = {}
+def plain_energy(flow, step):
+    """F at a step's nodes, summed here from the terms' definitions, and how far a convolution's
+    grid may move it. None if that needs a singular or a very large sum."""
+    density, points, masses = step.values, step.points, step.volumes * step.values
+    total = slack = 0.0
+    for term in flow.terms:
+        if isinstance(term, rf.Entropy):
+            total += term.tau * step.volumes @ xlogy(density, density)
+        elif isinstance(term, rf.PorousMedium):
+            total += term.coefficient / (term.exponent - 1) * step.volumes @ density**term.exponent
+        elif isinstance(term, rf.Potential):
+            total += masses @ term.potentials[0](points)
+        elif isinstance(term, rf.Interaction) and len(points) <= 400:
+            (kernel,) = term.kernels
+            if kernel.is_radial and kernel.is_unbounded:
+                return None
+            pairs = (
+                kernel(cdist(points, points)) if kernel.is_radial else kernel.matrix(points, points)
+            )
+            total += masses @ pairs @ masses / 2
+            slack += 0.05 * np.ptp(pairs) * masses.sum() ** 2
+        elif isinstance(term, Misfit) and not term.bump:
+            target = term.target(points)
+            gaps = density - target / (step.volumes @ target)
+            total += step.volumes @ gaps**2 / 2 / flow.domain.measure
+        else:
+            return None
+    return total, slack
+
+
+def solve(problem, *arguments, **options):
+    """`rf.solve` on one rank, with the guarantees checked on the nodal values of every accepted
+    step. The solver's own F must never rise, and must be `plain_energy` wherever that is known."""
+    runs = []
 
     def watch(step):
-        seen.setdefault(step.nodes, []).append((step.mass, step.values.min(), step.free_energy))
+        if not runs or step.t <= runs[-1][-1][0] or step.nodes != runs[-1][-1][1]:
+            runs.append([])
+        runs[-1].append(
+            (step.t, step.nodes, step.volumes @ step.values, step.values.min(), step.free_energy)
+        )
+        if len(runs[-1]) % 8 == 1 and (plain := plain_energy(problem.flow, step)):
+            assert step.free_energy == pytest.approx(plain[0], rel=1e-10, abs=plain[1] + 1e-12)
 
-    solution = rf.solve(*arguments, callback=watch, **options)
-    for steps in seen.values():
-        masses, lowest, energies = np.transpose(steps)
+    solution = rf.solve(problem, *arguments, callback=watch, **options)
+    for steps in runs:
+        _, _, masses, lowest, energies = np.transpose(steps)
         assert np.ptp(masses) <= 1e-12 * masses[0]
         assert lowest.min() >= 0
         assert np.diff(energies).max(initial=0) <= 1e-12 * max(np.abs(energies).max(), 1)
     assert np.isclose(solution.density().mass, solution.density(0).mass, rtol=1e-12, atol=0)
     return solution
+
+
+def solve_linear(*arguments, **options):
+    """With linear elements. A mesh file is then solved on once, unless there is a tolerance."""
+    return solve(*arguments, degree=1, **options)
 
 
 def l1_error(density, exact):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from solving import l1_error, order, radius, solve
+from solving import l1_error, order, radius, solve, solve_linear
 
 import rhoflow as rf
 
@@ -44,7 +44,7 @@ def test_barenblatt(unstructured, dim, m, bound, least_order):
     for domain, h in domains(unstructured, dim, 1):
         start = barenblatt(dim, m, 1, height)
         flow = rf.GradientFlow(domain, rf.PorousMedium(m))
-        result = solve(
+        result = solve_linear(
             flow, lambda *x, f=start: f(np.column_stack([a.ravel() for a in x])), [1], h=h
         )
         assert result.diagnostics["min_density"][-1] < 1e-50  # the vacuum stays empty
@@ -62,7 +62,7 @@ def test_ornstein_uhlenbeck(unstructured, dim, bound):
     errors = []
     for domain, h in domains(unstructured, dim, 2.2):
         flow = rf.GradientFlow(domain, rf.Entropy(tau) + rf.Potential(f"{theta}*r**2/2"))
-        result = solve(flow, "exp(-(r**2 - 0.6*x)/0.3)", [t], h=h, mass=1)
+        result = solve_linear(flow, "exp(-(r**2 - 0.6*x)/0.3)", [t], h=h, mass=1)
         errors.append(
             l1_error(
                 result.density(),
@@ -83,7 +83,7 @@ def test_ornstein_uhlenbeck(unstructured, dim, bound):
 def test_gibbs_state_is_kept_to_round_off(unstructured, dim, tau):
     potential = "x + y**2/2 + sin(3*x*y)/4"
     flow = rf.GradientFlow(unstructured(dim), rf.Entropy(tau) + rf.Potential(potential))
-    result = solve(flow, f"exp(-({potential})/{tau})", [1, 10])
+    result = solve_linear(flow, f"exp(-({potential})/{tau})", [1, 10])
     first, last = result.density(0).values, result.density().values
     assert np.abs(last - first).max() < 1e-12 * first.max()
 
@@ -96,7 +96,7 @@ def test_relaxation_to_the_gibbs_state(unstructured, dim):
     errors = []
     for domain, h in meshes:
         flow = rf.GradientFlow(domain, rf.Entropy(1) + rf.Potential("x"))
-        result = solve(flow, 1, [3], h=h, step_tolerance=1e-2)
+        result = solve_linear(flow, 1, [3], h=h, step_tolerance=1e-2)
         errors.append(result.diagnostics["free_energy"][-1] + np.log(1 - 1 / np.e))
     assert result.diagnostics["mean_x"][-1] == pytest.approx(0.418023, abs=1e-4)
     assert abs(errors[-1]) < 1e-3
@@ -108,7 +108,7 @@ def test_quadratic_interaction_on_a_uniform_density(unstructured, dim):
     errors = []
     for refine in (0, 1):
         flow = rf.GradientFlow(unstructured(dim, refine), rf.Interaction("r**2/2"))
-        result = solve(flow, 1, [1e-3])
+        result = solve_linear(flow, 1, [1e-3])
         exact = radius(result.mesh.points - 0.5) ** 2 / 2 + dim / 24
         assert np.ptp(result.drift_potential(0) - exact) < 1e-6
         errors.append(result.diagnostics["free_energy"][0] - dim / 24)
@@ -123,7 +123,7 @@ def test_swarm_ends_as_a_semicircle_or_a_disc(unstructured, dim, energy, bound):
     times, errors = np.array([0.25, 1, 5]), []
     for domain, h in domains(unstructured, dim, 1.6, (2, 3)):
         flow = rf.GradientFlow(domain, rf.Interaction("r**2/2 - log(r)"))
-        result = solve(
+        result = solve_linear(
             flow,
             "max(1 - r**2/0.64, 0)**2",
             times,
@@ -151,9 +151,9 @@ def keller_segel(domain):
 def test_keller_segel_second_moment(unstructured, mass):
     errors = []
     for domain, _ in domains(unstructured, 2, 2.5):
-        variance = solve(keller_segel(domain), "exp(-3*r**2)", [0.03], mass=mass).diagnostics[
-            "variance"
-        ]
+        variance = solve_linear(
+            keller_segel(domain), "exp(-3*r**2)", [0.03], mass=mass
+        ).diagnostics["variance"]
         errors.append(np.diff(variance)[0] / 0.03 - 4 * (1 - mass / (8 * np.pi)))
     assert abs(errors[-1]) < 0.02
     assert order(errors) > 1.6
@@ -179,8 +179,10 @@ def test_a_narrow_peak_below_the_critical_mass_is_no_blow_up():
 
 def test_a_collapse_that_pressure_stops_is_no_blow_up():
     flow = rf.GradientFlow(rf.Box([(-1, 1)]), rf.PorousMedium(2, 0.01) + rf.Interaction("log(r)"))
-    solve(flow, "exp(-8*x**2)", [0.3], mass=1, h=0.05)  # its peak is narrower than these cells
-    result = solve(flow, "exp(-8*x**2)", [0.3], mass=1, h=0.002, step_tolerance=1e-2)
+    solve_linear(
+        flow, "exp(-8*x**2)", [0.3], mass=1, h=0.05
+    )  # its peak is narrower than these cells
+    result = solve_linear(flow, "exp(-8*x**2)", [0.3], mass=1, h=0.002, step_tolerance=1e-2)
     # The virial balance at rest: ∫ρ² = 1/(2c), so that F's pressure term is 1/2.
     density = result.density()
     assert density.mesh.nodal_volumes @ density.values**2 == pytest.approx(50, rel=2e-2)
@@ -190,7 +192,7 @@ def test_a_point_mass_is_carried_on_only_while_nothing_pulls_it():
     def run(potential):
         energy = rf.Interaction("r") + rf.Potential(potential)
         flow = rf.GradientFlow(rf.Box([(-1, 1)]), energy)
-        return solve(flow, "exp(-(x - 0.3)**2/0.02)", [0.05, 50], mass=1, h=0.01).diagnostics
+        return solve_linear(flow, "exp(-(x - 0.3)**2/0.02)", [0.05, 50], mass=1, h=0.01).diagnostics
 
     assert run("(x - 0.3)**2")["mean_x"] == pytest.approx(0.3, abs=5e-3)
     with pytest.raises(rf.BlowUp) as caught:  # the mesh would leave it at 0.3, not take it to −0.2

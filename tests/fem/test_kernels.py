@@ -7,16 +7,17 @@ from scipy.interpolate import BSpline
 import rhoflow as rf
 from rhoflow.core.parallel import WORLD
 from rhoflow.core.quadrature import lattice
-from rhoflow.fem import edge_flux
-from rhoflow.fem.edge_blocks import in_blocks, net_inflows
-from rhoflow.fem.energy import DiscreteEnergy
-from rhoflow.fem.fluxes import Fluxes
-from rhoflow.fem.gradients import NodalGradient
-from rhoflow.fem.plan import MeshPlan
-from rhoflow.fem.positivity import Mover
-from rhoflow.fem.rosenbrock import RosenbrockStepper
-from rhoflow.fem.space import Space
-from rhoflow.fem.spline_grid import SplineGrid, Window
+from rhoflow.fem.energy.discrete import DiscreteEnergy
+from rhoflow.fem.energy.spline_grid import SplineGrid, Window
+from rhoflow.fem.flux import edge_flux
+from rhoflow.fem.flux.linearisation import Linearisation
+from rhoflow.fem.flux.scheme import Scheme
+from rhoflow.fem.space.edge_blocks import in_blocks, net_inflows
+from rhoflow.fem.space.functions import as_function, function_space
+from rhoflow.fem.space.gradients import NodalGradient
+from rhoflow.fem.space.graph import Space
+from rhoflow.fem.space.plan import MeshPlan
+from rhoflow.fem.stepping.positivity import Mover
 
 
 @pytest.fixture(params=[2, 3, "box"])
@@ -37,10 +38,14 @@ def test_edge_weights_are_the_stiffness_matrix_of_dolfinx(space):
     import ufl
     from dolfinx import fem
 
-    u, v = ufl.TrialFunction(space.function_space), ufl.TestFunction(space.function_space)
+    functions = function_space(WORLD, space.plan.build())
+    dofs = as_function(functions, np.arange(space.size, dtype=float)).x.array.argsort()[
+        space.labels
+    ]
+    u, v = ufl.TrialFunction(functions), ufl.TestFunction(functions)
     matrix = fem.assemble_matrix(fem.form(ufl.inner(ufl.grad(u), ufl.grad(v)) * ufl.dx)).to_dense()
-    assert space.weights == pytest.approx(-matrix[space.tails, space.heads], abs=1e-12)
-    assert space.volumes == pytest.approx(fem.assemble_vector(fem.form(v * ufl.dx)).array)
+    assert space.weights == pytest.approx(-matrix[dofs[space.tails], dofs[space.heads]], abs=1e-12)
+    assert space.volumes == pytest.approx(fem.assemble_vector(fem.form(v * ufl.dx)).array[dofs])
     assert space.dim == 2 or (space.weights < -1e-6).mean() > 0.1
 
 
@@ -69,7 +74,7 @@ def test_edge_fluxes(space, tau, is_upwind):
     gradient, found = NodalGradient(space.graph, space.points), np.empty(len(space.tails))
     gradients = gradient(density)[: space.dim * is_upwind]
     leaning = (gradients, gradient.vectors, gradient.spans_axis)
-    arguments = (space.graph, space.weights, density, potential, tau, *leaning)
+    arguments = (space.graph, space.weights, np.empty(0), density, potential, tau, *leaning)
     edge_flux.edge_fluxes(*arguments, found, np.empty(0), 0.0)
 
     drop = potential[space.tails] - potential[space.heads]
@@ -108,7 +113,7 @@ def test_nodal_gradients_are_exact_for_linear_values(space):
 def test_rough_densities_dissipate_and_empty_nodes_send_nothing(space, tau):
     generator = np.random.default_rng(1)
     flow = rf.GradientFlow(space.plan.domain, rf.Entropy(tau))
-    fluxes = Fluxes(space, DiscreteEnergy(flow, space))
+    fluxes = Scheme(space, DiscreteEnergy(flow, space))
     for _ in range(20):
         density = generator.random(space.size) ** 8 * (generator.random(space.size) < 0.8)
         potential = space.points @ generator.normal(size=space.dim) + 0.01 * generator.random(
@@ -121,7 +126,7 @@ def test_rough_densities_dissipate_and_empty_nodes_send_nothing(space, tau):
 
 def test_stiffness_bounds_the_spectral_radius(space):
     flow = rf.GradientFlow(space.plan.domain, rf.PorousMedium(3) + rf.Interaction("exp(-9*r**2)"))
-    fluxes = Fluxes(space, DiscreteEnergy(flow, space))
+    fluxes = Scheme(space, DiscreteEnergy(flow, space))
 
     def rate(density):
         flux = fluxes(density, fluxes.energy.potential(density))
@@ -136,16 +141,17 @@ def test_stiffness_bounds_the_spectral_radius(space):
 def test_implicit_steps_use_the_jacobian_of_the_central_flux(space):
     """The pressure is weak, since near a strong one's balance they overstate it on purpose."""
     energy = rf.Entropy(0.1) + rf.PorousMedium(3, 0.1) + rf.Interaction("exp(-9*r**2)")
-    fluxes = Fluxes(space, DiscreteEnergy(rf.GradientFlow(space.plan.domain, energy), space))
+    fluxes = Scheme(space, DiscreteEnergy(rf.GradientFlow(space.plan.domain, energy), space))
     density, change = 1 + space.points[:, 0], np.random.default_rng(5).random(space.size)
     ahead, behind = (
         inflows(space, fluxes.central(nearby, fluxes.energy.potential(nearby)))
         for nearby in (density + 1e-6 * change, density - 1e-6 * change)
     )
-    stepper = RosenbrockStepper(fluxes, {})
-    stepper._linearise(density, fluxes.energy.potential(density), 0.5)
-    right = space.volumes * change - 0.5 * (ahead - behind) / 2e-6
-    assert stepper._multiply(change) == pytest.approx(right, abs=1e-4 * np.abs(right).max())
+    found = Linearisation(fluxes, density, fluxes.energy.potential(density), 0.5).flux_change(
+        change
+    )
+    wanted = 0.5 * (ahead - behind) / 2e-6
+    assert inflows(space, found) == pytest.approx(wanted, abs=1e-4 * np.abs(wanted).max())
 
 
 def test_sums_over_neighbours(space):

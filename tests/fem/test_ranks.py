@@ -34,11 +34,13 @@ CASES = """
     found = {}
     for name in sys.argv[4:] or cases:
         problem, start, options = cases[name]
+        options = options if "tolerance" in options else {"degree": 1} | options
         result = rf.solve(problem, start, [0.4], step_tolerance=5e-3, **options)
-        function, mesh = result.function(), result.meshes[-1]
-        nodes = function.function_space.tabulate_dof_coordinates()[:, : problem.domain.dim]
-        density = result.density()
-        assert np.allclose(function.x.array, density.mesh.interpolate(density.values, nodes))
+        density, mesh = result.density(), result.meshes[-1]
+        if mesh["degree"] == 1:
+            function = result.function()
+            nodes = function.function_space.tabulate_dof_coordinates()[:, : problem.domain.dim]
+            assert np.allclose(function.x.array, density.mesh.interpolate(density.values, nodes))
         assert mesh["mass_drift"] < 1e-12 and mesh["lowest_density"] >= 0
         found[name] = {k: v.tolist() for k, v in result.diagnostics.items() if "error" not in k}
         found[name]["density"] = (density.values / density.values.max()).tolist()

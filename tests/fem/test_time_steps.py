@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
-from solving import order, solve
+from solving import order, solve_linear
 
 import rhoflow as rf
 from rhoflow.core.parallel import WORLD
-from rhoflow.fem.chebyshev import ChebyshevStepper
-from rhoflow.fem.energy import DiscreteEnergy
-from rhoflow.fem.fluxes import Fluxes
-from rhoflow.fem.plan import MeshPlan
-from rhoflow.fem.positivity import Mover
-from rhoflow.fem.rosenbrock import RosenbrockStepper
-from rhoflow.fem.space import Space
-from rhoflow.fem.stepping import Integrator, StepControl
+from rhoflow.fem.energy.discrete import DiscreteEnergy
+from rhoflow.fem.flux.scheme import Scheme
+from rhoflow.fem.space.graph import Space
+from rhoflow.fem.space.plan import MeshPlan
+from rhoflow.fem.stepping.chebyshev import ChebyshevStepper
+from rhoflow.fem.stepping.integrator import Integrator, StepControl
+from rhoflow.fem.stepping.positivity import Mover
+from rhoflow.fem.stepping.rosenbrock import RosenbrockStepper
 
 SQUARE = rf.Box([(0, 1), (0, 1)])
 ENERGY = rf.Entropy(0.05) + rf.PorousMedium(2, 0.05) + rf.Interaction("exp(-4*r**2)/3")
@@ -22,7 +22,7 @@ START = "2 + cos(pi*x)*cos(pi*y)"
 @pytest.mark.parametrize("make", [ChebyshevStepper, lambda fluxes: RosenbrockStepper(fluxes, {})])
 def test_each_stepper_has_the_order_that_it_declares(make):
     space = Space(MeshPlan(SQUARE, 1 / 8), WORLD)
-    fluxes, mover = Fluxes(space, DiscreteEnergy(FLOW, space)), Mover(space)
+    fluxes, mover = Scheme(space, DiscreteEnergy(FLOW, space)), Mover(space)
     stepper, ends = make(fluxes), []
     for count in (32, 64, 128):
         density = FLOW.start(START).density(space.points)
@@ -43,7 +43,7 @@ def test_implicit_and_explicit_steps_agree(unstructured, dim, energy, start):
     domain, h = (unstructured(dim), None) if dim > 1 else (rf.Box([(0, 1)]), 0.01)
     flow = rf.GradientFlow(domain, energy)
     explicit, implicit = (
-        solve(flow, start, [0.05], h=h, method=m) for m in ("explicit", "implicit")
+        solve_linear(flow, start, [0.05], h=h, method=m) for m in ("explicit", "implicit")
     )
     assert implicit.meshes[0]["implicit_steps"] > 0 == explicit.meshes[0]["implicit_steps"]
     assert implicit.density().values == pytest.approx(explicit.density().values, abs=1e-3)
@@ -51,7 +51,7 @@ def test_implicit_and_explicit_steps_agree(unstructured, dim, energy, start):
 
 def test_a_stiff_mesh_steps_implicitly_unasked():
     flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(1))
-    result = solve(flow, "1 + cos(pi*x)", [0.1], h=1e-4, step_tolerance=1e-4)
+    result = solve_linear(flow, "1 + cos(pi*x)", [0.1], h=1e-4, step_tolerance=1e-4)
     assert result.meshes[0]["flux_evaluations"] < 2000
     assert result.density().values[0] == pytest.approx(1 + np.exp(-0.1 * np.pi**2), abs=1e-4)
 
@@ -59,7 +59,7 @@ def test_a_stiff_mesh_steps_implicitly_unasked():
 def test_multigrid_iterations_stay_flat():
     options = {"method": "implicit", "step_tolerance": 1e-2}
     coarse, fine = (
-        solve(FLOW, START, [0.5], h=h, **options).meshes[0]["iterations_per_solve"]
+        solve_linear(FLOW, START, [0.5], h=h, **options).meshes[0]["iterations_per_solve"]
         for h in (1 / 32, 1 / 128)
     )
     assert fine <= coarse + 3
@@ -79,7 +79,7 @@ def test_a_failing_linear_solve_shrinks_the_step_and_then_names_the_time_and_rea
 
 def test_steps_land_on_saved_times_and_grow_at_a_steady_state():
     times = [1e-9, 0.1, 0.1 + 1e-12, 1e6]
-    result = solve(FLOW, START, times, h=0.1)
+    result = solve_linear(FLOW, START, times, h=0.1)
     assert result.times.tolist() == [0, *times]
     assert result.meshes[0]["steps"] < 1000
 
@@ -97,7 +97,7 @@ def test_random_flows_keep_the_guarantees(unstructured, seed):
         (term for term in terms if generator.random() < 0.5), rf.Potential(f"{a}*x + {b}*sin(4*y)")
     )
     start = generator.choice([f"x + {c}*y < 0.6", "exp(-30*r**2)", "max(sin(7*x*y), 0)"])
-    result = solve(
+    result = solve_linear(
         rf.GradientFlow(unstructured(2 + seed % 2), energy), str(start), [0.5], step_tolerance=1e-2
     )
     assert np.diff(result.diagnostics["free_energy"]) < 0
@@ -106,7 +106,7 @@ def test_random_flows_keep_the_guarantees(unstructured, seed):
 def test_implicit_steps_remember_nothing_that_a_checkpoint_lacks():
     space = Space(MeshPlan(SQUARE, 0.05), WORLD)
     flow = rf.GradientFlow(SQUARE, rf.PorousMedium(2) + rf.Potential("r**2"))
-    fluxes, control = Fluxes(space, DiscreteEnergy(flow, space)), StepControl(3e-3, "implicit")
+    fluxes, control = Scheme(space, DiscreteEnergy(flow, space)), StepControl(3e-3, "implicit")
     start = flow.start("max(1 - 8*r**2, 0)").density(space.points)
     unbroken = Integrator(fluxes, control, start, 0.0, None)
     for _ in range(10):

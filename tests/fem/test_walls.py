@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 from mesh_makers import disc
-from solving import order, solve
+from solving import order, solve_linear
 
 import rhoflow as rf
 
 
 def slide(domain, potential, t, tau=0, **options):
     flow = rf.GradientFlow(domain, rf.Potential(potential) + rf.Entropy(tau))
-    columns = solve(flow, 1, [t], step_tolerance=1e-3, **options).diagnostics
+    columns = solve_linear(flow, 1, [t], step_tolerance=1e-3, **options).diagnostics
     return {name: values[-1] for name, values in columns.items()}
 
 
@@ -45,7 +45,7 @@ def test_a_pile_leaves_a_wall_when_the_force_turns(unstructured):
 
 def test_noise_lifts_mass_off_a_wall(unstructured):
     flow = rf.GradientFlow(unstructured(2), rf.Entropy(1) + rf.Potential("x"))
-    result = solve(flow, "exp(-1e4*x)", [3], mass=1)
+    result = solve_linear(flow, "exp(-1e4*x)", [3], mass=1)
     assert result.diagnostics["mean_x"][-1] == pytest.approx(0.418023, abs=1e-3)
 
 
@@ -58,7 +58,9 @@ def test_sliding_round_a_disc_agrees_between_unlike_meshes(tmp_path):
 
 def valley(potential, domain):
     flow = rf.GradientFlow(domain, rf.Potential(potential))
-    return solve(flow, "exp(-20*r**2)", [2], h=0.05, step_tolerance=1e-3).diagnostics["mean_x"][-1]
+    return solve_linear(flow, "exp(-20*r**2)", [2], h=0.05, step_tolerance=1e-3).diagnostics[
+        "mean_x"
+    ][-1]
 
 
 def test_a_kinked_valley_slides_along_a_box_and_is_refused_across_a_mesh():
@@ -76,7 +78,7 @@ def test_the_valley_check_stays_in_the_domain_and_spares_a_warm_valley():
         assert np.abs([x, y]).max() <= 1
         return 5 * y**2 + 0.2 * x
 
-    solve(rf.GradientFlow(rf.Box([(-1, 1)] * 2), rf.Potential(potential)), 1, [1], h=0.05)
+    solve_linear(rf.GradientFlow(rf.Box([(-1, 1)] * 2), rf.Potential(potential)), 1, [1], h=0.05)
     warm = rf.Entropy(0.1) + rf.Potential("5*abs(x) + y**2")
-    settled = solve(rf.GradientFlow(rf.Ball([0, 0], 1), warm), 1, [10], h=0.05)
+    settled = solve_linear(rf.GradientFlow(rf.Ball([0, 0], 1), warm), 1, [10], h=0.05)
     assert settled.diagnostics["variance"][-1] == pytest.approx(0.0508, rel=0.03)

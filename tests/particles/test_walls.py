@@ -4,7 +4,7 @@ from numba import njit
 from scipy import optimize, stats
 
 import rhoflow as rf
-from rhoflow.particles.sgd.lanes import empty_rows, store
+from rhoflow.core.lanes import empty_rows, store
 from rhoflow.particles.sgd.noise import make_noise, normal, uniform
 from rhoflow.particles.sgd.polytope import make_polytope, project_point
 from rhoflow.particles.sgd.walls import diffuse, make_walls

@@ -55,6 +55,8 @@ def _relative_name(path: str, home: Path) -> str:
 
 def _samples(key: str, source: Any, domain: Domain) -> np.ndarray:
     points, radii = domain.sample(np.random.default_rng(0), 1000), np.linspace(1e-3, 1, 1000)
+    if key.startswith("energy.term"):
+        return np.frombuffer(repr(source).encode(), np.uint8)
     if key == "network.kernel":
         return Bump(source, domain.dim, 1).profile(radii)
     if not key.startswith("energy.interaction"):

@@ -58,7 +58,7 @@ class PreparedCase:
     @property
     def has_pde(self) -> bool:
         """Particles run alone where there is no PDE: above 3D, or on data without a target."""
-        has_target = "energy" in self.case or "target" in self.case["network"]
+        has_target = "network" not in self.case or "target" in self.case["network"]
         return "sgd" not in self.case or (has_target and self.problem.domain.dim <= 3)
 
     def solve(self, journal: Journal) -> Solution:

@@ -11,16 +11,16 @@ from rhoflow.domains.box import Box
 from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError
-from rhoflow.model.energies import Entropy, Interaction, PorousMedium, Potential
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.network import BumpNetwork
+from rhoflow.model.terms import Entropy, Interaction, PorousMedium, Potential
 from rhoflow.storage.layout import INPUTS, Manifest
 
 Problem = BumpNetwork | GradientFlow
 
 _TERMS: dict[str, Any] = {
-    "entropy": Entropy,
-    "porous_medium": lambda table: PorousMedium(**table),
+    "entropy": lambda tau: tau * Entropy(1),  # a stored term may have been subtracted
+    "porous_medium": lambda table: table["coefficient"] * PorousMedium(table["exponent"]),
     "potential": Potential,
     "interaction": Interaction,
 }
@@ -34,13 +34,13 @@ def _domain(table: dict[str, Any], trust: bool) -> Domain:
 
 def build_problem(case: Case, trust: bool = False) -> Problem:
     domain = _domain(case["domain"], trust)
-    if "network" in case:
-        return BumpNetwork(domain, **case["network"])
     terms = [
         _TERMS[key](each)
-        for key, value in case["energy"].items()
+        for key, value in case.get("energy", {}).items()
         for each in (value if isinstance(value, list) else [value])
     ]
+    if "network" in case:
+        return reduce(add, terms, BumpNetwork(domain, **case["network"]))
     return GradientFlow(domain, reduce(add, terms))
 
 

@@ -1,7 +1,6 @@
 """Storing results that were computed in Python."""
 
 import os
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,6 @@ from rhoflow.domains.box import Box
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.result import DistributedSolution
-from rhoflow.model.energies import Entropy, Interaction, PorousMedium, Potential
 from rhoflow.model.network import BumpNetwork
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
@@ -101,17 +99,15 @@ def as_case(problem: Problem) -> Case:
             domain = {"mesh": name, "refine": refine}
         case other:
             raise InputError(f"only a Box, a Ball or a Mesh can be stored, not {other!r}")
+    case: Case = {"domain": domain}
     if isinstance(problem, BumpNetwork):
         numbers = {name: getattr(problem, name) for name in ("delta", "tau", "projection")}
         sources = {name: plain_source(source) for name, source in problem.sources.items()}
-        return {"domain": domain, "network": sources | numbers}
-    energy = {
-        "entropy": [term.tau for term in problem.terms(Entropy)],
-        "porous_medium": [asdict(term) for term in problem.terms(PorousMedium)],
-        "potential": [plain_source(term.potential) for term in problem.terms(Potential)],
-        "interaction": [term.kernel for term in problem.terms(Interaction)],
-    }
-    return {"domain": domain, "energy": {key: terms for key, terms in energy.items() if terms}}
+        case["network"] = sources | numbers
+    for term in (problem.added if isinstance(problem, BumpNetwork) else problem.energy).terms:
+        for key, value in term.stored().items():
+            case.setdefault("energy", {}).setdefault(key, []).append(value)
+    return case
 
 
 def plain_source(source: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from rhoflow.case.solver_options import solver_options
 from rhoflow.case.syntax import apply_setting, read_case_file
 from rhoflow.case.values import (
     REQUIRED,
@@ -18,7 +19,6 @@ from rhoflow.case.values import (
     number,
     numbers,
     one_or_more,
-    options,
     text,
     times,
     whole,
@@ -59,10 +59,12 @@ TABLES = {
     "time": Table(save=(times, REQUIRED)),
     "solver": Table(
         tolerance=_POSITIVE,
+        density_tolerance=_POSITIVE,
+        degree=whole(1),
         max_nodes=whole(1),
         method=(choice(*METHODS), "auto"),
         step_tolerance=_POSITIVE,
-        petsc_options=options,
+        petsc_options=solver_options,
     ),
     "sgd": Table(
         neurons=whole(1),
@@ -129,7 +131,8 @@ def _require_one(prefix: str, table: dict[str, Any], *keys: str) -> None:
 def _check_combinations(case: Case) -> None:
     domain, initial, sgd = case["domain"], case["initial"], case.get("sgd", {})
     _require_one("domain.", domain, "box", "ball", "mesh")
-    _require_one("", case, "network", "energy")
+    if "network" not in case:  # which may have terms added to it
+        _require_one("", case, "network", "energy")
     _require_one("initial.", initial, "density", "result")
     if sgd:
         _require_one("sgd.", sgd, "neurons", "particles")

@@ -2,9 +2,9 @@
 
 from rhoflow.case.job import PreparedCase
 from rhoflow.core.parallel import together
-from rhoflow.domains.size import BYTES_PER_NODE
 from rhoflow.errors import InputError
 from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh, solves_once
+from rhoflow.fem.stepping.petsc_options import checked_options
 
 _PROBES = {1: 4096, 2: 256, 3: 48}  # points across the domain
 _MOST_NODES_PROBED = 1_000_000
@@ -29,9 +29,11 @@ def describe_size(job: PreparedCase) -> list[str]:
 def _describe_pde(job: PreparedCase, times: int) -> list[str]:
     case, flow = job.case, job.problem.flow
     domain, start = flow.domain, job.problem.start(job.start, case["initial"].get("mass"))
-    h, tolerance = case["domain"].get("h"), case["solver"].get("tolerance")
-    is_single = solves_once(flow, h, tolerance)
-    plan, least = first_mesh(flow, start, h, is_single, job.comm)
+    h, solver = case["domain"].get("h"), case["solver"]
+    tolerance, degree = solver.get("tolerance"), solver.get("degree")
+    is_single = solves_once(h, degree, tolerance or solver.get("density_tolerance"))
+    plan = first_mesh(flow, start, h, degree, is_single, job.comm)[0]
+    checked_options(solver.get("petsc_options"), job.comm, domain.dim)
     with together(job.comm):
         samples = [domain.quadrature(_PROBES[domain.dim])[0]]
         if plan.nodes <= _MOST_NODES_PROBED:
@@ -41,14 +43,14 @@ def _describe_pde(job: PreparedCase, times: int) -> list[str]:
                 potential(points)
         if not sum(start.density(points).sum() for points in samples):
             raise InputError("initial density has zero mass: it vanishes all over the domain")
-    nodes = domain.count_nodes(plan.h, max(plan.subdivisions, least))
+    nodes = max(plan.nodes, domain.count_nodes(h) if h else 0)
     meshes = f"one mesh of about {nodes:,.0f} nodes"
     if not is_single:
         meshes = (
             f"meshes from about {plan.nodes:,.0f} nodes up, until the tolerance "
             f"{tolerance or DEFAULT_TOLERANCE:g} is met"
         )
-    memory, disk = nodes * BYTES_PER_NODE[domain.dim], nodes * 8 * (2 * times + 4 + 2**domain.dim)
+    memory, disk = nodes * plan.bytes_per_node, nodes * 8 * (2 * times + 4 + 2**domain.dim)
     return [
         f"PDE: {domain.dim}D, on {meshes}.",
         f"Space: {'about' if is_single else 'at least'} {_bytes(memory)} of memory beyond the "

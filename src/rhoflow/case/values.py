@@ -74,7 +74,8 @@ def choice(*options: str) -> Reader:
 
 
 def is_python_object(value: Any) -> bool:
-    return callable(value) or isinstance(value, np.ndarray) or bool(frame_names(value))
+    is_term = hasattr(value, "stored")
+    return callable(value) or isinstance(value, np.ndarray) or is_term or bool(frame_names(value))
 
 
 def function(name: str, value: Any) -> Any:
@@ -95,14 +96,6 @@ def one_or_more(read: Reader) -> Reader:
         return read(name, value[0] if isinstance(value, list) else value)
 
     return read_all
-
-
-def options(name: str, value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping) or not all(
-        isinstance(each, str | int | float) for each in value.values()
-    ):
-        raise _refusal(name, 'a table such as { ksp_type = "gmres" }', value)
-    return dict(value)
 
 
 def times(name: str, value: Any) -> list[float]:

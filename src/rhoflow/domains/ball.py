@@ -9,6 +9,7 @@ from rhoflow.core.checks import Array, finite_array, number
 from rhoflow.core.quadrature import interval_rule
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
+from rhoflow.mesh.blocks import Blocks, BoxBlock, ball_blocks
 from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh
 from rhoflow.mesh.simplices import simplex_volumes
 from rhoflow.mesh.subdivision import shortest_diagonal_order, subdivide
@@ -47,6 +48,7 @@ class Ball(Domain):
             raise InputError(f"ball center must be a list of coordinates, not {center}")
         self.radius = number("ball radius", radius, above=0)
         self.bounds = self.centroid[:, None] + [-self.radius, self.radius]
+        self.is_box = self.dim == 1
         self.measure = sphere_area(self.dim) / self.dim * self.radius**self.dim
 
     def __repr__(self) -> str:
@@ -63,6 +65,11 @@ class Ball(Domain):
         unit = _unit_ball_mesh(self.dim, self._count_shells(h, subdivisions))
         points = self.centroid + self.radius * unit.points
         return SimplexMesh(points, unit.cells, unit.volumes * self.radius**self.dim)
+
+    def cubes(self) -> Blocks:
+        if self.dim == 1:
+            return BoxBlock(self.bounds)
+        return ball_blocks(self.dim, 2 * self.radius, lambda at: self.centroid + self.radius * at)
 
     def count_nodes(self, h: float | None = None, subdivisions: int = 1) -> float:
         shells = self._count_shells(h, subdivisions)

@@ -9,6 +9,7 @@ from rhoflow.core.quadrature import interval_rule, product_rule
 from rhoflow.domains.dilation import Dilation
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
+from rhoflow.mesh.blocks import Blocks, BoxBlock
 from rhoflow.mesh.meshes import GridMesh
 
 
@@ -31,6 +32,8 @@ class Box(Domain):
     >>> box.dim, box.measure
     (2, 6.0)
     """
+
+    is_box = True
 
     def __init__(self, bounds: Any) -> None:
         self.bounds = np.atleast_2d(finite_array("box", bounds))
@@ -55,6 +58,9 @@ class Box(Domain):
                 for (low, high), n in zip(self.bounds, counts, strict=True)
             ]
         )
+
+    def cubes(self) -> Blocks:
+        return BoxBlock(self.bounds)
 
     def count_nodes(self, h: float | None = None, subdivisions: int = 1) -> float:
         return float((self._count_cells(h, subdivisions) + 1).prod())

@@ -7,6 +7,7 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.domains.ball import Ball
 from rhoflow.domains.domain import Domain
+from rhoflow.mesh.blocks import Blocks, ball_blocks
 from rhoflow.mesh.meshes import SimplexMesh
 
 _MAX_NEWTON_STEPS = 50
@@ -53,6 +54,9 @@ class Dilation(Domain):
     def mesh(self, h: float | None = None, subdivisions: int = 1) -> SimplexMesh:
         unit = self._ball.mesh(self._unit_size(h), subdivisions)
         return SimplexMesh(self._stretch(unit.points)[0], unit.cells)
+
+    def cubes(self) -> Blocks:
+        return ball_blocks(self.dim, self.extents.max(), lambda at: self._stretch(at)[0])
 
     def count_nodes(self, h: float | None = None, subdivisions: int = 1) -> float:
         return self._ball.count_nodes(self._unit_size(h), subdivisions)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.mesh.blocks import Blocks
 from rhoflow.mesh.meshes import CellMesh
 
 _MAX_QUADRATURE_POINTS = 2_000_000
@@ -17,6 +18,7 @@ class Domain(ABC):
     measure: float
     is_convex: bool = True
     has_own_mesh: bool = False
+    is_box: bool = False
 
     @property
     def dim(self) -> int:
@@ -34,6 +36,10 @@ class Domain(ABC):
     @abstractmethod
     def mesh(self, h: float | None = None, subdivisions: int = 1) -> CellMesh:
         """The mesh of cell size `h` (or the coarsest), with each edge cut in `subdivisions`."""
+
+    @abstractmethod
+    def cubes(self) -> Blocks:
+        """The domain as curved cubes, from which high-order elements are cut."""
 
     @abstractmethod
     def count_nodes(self, h: float | None = None, subdivisions: int = 1) -> float:

@@ -13,6 +13,7 @@ from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.domains.dilation import Dilation
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
+from rhoflow.mesh.blocks import Blocks, simplex_blocks
 from rhoflow.mesh.cell_shapes import CellBlock
 from rhoflow.mesh.curved import CurvedMesh, lagrange_nodes
 from rhoflow.mesh.meshes import SimplexMesh
@@ -127,6 +128,9 @@ class Mesh(Domain):
                 fault = f"cutting each edge in {parts} tangles its strongly curved cells"
                 refuse_cells(signs != straight, mesh.points, cells.reshape(len(signs), -1), fault)
         return mesh
+
+    def cubes(self) -> Blocks:
+        return simplex_blocks(self._geometry.points, self._geometry.cells, self._geometry.place)
 
     def count_nodes(self, h: float | None = None, subdivisions: int = 1) -> float:
         vertices, cells = len(self._geometry.points), len(self._geometry.cells)

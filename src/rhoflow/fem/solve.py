@@ -12,20 +12,27 @@ from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.domains.size import require_mesh_fits
 from rhoflow.errors import InputError
-from rhoflow.fem.energy import DiscreteEnergy
-from rhoflow.fem.evolution import Job, Step
-from rhoflow.fem.initial import InitialDensity
-from rhoflow.fem.plan import MeshPlan
-from rhoflow.fem.refinement import Refinement, machine_share
-from rhoflow.fem.resolution import coarsest_useful, resolving_bump
+from rhoflow.fem.accuracy.ladders import Ladder, LinearLadder, Rung, SpectralLadder
+from rhoflow.fem.accuracy.refinement import Goal, Refinement, machine_share
+from rhoflow.fem.accuracy.resolution import first_linear_plan, first_spectral_plan
+from rhoflow.fem.energy.discrete import DiscreteEnergy
 from rhoflow.fem.result import DistributedSolution
-from rhoflow.fem.space import Space
-from rhoflow.fem.stepping import StepControl
+from rhoflow.fem.run.evolution import Job
+from rhoflow.fem.run.initial import InitialDensity
+from rhoflow.fem.run.observers import Step
+from rhoflow.fem.space.graph import Space
+from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
+from rhoflow.fem.stepping.integrator import StepControl
+from rhoflow.fem.stepping.petsc_options import checked_options
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.network import BumpNetwork
-from rhoflow.model.solution import METHODS
+from rhoflow.model.solution import MAX_DEGREE, METHODS
 
 DEFAULT_TOLERANCE = 1e-3
+_SINGLE_RUN_STEPS = 1e-6  # the step tolerance on one mesh of high order
+_FIRST_DEGREE = 4
+_FIRST_DEGREE_OF_A_FILE = 2  # whose cells are seldom too few
+_HIGHEST_CHOSEN = {1: 10, 2: 10, 3: 8}
 
 
 def solve(
@@ -34,7 +41,9 @@ def solve(
     save: Any,
     *,
     tolerance: float | None = None,
+    density_tolerance: float | None = None,
     h: float | None = None,
+    degree: int | None = None,
     mass: float | None = None,
     max_nodes: int | None = None,
     callback: Callable[[Step], Any] | None = None,
@@ -44,31 +53,81 @@ def solve(
     comm: MPI.Intracomm = WORLD,
     journal: Journal | None = None,
 ) -> DistributedSolution:
-    """Follow the flow from the density `start`, and keep it at the times in `save`. Collective.
+    """Follow a gradient flow from a start, to a tolerance.
 
-    Meshes are refined until the diagnostics meet the relative `tolerance`, 1e-3 by default. Given
-    `h` or a mesh file but no tolerance, it solves once on that mesh. `callback` sees every accepted
-    step, and ends the run at that time by returning True.
+    The degree and the mesh are chosen and refined until the diagnostics and the density are within
+    the tolerance. Given `h` or `degree` but no tolerance, it solves once, and estimates no error.
+    Under MPI, every rank of `comm` must call it.
 
-    Raises `BlowUp` or `ToleranceNotMet`, each with the results so far as its `solution`.
+    Parameters
+    ----------
+    problem
+        A `GradientFlow` or a `BumpNetwork`.
+    start
+        The density at t = 0: a number, a formula, a callable, a table, an image or a `Density`.
+    save
+        The increasing times at which to keep the density and its diagnostics.
+    tolerance
+        The relative error allowed in each diagnostic and in the density. The default is 1e-3.
+    density_tolerance
+        The L¹ error over the mass allowed in the density alone, if that is to be different.
+    h
+        The width of the elements. With a tolerance, the final mesh is at least this fine.
+    degree
+        The degree of the elements. Given `h` alone, it is 1.
+    mass
+        The mass to scale the start to. By default it keeps its own.
+    max_nodes
+        The largest mesh to try.
+    callback
+        A function that sees every accepted step, and ends the run there by returning True.
+    method
+        "explicit" or "implicit" time steps, or "auto" for whichever is cheaper at the moment.
+    step_tolerance
+        The error allowed in a time step, relative to what it transports, on the first mesh.
+    petsc_options
+        Options for the linear solver of implicit steps, such as `{"pc_type": "gamg"}`.
+    comm
+        The ranks that share the work.
+    journal
+        Where checkpoints go. `run` supplies one.
+
+    Returns
+    -------
+    Solution
+
+    Raises
+    ------
+    BlowUp, ToleranceNotMet
+        Each has the results so far as its `solution`.
+
+    Examples
+    --------
+    >>> flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(1) + rf.Potential("x"))
+    >>> pde = rf.solve(flow, 1, save=[0.1, 5], tolerance=1e-5)
+    >>> print(round(pde.diagnostics["mean_x"][-1], 5), pde.diagnostics["density_error"][-1] < 1e-5)
+    0.41802 True
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     if callback is not None and not callable(callback):
         raise InputError(f"callback must be a function, not {callback!r}")
-    tolerance, h, step_tolerance = (
+    given = {"tolerance": tolerance, "density_tolerance": density_tolerance, "h": h}
+    tolerance, density_tolerance, h, step_tolerance = (
         None if value is None else number(name, value, above=0)
-        for name, value in (("tolerance", tolerance), ("h", h), ("step_tolerance", step_tolerance))
+        for name, value in (given | {"step_tolerance": step_tolerance}).items()
     )
+    if degree is not None and (degree := whole_number("degree", degree, at_least=1)) > MAX_DEGREE:
+        raise InputError(f"degree must be at most {MAX_DEGREE}, not {degree}")
     if max_nodes is not None:
         max_nodes = whole_number("max_nodes", max_nodes, at_least=1)
     flow = _flow_of(problem)
     job = Job(
         flow, problem.start(start, mass), saved_times(save), journal or Journal(), comm, callback
     )
-    is_single = solves_once(flow, h, tolerance)
-    plan, least = first_mesh(flow, job.start, h, is_single, comm)
-    across = max(plan.nodes ** (1 / flow.domain.dim) - 1, 1)
+    is_single = solves_once(h, degree, tolerance or density_tolerance)
+    plan, least = first_mesh(flow, job.start, h, degree, is_single, comm)
+    control = StepControl(0, method, checked_options(petsc_options, comm, flow.domain.dim))
 
     notes = []
     if isinstance(problem, BumpNetwork):
@@ -82,44 +141,64 @@ def solve(
                 f"The mesh was too coarse for delta: each edge was cut in {plan.subdivisions}."
             )
         notes.append("The space error was not estimated: give a tolerance to have it checked.")
-        steps = step_tolerance or float(
-            np.clip(1 / across**2, 1e-8 if across > 2000 else 1e-6, 1e-4)
-        )
-        control = StepControl(steps, method, petsc_options or {})
-        return Refinement(problem, job, control, notes).once(plan)
+        across = max(plan.nodes ** (1 / flow.domain.dim) - 1, 1)
+        steps = np.clip(1 / across**2, 1e-8 if across > 2000 else 1e-6, 1e-4)
+        steps = step_tolerance or (float(steps) if plan.degree == 1 else _SINGLE_RUN_STEPS)
+        return Refinement(problem, job, control, notes).once(Rung(plan, steps, "pde"))
 
     tolerance = tolerance or DEFAULT_TOLERANCE
-    steps = step_tolerance or min(max(4 / across**2, 3 * tolerance), 0.016)
-    control = StepControl(steps, method, petsc_options or {})
-    solution = Refinement(problem, job, control, notes).to_tolerance(
-        plan, tolerance, least, max_nodes
-    )
+    goal = Goal(tolerance, density_tolerance or tolerance, max_nodes)
+
+    def refined(job: Job) -> DistributedSolution:
+        ladder: Ladder
+        if isinstance(plan, MeshPlan):
+            ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
+        else:
+            degrees = range(plan.degree, (degree or _HIGHEST_CHOSEN[flow.domain.dim]) + 1)
+            tightest = min(goal.tolerance, goal.density_tolerance)
+            ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
+        return Refinement(problem, job, control, notes).to_tolerance(ladder, goal)
+
+    solution = refined(job)
     if solution.was_stopped:  # the callback chose an earlier end
-        job = replace(job, times=solution.times, callback=None, journal=Journal())
-        solution = Refinement(problem, job, control, notes).to_tolerance(
-            plan, tolerance, least, max_nodes
-        )
+        solution = refined(replace(job, times=solution.times, callback=None, journal=Journal()))
     return solution
 
 
-def solves_once(flow: GradientFlow, h: float | None, tolerance: float | None) -> bool:
-    return tolerance is None and (h is not None or flow.domain.has_own_mesh)
+def solves_once(h: float | None, degree: int | None, tolerance: float | None) -> bool:
+    return tolerance is None and (h is not None or degree is not None)
 
 
 def first_mesh(
-    flow: GradientFlow, start: Start, h: float | None, is_single: bool, comm: MPI.Intracomm
-) -> tuple[MeshPlan, int]:
-    """Collective: the first mesh to solve on, and the fewest subdivisions of the last."""
-    domain, share = flow.domain, machine_share(comm)
-    least, chosen = 1, None
+    flow: GradientFlow,
+    start: Start,
+    h: float | None,
+    degree: int | None,
+    is_single: bool,
+    comm: MPI.Intracomm,
+) -> tuple[Plan, int]:
+    """Collective: the first mesh to solve on, and the fewest subdivisions of the last.
+
+    Without entropy or pressure the density need not be smooth, and elements are linear.
+    """
+    domain, share, least = flow.domain, machine_share(comm), 1
+    chosen: Any = None
+    if is_single and h is None and not domain.has_own_mesh:
+        raise InputError("degree needs h, or a tolerance, to set the size of the elements")
+    if not degree and not is_single and flow.diffuses:
+        degree = _FIRST_DEGREE_OF_A_FILE if domain.has_own_mesh else _FIRST_DEGREE
+    probed = None if is_single else start
     with together(comm):
         require_mesh_fits(domain, h, share=share)
-        if h and not is_single and not domain.has_own_mesh:
+        if h and not is_single and not domain.has_own_mesh and (degree or 1) == 1:
             h, least = 4 * h, 4  # coarser meshes than that asked for are the cheap way to its error
-        if comm.rank == 0:  # probing a mesh file takes memory of its size
-            plan = resolving_bump(MeshPlan(domain, h), flow)
-            chosen = (plan if is_single else coarsest_useful(plan, flow, start)).subdivisions
+        if comm.rank == 0 and degree and degree > 1:  # probing a mesh file takes memory of its size
+            chosen = first_spectral_plan(flow, probed, h, degree, share).cuts
+        elif comm.rank == 0:
+            chosen = first_linear_plan(flow, probed, h).subdivisions
             require_mesh_fits(domain, h, chosen, share)
+    if degree and degree > 1:
+        return SpectralPlan(domain, domain.cubes(), comm.bcast(chosen), degree), least
     return MeshPlan(domain, h, comm.bcast(chosen)), least
 
 
@@ -130,20 +209,49 @@ def free_energy(
     h: float | None = None,
     comm: MPI.Intracomm = WORLD,
 ) -> float:
-    """F at a density on the flow's own domain, on a mesh of size `h`. Collective.
+    """The free energy F of a density, on one mesh, with no estimate of its error.
 
-    By default the mesh is as fine as the density's own, if it has one.
+    Parameters
+    ----------
+    problem
+        A `GradientFlow` or a `BumpNetwork`.
+    density
+        Anything that `solve` takes as a start. It is used as it is, on the flow's own domain.
+    h
+        The width of the cells. By default the mesh is the density's own, or one as fine.
+    comm
+        The ranks that share the work. Each must call it.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.PorousMedium(2) + rf.Potential("x"))
+    >>> round(rf.free_energy(flow, 1), 6)
+    1.5
     """
     flow = _flow_of(problem)
     domain = flow.domain
+    own, degree = getattr(density, "mesh", None), 1
     if h is not None:
         h = number("h", h, above=0)
+    elif own and own.degree > 1:  # its elements may be graded, so these are finer on the whole
+        h, degree = (
+            min(
+                own.cell_size,
+                domain.extents.max() * own.degree / own.node_count ** (1 / domain.dim),
+            )
+            / 1.5,
+            own.degree,
+        )
     elif not domain.has_own_mesh:
-        h = getattr(density, "mesh", None) and density.mesh.cell_size
-        h = h or domain.default_cell_size
+        h = own.cell_size if own else domain.default_cell_size
     start = flow.start(density, 1 if isinstance(problem, BumpNetwork) else None)
-    space = Space(first_mesh(flow, start, h, True, comm)[0], comm)
-    return InitialDensity(start, space).level(DiscreteEnergy(flow, space)).total
+    space = Space(first_mesh(flow, start, h, degree, True, comm)[0], comm, needs_walls=False)
+    initial, energy = InitialDensity(start, space), DiscreteEnergy(flow, space)
+    return initial.level(flow, energy.potential_and_level(initial.values)[1]).total
 
 
 def _flow_of(problem: Any) -> GradientFlow:

@@ -4,6 +4,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,9 @@ class CellMesh(ABC):
     volumes: Array  # each cell's true measure, which for a curved cell is not its corners' hull's
     dim: int
     node_count: int
-    cell_size: float  # the width of the widest cells
+    cell_size: float  # the width of the widest elements
+    degree = 1  # of the elements, which for degree 1 are the cells
+    elements: Indices  # (elements, nodes)
 
     @cached_property
     def nodal_volumes(self) -> Array:
@@ -65,6 +68,12 @@ def kuhn_paths(dim: int) -> Indices:
     return np.concatenate([np.zeros((len(steps), 1, dim), int), steps.cumsum(axis=1)], axis=1)
 
 
+def windows(nodes: Indices, degree: int) -> Indices:
+    """A lattice of nodes, cut into elements that share their faces."""
+    view = np.lib.stride_tricks.sliding_window_view(nodes, (degree + 1,) * nodes.ndim)
+    return view[(slice(None, None, degree),) * nodes.ndim].reshape(-1, (degree + 1) ** nodes.ndim)
+
+
 class GridMesh(CellMesh):
     """A box cut along each axis. Nodes are numbered with the last axis running fastest.
 
@@ -97,6 +106,20 @@ class GridMesh(CellMesh):
     @cached_property
     def volumes(self) -> Array:  # type: ignore[override]
         return reduce(np.multiply.outer, map(np.diff, self.axes)).ravel()
+
+    @cached_property
+    def elements(self) -> Indices:  # type: ignore[override]
+        """The nodes of each, with the last axis running fastest."""
+        return windows(np.arange(self.node_count).reshape(self.shape), self.degree)
+
+    @cached_property
+    def axis_weights(self) -> list[Array]:
+        """Each node's volume is the product of one of these from each axis."""
+        return [np.convolve(np.diff(axis), [0.5, 0.5]) for axis in self.axes]
+
+    @cached_property
+    def nodal_volumes(self) -> Array:
+        return reduce(np.multiply.outer, self.axis_weights).ravel()
 
     @cached_property
     def simplices(self) -> Indices:
@@ -149,9 +172,19 @@ class SimplexMesh(CellMesh):
         """The nodes of each boundary facet, and the cell that it belongs to."""
         return boundary_facets(self.cells)
 
-    def locate(self, points: Array) -> tuple[Indices, Array, Array]:
+    @cached_property
+    def elements(self) -> Indices:  # type: ignore[override]
+        return self.cells
+
+    @property
+    def element_volumes(self) -> Array:
+        return self.volumes
+
+    @cached_property
+    def locator(self) -> Any:
         from rhoflow.mesh.location import SimplexLocator  # SciPy's trees are slow to import
 
-        if not hasattr(self, "_locator"):
-            self._locator = SimplexLocator(self.points, self.cells)
-        return self._locator.locate(points)
+        return SimplexLocator(self.points, self.cells)
+
+    def locate(self, points: Array) -> tuple[Indices, Array, Array]:
+        return self.locator.locate(points)

@@ -1,84 +1,202 @@
-"""The free energy: a sum of immutable terms that know nothing of meshes."""
+"""The free energy: a sum of terms, each of which knows its own mathematics and no mesh."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from numbers import Real
+from typing import Any, Protocol
 
-from rhoflow.core.checks import number
+import numpy as np
+
+from rhoflow.core.checks import Array, number
 from rhoflow.domains.domain import Domain
+from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
-from rhoflow.model.kernels import Bump
+from rhoflow.model.kernels import Kernel
+
+
+class Nodes(Protocol):
+    """What a term sees of a mesh."""
+
+    points: Array  # (n, d): this rank's nodes
+
+    def integrate(self, values: Array) -> float:
+        """Collective: the integral over the domain of the function with these nodal values."""
+
+    def sample(self, field: Field) -> Array:
+        """Collective: the field's values at `points`."""
+
+    def interaction(self, kernel: Kernel) -> "Term":
+        """Collective: ½ ∬U ρ ρ on these nodes."""
+
+    def smoothed(self, misfit: Any) -> "Term":
+        """Collective: the misfit of a network with bumps, on these nodes."""
+
+
+class Particles(Protocol):
+    """What a term sees of a particle system."""
+
+    def add_potential(self, field: Field) -> None: ...
+
+    def add_kernel(self, kernel: Kernel) -> None: ...
+
+    def add_force(self, force: Callable[[Array, float], Array]) -> None: ...
 
 
 class Energy:
-    """A term, or a sum of terms made with `+`."""
+    """A term, or a sum of terms. Energies can be added, subtracted and multiplied by numbers."""
 
     @property
-    def terms(self) -> tuple["Energy", ...]:
-        return (self,)
+    def terms(self) -> tuple["Term", ...]:
+        raise InputError(f"{type(self).__name__} must derive from rhoflow.Term")
 
     def __add__(self, other: "Energy") -> "Energy":
         return Sum(self.terms + other.terms) if isinstance(other, Energy) else NotImplemented
 
+    def __mul__(self, factor: float) -> "Energy":
+        if not isinstance(factor, Real):
+            return NotImplemented
+        factor = number("an energy's factor", factor)
+        return Sum(tuple(term.scaled(factor) for term in self.terms))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Energy":
+        return self * (1 / divisor)
+
+    def __neg__(self) -> "Energy":
+        return self * -1
+
+    def __sub__(self, other: "Energy") -> "Energy":
+        return self + -other if isinstance(other, Energy) else NotImplemented
+
 
 @dataclass(frozen=True)
 class Sum(Energy):
-    parts: tuple[Energy, ...]
+    parts: tuple["Term", ...]
 
     @property
-    def terms(self) -> tuple[Energy, ...]:
+    def terms(self) -> tuple["Term", ...]:
         return self.parts
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))
 
 
-@dataclass(frozen=True)
-class Entropy(Energy):
-    """τ ∫ρ log ρ."""
+class Term(Energy):
+    """One term of a free energy. Derive from it to add a term of your own.
 
-    tau: float = 1.0
+    A subclass defines `value` and `derivative`, and may define `hessian`, `force` and `stored`.
+    It sets `is_local = True` if it is ∫H(ρ(x), x) dx with H convex in ρ, as a pressure is. The
+    methods get the density at `nodes.points`, and `nodes.integrate(values)` gives an integral
+    over the whole domain, on any number of ranks.
 
-    def __post_init__(self) -> None:
-        number("entropy", self.tau, at_least=0)
-
-
-@dataclass(frozen=True)
-class PorousMedium(Energy):
-    """c / (m − 1) ∫ρ^m, with exponent m and coefficient c."""
-
-    exponent: float = 2.0
-    coefficient: float = 1.0
-
-    def __post_init__(self) -> None:
-        number("porous_medium exponent", self.exponent, above=1)
-        number("porous_medium coefficient", self.coefficient, at_least=0)
-
-
-@dataclass(frozen=True)
-class Potential(Energy):
-    """∫Vρ, with V a formula, a callable or a table."""
-
-    potential: Any
-
-
-@dataclass(frozen=True)
-class Interaction(Energy):
-    """½ ∬U(x, x′) ρ(x) ρ(x′).
-
-    The kernel is a formula in r = |x − x′|, a formula in x, y, z and xp, yp, zp, a function W(r),
-    or a function U(x, xp) of two (d, n) arrays.
+    Examples
+    --------
+    >>> class Quartic(rf.Term):
+    ...     is_local = True
+    ...     def value(self, density, nodes):
+    ...         return nodes.integrate(density**4)
+    ...     def derivative(self, density, nodes):
+    ...         return 4 * density**3
+    >>> flow = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(0.1) + Quartic())
+    >>> round(rf.free_energy(flow, 2), 4)
+    16.1386
     """
 
-    kernel: Any
+    is_local = False
+    tau = 0.0  # if not 0, the term is τ∫ρ log ρ, which fluxes and particles treat as noise
+    potentials: tuple[Field, ...] = ()  # the V of any part that is ∫Vρ
+    kernels: tuple[Kernel, ...] = ()  # the U of any part that is ½ ∬U ρ ρ
+    fields: tuple[Field, ...] = ()  # data whose peaks a mesh must not miss
+    width = np.inf  # a length that a mesh must resolve
+    is_convolved = False
+    is_checked = False  # else each run tests `derivative` against `value`
+    risk_size = 0.0  # if not 0, twice the term is a network's risk, which is this for no fit
+
+    @property
+    def terms(self) -> tuple["Term", ...]:
+        return (self,)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def value(self, density: Array, nodes: Nodes) -> float:
+        """The term's part of F."""
+        raise InputError(f"the term {self!r} must define value(self, density, nodes)")
+
+    def derivative(self, density: Array, nodes: Nodes) -> Array:
+        """δF/δρ at each node."""
+        raise InputError(f"the term {self!r} must define derivative(self, density, nodes)")
+
+    def hessian(self, density: Array, change: Array, nodes: Nodes) -> Array:
+        """The change in `derivative` that a small `change` in the density makes, to first order.
+
+        By default it is a difference quotient.
+        """
+        if self.is_local:
+            nudge = 1e-7 * np.abs(density) + 1e-100
+            rise = self.derivative(density + nudge, nodes) - self.derivative(density, nodes)
+            return rise / nudge * change
+        step = 1e-7 * nodes.integrate(np.abs(density)) / (nodes.integrate(np.abs(change)) or 1)
+        ahead = self.derivative(density + step * change, nodes)
+        return (ahead - self.derivative(density, nodes)) / step
+
+    def force(self, positions: Array, mass: float) -> Array:
+        """−∇ δF/δρ at (N, d) particles that share `mass` equally."""
+        raise InputError(
+            f"the term {self!r} has no force on particles: define force(self, positions, mass)"
+        )
+
+    def stored(self) -> dict[str, Any]:
+        """The keys of a case's [energy] table that give this term, for `save` to record.
+
+        By default only its name is recorded, and a loaded result cannot rebuild its problem.
+        """
+        return {"term": self}
+
+    # The built-in terms override what follows, to check their input and to work faster.
+
+    def scaled(self, factor: float) -> "Term":
+        return _Scaled(self, factor)
+
+    def in_domain(self, domain: Domain) -> "Term":
+        """The term with its formulas and files read for this domain."""
+        return self
+
+    def on(self, nodes: Nodes) -> "Term":
+        """Collective: the term with all worked out that is the same at every step."""
+        return self
+
+    def affine_derivative(self) -> tuple[Array | float, float] | None:
+        """a and b, if the derivative is a + bρ."""
+        return None
+
+    def value_given(self, density: Array, derivative: Array, nodes: Nodes) -> float:
+        return self.value(density, nodes)
+
+    def stiffness(self, mass: float) -> float | None:
+        """Collective: the fastest rate that a nonlocal term gives the flow, if it is known."""
+        return None
+
+    def act_on(self, particles: Particles) -> None:
+        particles.add_force(self.force)
 
 
-@dataclass(frozen=True)
-class Misfit(Energy):
-    """Half a network's risk: ∫ (f − K∗ρ)² / 2|Ω| over `domain`. Without a bump, K∗ρ is ρ."""
+class _Scaled(Term):
+    def __init__(self, term: Term, factor: float) -> None:
+        self._term, self._factor, self.is_local = term, factor, term.is_local
 
-    domain: Domain
-    target: Field
-    bump: Bump | None
-    target_square: float  # ∫f²
-    target_is_smooth: bool
-    bumps_stay_inside: bool
+    def __repr__(self) -> str:
+        return f"{self._factor!r} * {self._term!r}"
+
+    def value(self, density: Array, nodes: Nodes) -> float:
+        return self._factor * self._term.value(density, nodes)
+
+    def derivative(self, density: Array, nodes: Nodes) -> Array:
+        return self._factor * self._term.derivative(density, nodes)
+
+    def hessian(self, density: Array, change: Array, nodes: Nodes) -> Array:
+        return self._factor * self._term.hessian(density, change, nodes)
+
+    def force(self, positions: Array, mass: float) -> Array:
+        return self._factor * self._term.force(positions, mass)

@@ -1,7 +1,8 @@
 """A gradient flow: a free energy on a domain, and the density it starts from."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -10,11 +11,8 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field
-from rhoflow.model.energies import Energy, Entropy, Interaction, Potential
-from rhoflow.model.kernels import interaction_kernel
+from rhoflow.model.energies import Energy
 from rhoflow.model.measures import Density
-
-Term = TypeVar("Term", bound=Energy)
 
 
 @dataclass(frozen=True)
@@ -25,20 +23,44 @@ class Start:
     mass: float | None
     result: Density | None = None  # the run that it comes from, which may have piles on its walls
 
+    @property
+    def errors(self) -> dict[str, float]:
+        """What that run said of its own errors, by column of the diagnostics."""
+        return self.result.errors if self.result else {}
+
 
 class GradientFlow:
-    """∂ρ/∂t = ∇·(ρ∇ δF/δρ) in `domain`, with no flux through its walls."""
+    """∂ρ/∂t = ∇·(ρ∇ δF/δρ) in `domain`, with no flux through its walls.
+
+    Parameters
+    ----------
+    domain
+        A `Box`, a `Ball`, a `Mesh` or a DOLFINx mesh.
+    energy
+        The free energy F: a term, or a sum of terms.
+
+    Examples
+    --------
+    >>> rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(0.1) + rf.Potential("x"))
+    GradientFlow(Box([[0.0, 1.0]]), Entropy(tau=0.1) + Potential('x'))
+    """
 
     def __init__(self, domain: Domain, energy: Energy) -> None:
         domain = as_domain(domain)
         if not isinstance(energy, Energy):
             raise InputError(f"the energy must be a sum of terms such as Entropy, not {energy!r}")
         self.domain, self.energy = domain, energy
-        self.tau = float(sum(term.tau for term in self.terms(Entropy)))
-        self.potentials = [
-            as_field(term.potential, domain, "potential") for term in self.terms(Potential)
-        ]
-        self.kernels = [interaction_kernel(term.kernel, domain) for term in self.terms(Interaction)]
+        self.terms = terms = [term.in_domain(domain) for term in energy.terms]
+        self.tau = math.fsum(term.tau for term in terms)
+        if abs(self.tau) < 1e-14 * sum(abs(term.tau) for term in terms):
+            self.tau = 0.0
+        if self.tau < 0:
+            raise InputError(f"the entropies must add up to at least 0, not {self.tau:g}")
+        self.potentials = [field for term in terms for field in term.potentials]
+        self.kernels = [kernel for term in terms for kernel in term.kernels]
+        self.has_pressure = any(term.is_local for term in terms)
+        self.diffuses = bool(self.tau) or self.has_pressure
+        self.is_convolved = any(term.is_convolved for term in terms)
 
     def __repr__(self) -> str:
         return f"GradientFlow({self.domain!r}, {self.energy!r})"
@@ -47,9 +69,6 @@ class GradientFlow:
     def flow(self) -> "GradientFlow":
         """Itself, so that solvers treat flows and networks alike."""
         return self
-
-    def terms(self, kind: type[Term]) -> list[Term]:
-        return [term for term in self.energy.terms if isinstance(term, kind)]
 
     def start(self, density: Any, mass: float | None = None) -> Start:
         field = as_field(density, self.domain, "initial density", is_density=True)

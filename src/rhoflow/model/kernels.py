@@ -93,7 +93,10 @@ class Bump:
 class RadialKernel:
     """W(|x − x′|), checked to be integrable on the domain."""
 
-    def __init__(self, source: Any, domain: Domain) -> None:
+    is_radial = True
+
+    def __init__(self, source: Any, domain: Domain, scale: float = 1) -> None:
+        self._scale = scale
         self.reach = float(np.linalg.norm(domain.extents))
         self._profile = _profile(source, "interaction", self.reach)
         core = self(self.reach * np.array([1e-6, 1e-8, 1e-10]))
@@ -109,7 +112,7 @@ class RadialKernel:
         self._refuse_poles()
 
     def __call__(self, distances: Array) -> Array:
-        return self._profile(np.maximum(distances, 1e-14 * self.reach))
+        return self._scale * self._profile(np.maximum(distances, 1e-14 * self.reach))
 
     def _refuse_poles(self) -> None:
         radii = self.reach * np.linspace(1e-3, 1, 1000)
@@ -129,8 +132,10 @@ class RadialKernel:
 class PairKernel:
     """A general U(x, x′), checked to be symmetric."""
 
-    def __init__(self, source: Any, domain: Domain) -> None:
-        dim = domain.dim
+    is_radial = False
+
+    def __init__(self, source: Any, domain: Domain, scale: float = 1) -> None:
+        dim, self._scale = domain.dim, scale
         if isinstance(source, str):
             formula, axes = Formula(source, "interaction"), coordinate_names(dim)
             axes |= {name + "p": axis + dim for name, axis in axes.items()}
@@ -152,13 +157,16 @@ class PairKernel:
 
     def matrix(self, rows: Array, columns: Array) -> Array:
         pairs = np.hstack([rows.repeat(len(columns), axis=0), np.tile(columns, (len(rows), 1))])
-        return self._field(pairs).reshape(len(rows), len(columns))
+        return self._scale * self._field(pairs).reshape(len(rows), len(columns))
 
 
-def interaction_kernel(source: Any, domain: Domain) -> RadialKernel | PairKernel:
+Kernel = RadialKernel | PairKernel
+
+
+def interaction_kernel(source: Any, domain: Domain, scale: float = 1) -> Kernel:
     """A formula in r alone, or a function of one argument, is radial."""
     if isinstance(source, str):
         is_radial = Formula(source, "interaction").variables <= {"r"}
     else:
         is_radial = not callable(source) or required_arguments(source) < 2
-    return RadialKernel(source, domain) if is_radial else PairKernel(source, domain)
+    return (RadialKernel if is_radial else PairKernel)(source, domain, scale)

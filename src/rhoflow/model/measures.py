@@ -1,6 +1,7 @@
 """Densities on meshes, and clouds of points."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.domains.size import require_mesh_fits
 from rhoflow.errors import InputError
 from rhoflow.fields.field import as_field
-from rhoflow.mesh.meshes import CellMesh
+from rhoflow.mesh.meshes import CellMesh, GridMesh
+from rhoflow.mesh.spectral import SpectralMesh
+
+_WALL_ERROR = 1e-3  # of an element's width: how far a curved wall may lie beyond its polynomial
 
 
 class Density:
@@ -21,6 +25,7 @@ class Density:
     """
 
     is_result = False  # whether a solver made it
+    errors: dict[str, float] = {}  # noqa: RUF012  what that solver estimated, by column of its diagnostics
 
     def __init__(self, domain: Domain, density: Any, h: float | None = None) -> None:
         domain = as_domain(domain)
@@ -35,10 +40,13 @@ class Density:
             raise InputError("density has zero mass: it vanishes at every node of the mesh")
 
     @classmethod
-    def on_mesh(cls, mesh: CellMesh, values: Array) -> "Density":
+    def on_mesh(
+        cls, mesh: CellMesh, values: Array, errors: dict[str, float] | None = None
+    ) -> "Density":
         """A solver's result."""
         density = cls.__new__(cls)
         density.mesh, density.values, density.is_result = mesh, values, True
+        density.errors = errors or {}
         return density
 
     def __repr__(self) -> str:
@@ -60,7 +68,22 @@ class Density:
         """The values at (n, d) points: 0 outside the mesh."""
         return self._evaluate(as_points("points", points, self.dim), reach=1e-9)
 
+    @cached_property
+    def polynomials(self) -> Array:
+        """On a mesh of high order: the values at each element's nodes, of a polynomial that is
+        nowhere negative."""
+        assert isinstance(self.mesh, SpectralMesh)
+        return self.mesh.polynomials(self.values)
+
     def _evaluate(self, points: Array, reach: float) -> Array:
+        if isinstance(self.mesh, SpectralMesh):
+            elements, places, outside = self.mesh.find(points)
+            values = self.mesh.evaluate(self.polynomials, elements, places)
+            return np.where(
+                outside <= max(reach, _WALL_ERROR * (not isinstance(self.mesh, GridMesh))),
+                values.clip(0),
+                0,
+            )
         nodes, weights, outside = self.mesh.locate(points)
         return np.where(outside <= reach, (self.values[nodes] * weights).sum(axis=1), 0)
 

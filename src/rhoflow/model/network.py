@@ -1,5 +1,7 @@
 """The two-layer network of bumps, and the gradient flow that training it tends to."""
 
+import copy
+import math
 from functools import cached_property
 from typing import Any
 
@@ -11,18 +13,41 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field
-from rhoflow.model.energies import Entropy, Misfit
+from rhoflow.model.energies import Energy, Sum
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.kernels import DEFAULT_BUMP, Bump
+from rhoflow.model.terms import Entropy, Misfit
 
 
 class BumpNetwork:
     """f̂(x) = (1/N) Σ K^δ(x − w_i), fitted to `target` on a convex `domain` at temperature `tau`.
 
-    The target is divided by its integral, `target_scale`. `delta` = 0 is the porous-medium limit.
-    `kernel` is the bump's profile for 0 ≤ r ≤ 1. `projection=False` frees the neurons from Ω^δ, in
-    SGD and in the PDE alike. A network that only ever meets a data set needs no target.
+    `network + term` is the network with that term added to its free energy.
+
+    Parameters
+    ----------
+    domain
+        Where the inputs lie. It must be convex if `delta` is above 0.
+    target
+        The function to fit. It is divided by its integral, `target_scale`. A network that only
+        ever meets a data set needs none.
+    delta
+        The bumps' radius. 0 is the porous-medium limit.
+    tau
+        The temperature.
+    kernel
+        The bump's profile for 0 ≤ r ≤ 1, which must vanish at 1.
+    projection
+        Whether neurons are kept in Ω^δ, in SGD and in the PDE alike.
+
+    Examples
+    --------
+    >>> net = rf.BumpNetwork(rf.Box([(-1, 1)]), "2 - x**2", delta=0.2, tau=0.01)
+    >>> net.neuron_domain
+    Box([[-0.8, 0.8]])
     """
+
+    added: Energy = Sum(())  # terms beyond the risk and the entropy
 
     def __init__(
         self,
@@ -56,12 +81,28 @@ class BumpNetwork:
         return (
             f"BumpNetwork({self.domain!r}, target={self.sources['target']!r}, delta={self.delta}, "
             f"tau={self.tau}, projection={self.projection})"
-        )
+        ) + "".join(f" + {term!r}" for term in self.added.terms)
+
+    def __add__(self, energy: Energy) -> "BumpNetwork":
+        if not isinstance(energy, Energy):
+            return NotImplemented
+        network = copy.copy(self)
+        vars(network).pop("flow", None)
+        vars(network).pop("neuron_domain", None)
+        tau = math.fsum([self.tau, *(term.tau for term in energy.terms)])
+        network.tau = number("tau", tau, at_least=0)
+        network.added = self.added + Sum(tuple(term for term in energy.terms if not term.tau))
+        return network
+
+    __radd__ = __add__
+
+    def __sub__(self, energy: Energy) -> "BumpNetwork":
+        return self + -energy
 
     def with_delta(self, delta: float) -> "BumpNetwork":
-        return BumpNetwork(
-            self.domain, delta=delta, tau=self.tau, projection=self.projection, **self.sources
-        )
+        """The same network with bumps of another radius."""
+        settings: dict[str, Any] = {"delta": delta, "tau": self.tau, "projection": self.projection}
+        return BumpNetwork(self.domain, **settings, **self.sources) + self.added
 
     def _shrink_factor(self) -> float:
         if not self.delta:
@@ -102,7 +143,7 @@ class BumpNetwork:
         misfit = Misfit(
             self.domain, self.target, self.bump, self.target_square, is_smooth, self.projection
         )
-        return GradientFlow(self.neuron_domain, misfit + Entropy(self.tau))
+        return GradientFlow(self.neuron_domain, misfit + Entropy(self.tau) + self.added)
 
     def start(self, density: Any, mass: float | None = None) -> Start:
         """The density, given on Ω, moved onto Ω^δ. A result of another run stays where it is."""

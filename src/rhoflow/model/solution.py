@@ -8,7 +8,9 @@ from rhoflow.core.checks import Array, time_index
 from rhoflow.mesh.meshes import CellMesh
 from rhoflow.model.measures import Density
 
+MAX_DEGREE = 12  # of the elements
 METHODS = ("auto", "explicit", "implicit")  # of time stepping
+_INHERITED = [f"{name}_error" for name in ("density", "variance", "mean_x", "mean_y", "mean_z")]
 
 
 @dataclass(repr=False, eq=False)
@@ -22,7 +24,9 @@ class Solution(ABC):
     problem: Any
     diagnostics: dict[str, Array]
     meshes: list[dict[str, Any]]
-    extrapolated: dict[str, list[bool]]  # which values of each column are
+    extrapolated: dict[
+        str, list[bool]
+    ]  # for each column, which of its values are Richardson limits
     reached: float | None  # the tolerance that the error estimates meet, if there are any
     notes: list[str]  # what the user should know, in sentences
 
@@ -39,7 +43,10 @@ class Solution(ABC):
 
     def density(self, t: float | None = None) -> Density:
         """The whole density at a saved time, the last by default. Collective after a solve."""
-        return Density.on_mesh(self.mesh, self._values(time_index(self.times, t)))
+        index = time_index(self.times, t)
+        known = {name: row[index] for name, row in self.diagnostics.items() if name in _INHERITED}
+        errors = {name: float(error) for name, error in known.items() if error >= 0}
+        return Density.on_mesh(self.mesh, self._values(index), errors)
 
     def plot(
         self,

@@ -1,5 +1,7 @@
 """Moving a density from one mesh to another."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from rhoflow.core.checks import Array
@@ -11,14 +13,17 @@ from rhoflow.model.measures import Density
 _SIMPLICES_AT_ONCE = 20_000
 
 
-def transfer(density: Density, mesh: CellMesh, nodal: Array) -> Array:
-    """Values on `mesh`, given the density's `nodal` values there.
+def transfer(density: Density, mesh: CellMesh, evaluate: Callable[[Array], Array]) -> Array:
+    """Values on `mesh`. High-order elements take the density's values at their nodes.
 
-    Those would stretch a pile on a wall over a whole cell. So wherever the new mesh is not much
-    finer than the old, each node takes the mean around it. Mass outside moves to the nearest wall.
+    Linear ones would stretch a pile on a wall over a whole cell. So wherever the new mesh is not
+    much finer than the old, each node takes the mean around it. Mass outside moves to the wall.
     """
     if np.array_equal(mesh.points, density.points):
         return density.values
+    nodal = evaluate(mesh.points)
+    if mesh.degree > 1:
+        return nodal
     basis, weights = simplex_rule(mesh.dim, {1: 16, 2: 3, 3: 2}[mesh.dim])
     masses, covered, strays = np.zeros((3, mesh.node_count))
     vertices, values = density.pieces()

@@ -4,9 +4,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.core.compiling import kernel, kernel_inlined
-from rhoflow.particles.sgd.activation import Activation
-from rhoflow.particles.sgd.cells import Cells, distances, find, make_cells, most_blocks, sort
-from rhoflow.particles.sgd.lanes import (
+from rhoflow.core.lanes import (
     WIDTH,
     Lanes,
     floor,
@@ -19,6 +17,8 @@ from rhoflow.particles.sgd.lanes import (
     store,
     total,
 )
+from rhoflow.particles.sgd.activation import Activation
+from rhoflow.particles.sgd.cells import Cells, distances, find, make_cells, most_blocks, sort
 
 
 @kernel_inlined

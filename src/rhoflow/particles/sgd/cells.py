@@ -11,7 +11,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import kernel, kernel_inlined
-from rhoflow.particles.sgd.lanes import (
+from rhoflow.core.lanes import (
     WIDTH,
     Lanes,
     any_below,

@@ -11,6 +11,16 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import kernel, kernel_inlined, kernel_merged
+from rhoflow.core.lanes import (
+    Lanes,
+    any_below,
+    empty_rows,
+    load,
+    most,
+    spread,
+    store,
+    total,
+)
 from rhoflow.particles.sgd.activation import Activation
 from rhoflow.particles.sgd.bumps import profile
 from rhoflow.particles.sgd.cells import (
@@ -25,16 +35,6 @@ from rhoflow.particles.sgd.cells import (
 )
 from rhoflow.particles.sgd.data import DataSet
 from rhoflow.particles.sgd.faces import forget
-from rhoflow.particles.sgd.lanes import (
-    Lanes,
-    any_below,
-    empty_rows,
-    load,
-    most,
-    spread,
-    store,
-    total,
-)
 from rhoflow.particles.sgd.noise import Noise
 from rhoflow.particles.sgd.walls import SIGMAS, Walls, clip, confine, diffuse, kick, may_meet_wall
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import kernel_helper, kernel_inlined
-from rhoflow.particles.sgd.lanes import WIDTH, Lanes, any_below, least, load, spread
+from rhoflow.core.lanes import WIDTH, Lanes, any_below, least, load, spread
 from rhoflow.particles.sgd.polytope import Polytope, project_point
 
 _MOST_SURVEYED = 2**23  # entries over all blocks

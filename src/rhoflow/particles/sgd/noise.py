@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import kernel_helper, kernel_inlined
-from rhoflow.particles.sgd.lanes import WIDTH, Lanes, empty_rows, load
+from rhoflow.core.lanes import WIDTH, Lanes, empty_rows, load
 
 _ROWS = 128
 _SIZE = _ROWS * WIDTH

@@ -95,6 +95,8 @@ def sgd(
     """
     with together(comm):
         activation = activation_of(network)
+        if network.added.terms:
+            raise InputError(f"sgd cannot train a network with an added {network.added!r}")
         schedule = Schedule(
             "neurons", neurons, network.domain.dim, save, step, replicas, seed, paths, path_points
         )

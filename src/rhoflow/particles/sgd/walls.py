@@ -7,12 +7,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.core.compiling import kernel_helper, kernel_inlined, kernel_merged
-from rhoflow.domains.ball import Ball
-from rhoflow.domains.box import Box
-from rhoflow.domains.dilation import Dilation
-from rhoflow.domains.domain import Domain
-from rhoflow.particles.sgd.faces import FaceLists, confine_within, make_face_lists, narrow, survey
-from rhoflow.particles.sgd.lanes import (
+from rhoflow.core.lanes import (
     Lanes,
     any_below,
     floor,
@@ -24,6 +19,11 @@ from rhoflow.particles.sgd.lanes import (
     spread,
     store,
 )
+from rhoflow.domains.ball import Ball
+from rhoflow.domains.box import Box
+from rhoflow.domains.dilation import Dilation
+from rhoflow.domains.domain import Domain
+from rhoflow.particles.sgd.faces import FaceLists, confine_within, make_face_lists, narrow, survey
 from rhoflow.particles.sgd.noise import Noise, normal, uniform
 from rhoflow.particles.sgd.polytope import Polytope, make_polytope
 

@@ -1,0 +1,1 @@
+"""Choosing meshes, and estimating errors by comparing them."""

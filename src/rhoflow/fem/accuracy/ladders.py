@@ -1,0 +1,189 @@
+"""Which mesh comes next, and what the meshes so far say about the error of the latest."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.fem.accuracy import estimates
+from rhoflow.fem.accuracy.adaptation import Forecast, Indicator, on_ladder
+from rhoflow.fem.accuracy.estimates import Estimate, Scales
+from rhoflow.fem.accuracy.grading import layer_widths
+from rhoflow.fem.accuracy.resolution import finer_plans
+from rhoflow.fem.accuracy.trapping import TrappingWatch
+from rhoflow.fem.run.evolution import Evolution, Job, Observer
+from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
+
+_RELEASED_PILE = (
+    "A point mass leaves a wall. If it later splits, the flow is unstable: the estimates are then "
+    "for a pile of tiny width, and one of no width can differ by more. Entropy settles this."
+)
+_LOOSEST_STEPS = 0.016
+# An estimate is a share of the last refinement's change. So the cheapest way to a tolerance is a
+# run that misses it by about this factor, and then one that is this much better.
+_NEAR_MISS, _LAST_GAIN = 2.5, 6.0
+_LARGEST_GAIN = 200.0
+
+
+@dataclass(frozen=True)
+class Rung:
+    plan: Plan
+    step_tolerance: float
+    key: str  # of its checkpoints
+
+
+class Ladder(ABC):
+    """Collective. Time steps and the convolution's grid are refined with the mesh, so that one
+    comparison of meshes measures all three errors."""
+
+    first: Rung
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def watch(self, run: Evolution) -> Observer:
+        """What must see a run, for `estimate` and `after` to know enough about it."""
+
+    @abstractmethod
+    def record(self, rung: Rung, watcher: Any) -> dict[str, Any]:
+        """What `Solution.meshes` says of a run, besides what it says of any."""
+
+    @abstractmethod
+    def estimate(self, meshes: list[dict[str, Any]], watcher: Any, scales: Scales) -> Estimate: ...
+
+    @abstractmethod
+    def after(
+        self, rung: Rung, watcher: Any, meshes: list[dict[str, Any]], excess: float | None
+    ) -> Rung:
+        """`excess` is the estimate over the tolerance."""
+
+    @abstractmethod
+    def may_end_at(self, rung: Rung) -> bool:
+        """A resumed run comes at least as far as it had, and any run to the `h` asked for."""
+
+    def begin(self, rung: Rung) -> None:  # noqa: B027
+        """Called before a run on it."""
+
+    def reach(self, rung: Rung) -> None:  # noqa: B027
+        """Called when a run on it has ended."""
+
+
+class LinearLadder(Ladder):
+    """Linear elements, each mesh about √2 times finer than the last, with Richardson's limits."""
+
+    def __init__(
+        self, job: Job, plan: MeshPlan, least: int, tolerance: float, steps: float | None
+    ) -> None:
+        self._job, self._least = job, least
+        across = max(plan.nodes ** (1 / plan.domain.dim) - 1, 1)
+        steps = steps or min(max(4 / across**2, 3 * tolerance), _LOOSEST_STEPS)
+        self._floor = min(tolerance / 25, steps)
+        if saved := job.recall("pde-plan"):
+            layers, self._least = saved["layers"], int(saved["least"])
+        else:
+            layers = layer_widths(job, plan, tolerance)
+        if not job.flow.tau and np.isfinite(layers).any():
+            self.notes = (_RELEASED_PILE,)
+        self.first = Rung(replace(plan, layers=layers), steps, f"pde-{plan.subdivisions}")
+        self._coarsest = plan.subdivisions
+
+    def watch(self, run: Evolution) -> Observer:
+        return TrappingWatch()
+
+    def record(self, rung: Rung, watcher: Any) -> dict[str, Any]:
+        return {}
+
+    def estimate(self, meshes: list[dict[str, Any]], watcher: Any, scales: Scales) -> Estimate:
+        # Shorter steps would buy nothing, but comparing meshes no longer shows their error.
+        hidden = 3 * self._floor if self._steps(meshes[-1]["subdivisions"]) < self._floor else 1e-12
+        return estimates.by_extrapolation(meshes, scales, hidden, np.array(watcher.errors))
+
+    def _steps(self, subdivisions: int) -> float:
+        return self.first.step_tolerance * (self._coarsest / subdivisions) ** 2
+
+    def after(
+        self, rung: Rung, watcher: Any, meshes: list[dict[str, Any]], excess: float | None
+    ) -> Rung:
+        assert isinstance(rung.plan, MeshPlan)
+        plan = next(each for each in finer_plans(rung.plan) if each is not rung.plan)
+        return Rung(
+            plan, max(self._steps(plan.subdivisions), self._floor), f"pde-{plan.subdivisions}"
+        )
+
+    def may_end_at(self, rung: Rung) -> bool:
+        return rung.plan.subdivisions >= self._least
+
+    def reach(self, rung: Rung) -> None:
+        if isinstance(rung.plan, MeshPlan) and self.may_end_at(rung):
+            self._job.remember(
+                "pde-plan", {"layers": rung.plan.layers, "least": rung.plan.subdivisions}
+            )
+
+
+class SpectralLadder(Ladder):
+    """High-order elements, each mesh cut where the one before fell short."""
+
+    def __init__(
+        self, job: Job, plan: SpectralPlan, degrees: range, tolerance: float, steps: float | None
+    ) -> None:
+        self._job, self._degrees, self._tolerance = job, degrees, tolerance
+        self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
+        self.first = Rung(plan, steps or min(25 * tolerance, 2 * _LOOSEST_STEPS), "spectral-1")
+
+    def watch(self, run: Evolution) -> Observer:
+        assert isinstance(run.space.plan, SpectralPlan)
+        return Indicator(run, run.space.plan)
+
+    def record(self, rung: Rung, watcher: Indicator) -> dict[str, Any]:
+        assert isinstance(rung.plan, SpectralPlan)
+        return {"missing_modes": Forecast(rung.plan, watcher.tails).missing_modes}
+
+    def estimate(self, meshes: list[dict[str, Any]], watcher: Any, scales: Scales) -> Estimate:
+        return estimates.by_contraction(meshes, scales)
+
+    def after(
+        self, rung: Rung, watcher: Indicator, meshes: list[dict[str, Any]], excess: float | None
+    ) -> Rung:
+        """A resumed run follows the meshes that it took before, whatever later times would ask."""
+        plan = rung.plan
+        assert isinstance(plan, SpectralPlan)
+        key = f"spectral-{self._count + 1}"
+        self._count += 1
+        if saved := self._job.recall(f"{key}-plan"):
+            plan = replace(plan, cuts=saved["cuts"], degree=int(saved["degree"]))
+            self._pace, self._ideal_gain = saved["pace"].tolist()
+            return Rung(plan, float(saved["steps"]), key)
+        tolerance, steps, modes = self._tolerance, rung.step_tolerance, meshes[-1]["missing_modes"]
+        miss = modes / tolerance / 2
+        if len(meshes) > 1:
+            achieved = max(meshes[-2]["missing_modes"] / modes, 1.01)
+            if self._ideal_gain > 1.01:
+                self._pace = float(
+                    on_ladder(np.clip(np.log(achieved) / np.log(self._ideal_gain), 0.2, 1))
+                )
+            if excess is not None:
+                miss = float(on_ladder(excess / meshes[-1]["error_per_gap"] / achieved + 1e-9))
+        if miss < 1.3 * _NEAR_MISS:
+            gain, wanted = 1.2 * _LAST_GAIN, min(tolerance / 2, steps / _LAST_GAIN)
+            wanted = wanted if steps > tolerance / 4 else steps
+        else:
+            gain = float(np.clip(miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
+            wanted = _LAST_GAIN * tolerance / 2 * max(miss / gain / _NEAR_MISS, 1)
+        plan, self._ideal_gain = Forecast(plan, watcher.tails, self._pace).finer(
+            gain, self._degrees
+        )
+        return Rung(plan, float(np.clip(wanted, steps / 32, steps / 2)), key)
+
+    def may_end_at(self, rung: Rung) -> bool:
+        return not self._job.recall(f"spectral-{self._count + 1}-plan")
+
+    def begin(self, rung: Rung) -> None:
+        plan = rung.plan
+        assert isinstance(plan, SpectralPlan)
+        entry: dict[str, Array | float] = {"cuts": plan.cuts, "degree": plan.degree}
+        self._job.remember(
+            f"{rung.key}-plan",
+            entry
+            | {"steps": rung.step_tolerance, "pace": np.array([self._pace, self._ideal_gain])},
+        )

@@ -1,0 +1,240 @@
+"""Solving on one mesh, or on finer and finer ones until the errors meet the tolerance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from rhoflow.core.checks import Array
+from rhoflow.core.limits import machine_memory
+from rhoflow.fem.accuracy import comparison, estimates
+from rhoflow.fem.accuracy.estimates import Estimate, Scales
+from rhoflow.fem.accuracy.ladders import Ladder, Rung
+from rhoflow.fem.accuracy.trapping import TrappingWatch, stranded_share
+from rhoflow.fem.failures import BlowUp, IncompleteSolve, ToleranceNotMet
+from rhoflow.fem.result import DistributedSolution
+from rhoflow.fem.run.blow_up import CollapseWatch
+from rhoflow.fem.run.evolution import Evolution, Job, Observer
+from rhoflow.fem.run.observers import Callback, Checkpoints, Progress, Saving, Tally
+from rhoflow.fem.stepping.integrator import StepControl
+
+MAX_NODES = {1: 20_000, 2: 300_000, 3: 1_000_000}
+_NOT_GOVERNED = (
+    "With neither entropy nor pressure the density may be a point or a sheet, so density_error is "
+    "a length: the estimated error in the sliced Wasserstein-1 distance. It is not governed."
+)
+
+
+@dataclass(frozen=True)
+class Goal:
+    tolerance: float
+    density_tolerance: float
+    max_nodes: int | None
+
+
+def machine_share(comm: MPI.Intracomm) -> float:
+    """Collective: the largest part of the ranks that any one machine runs."""
+    if comm.size == 1:
+        return 1.0
+    names = comm.allgather(MPI.Get_processor_name())
+    return max(map(names.count, set(names))) / comm.size
+
+
+class Refinement:
+    """Collective."""
+
+    def __init__(self, problem: Any, job: Job, control: StepControl, notes: list[str]) -> None:
+        self._problem, self._job, self._control, self._notes = problem, job, control, notes
+        self._meshes: list[dict[str, Any]] = []
+        self._best: DistributedSolution | None = None
+
+    def once(self, rung: Rung) -> DistributedSolution:
+        trapping = TrappingWatch()
+        run, collapse, record = self._run(rung, lambda _: trapping)
+        solution = self._solution(run, [record], estimates.unknown(record), None)
+        if run.ending == "blow-up":
+            raise _blow_up(solution, collapse, is_settled=False)
+        if (share := stranded_share(run.energy, self._job.flow.potentials, run.state, run.t)) > 0.1:
+            failure = IncompleteSolve(
+                f"{share:.0%} of the mass lies in a kinked valley of the potential, along which "
+                "this mesh cannot slide it at the right speed. Add entropy or round off the kink "
+                "until the valley is a few cells wide, or use particles"
+            )
+            failure.solution = solution
+            raise failure
+        if np.max(trapping.errors, axis=0)[0] > 3 * run.space.cell_size / run.space.degree:
+            solution.notes.append(
+                "Mass is held on single nodes, in a valley or a cluster narrower than a cell, and "
+                "moves too slowly: refine the mesh, or add entropy."
+            )
+        return solution
+
+    def to_tolerance(self, ladder: Ladder, goal: Goal) -> DistributedSolution:
+        job, flow, rung = self._job, self._job.flow, ladder.first
+        self._notes = [*self._notes, *ladder.notes, *[_NOT_GOVERNED] * (not flow.diffuses)]
+        dim, memory = flow.domain.dim, -job.comm.allreduce(-machine_memory(), MPI.MAX)
+        limit = goal.max_nodes or max(MAX_NODES[dim], 5**dim * rung.plan.nodes)
+        limit = min(limit, memory / machine_share(job.comm) / rung.plan.bytes_per_node)
+        runs: list[Evolution] = []  # the latest two
+        collapses: list[float] = []  # their times, on the latest meshes in a row that had one
+        excesses: list[float] = []  # each mesh's estimate over the tolerance
+        while True:
+            ladder.begin(rung)
+            run, collapse, record = self._run(rung, ladder.watch)
+            watcher, coarser = run.observers[0], runs[-1] if runs else None
+            record |= ladder.record(rung, watcher) | {"density_gaps": self._gaps(coarser, run)}
+            self._meshes = [*self._meshes, record]
+            scales = Scales(sum(term.risk_size for term in flow.terms), run.state.energy.size)
+            found = ladder.estimate(self._meshes, watcher, scales)
+            solution = self._best = self._solution(run, self._meshes, found, coarser)
+            if run.ending == "stopped":
+                return solution
+            ladder.reach(rung)
+            if len(runs) == 2:
+                runs.pop(0).discard_densities()
+            runs.append(run)
+
+            collapses = [*collapses, collapse] if run.ending == "blow-up" else []
+            excess = (
+                None
+                if collapses
+                else found.excess(goal.tolerance, goal.density_tolerance, flow.diffuses)
+            )
+            if excess is not None:
+                excesses.append(excess)
+                if excess <= 1 and ladder.may_end_at(rung):
+                    return solution
+            nodes, rung = rung.plan.nodes, ladder.after(rung, watcher, self._meshes, excess)
+            is_last = rung.plan.nodes > limit
+            if collapses:
+                slack = min(0.05 * collapse, job.times[-1] - run.t)
+                is_settled = len(collapses) >= 3 and bool(np.ptp(collapses[-3:]) < slack)
+                if is_settled or is_last:
+                    raise _blow_up(solution, collapse, is_settled)
+            elif is_last or (
+                rung.plan.nodes > limit / 10 and _is_hopeless(excesses, nodes, rung, limit)
+            ):
+                raise _out_of_reach(solution, found, goal, limit)
+
+    def _run(
+        self, rung: Rung, watch: Callable[[Evolution], Observer]
+    ) -> tuple[Evolution, float, dict[str, Any]]:
+        """The run, the time of any collapse, and its entry in `Solution.meshes`."""
+        job, control = self._job, replace(self._control, tolerance=rung.step_tolerance)
+        run, tally = Evolution(job, rung.plan, control, rung.key), Tally()
+
+        def best() -> DistributedSolution:
+            if self._best:
+                return self._best
+            record = _record(run, tally, rung)
+            return self._solution(run, [record], estimates.unknown(record), None)
+
+        collapse = CollapseWatch(run)
+        callbacks = [Callback(job.callback)] if job.callback else []
+        checkpoints = Checkpoints(tally, lambda: job.journal.publish(best()))
+        run.run([watch(run), tally, *callbacks, collapse, Saving(), Progress(run), checkpoints])
+        if run.ending == "failed":
+            failure = IncompleteSolve(run.failure)
+            failure.solution = best()
+            raise failure
+        return run, collapse.time, _record(run, tally, rung)
+
+    def _gaps(self, coarser: Evolution | None, run: Evolution) -> list[float]:
+        """The distance between two runs' densities over their mass, at each time that both have.
+
+        It is kept in the journal, since the coarser densities are not.
+        """
+        if not coarser:
+            return []
+        job, key = self._job, f"{run.key}-gaps"
+        gaps = (job.recall(key) or {"gaps": np.empty(0)})["gaps"].tolist()
+        shared = len(np.intersect1d(coarser.columns()["t"], run.columns()["t"]))
+        measure = comparison.l1_gap if job.flow.diffuses else comparison.sliced_gap
+        gap = measure(coarser.space.plan, run.space.plan) if job.comm.rank == 0 else None
+        for index in range(len(gaps), shared):
+            try:
+                pair: list[Any] = [job.comm.gather(each.block(index)) for each in (coarser, run)]
+            except KeyError:  # the checkpoints of format 1 kept neither
+                gaps.append(np.nan)
+                continue
+            gaps.append(gap(*map(np.concatenate, pair)) / run.rows[0][1] if gap else 0.0)
+        job.remember(key, {"gaps": np.array(gaps)})
+        return list(job.comm.bcast(gaps))
+
+    def _solution(
+        self,
+        run: Evolution,
+        meshes: list[dict[str, Any]],
+        found: Estimate,
+        coarser: Evolution | None,
+    ) -> DistributedSolution:
+        """A start that is another run's result brings its own errors along."""
+        inherited: dict[str, float] = self._job.start.errors
+        diagnostics: dict[str, Array] = {
+            name: row + inherited.get(name, 0) for name, row in found.diagnostics.items()
+        }
+        reached = found.reached(self._job.flow.diffuses)
+        meshes[-1]["error_per_gap"] = found.error_per_gap
+        return DistributedSolution(
+            self._problem, diagnostics, meshes, found.extrapolated, reached, list(self._notes),
+            run, coarser,
+        )  # fmt: skip
+
+
+def _record(run: Evolution, tally: Tally, rung: Rung) -> dict[str, Any]:
+    """Work before a resume counts in `steps` alone."""
+    integrator, space = run.integrator, run.space
+    solver = integrator.implicit and integrator.implicit.solver
+    return {
+        **vars(tally),
+        "nodes": space.node_count,
+        "cell_size": space.cell_size,
+        "degree": space.degree,
+        "subdivisions": rung.plan.subdivisions,
+        "step_tolerance": rung.step_tolerance,
+        "rejected_steps": integrator.rejections,
+        "implicit_steps": integrator.implicit_steps,
+        "flux_evaluations": run.scheme.evaluations,
+        "iterations_per_solve": solver.iterations / solver.solves if solver else 0.0,
+        "diagnostics": {name: values.tolist() for name, values in run.columns().items()},
+    }
+
+
+def _is_hopeless(excesses: list[float], nodes: float, next_rung: Rung, limit: float) -> bool:
+    """Whether three refinements gained nothing, or even the best order would fall far short."""
+    if not excesses or excesses[-1] <= 1:
+        return False
+    # Estimates do not fall steadily, so a stall counts only once meshes have become costly.
+    is_costly = nodes > limit / 5 and len(excesses) > 3
+    has_stalled = is_costly and min(excesses[-3:]) > max(2, 0.95 * min(excesses[:-3]))
+    plan = next_rung.plan
+    return has_stalled or nodes * excesses[-1] ** (plan.domain.dim / (plan.degree + 3)) > 10 * limit
+
+
+def _blow_up(solution: DistributedSolution, time: float, is_settled: bool) -> BlowUp:
+    doubt = "" if is_settled else ", or gathers in a spot that this mesh cannot resolve"
+    failure = BlowUp(f"the density blows up near t = {time:.3g}{doubt}")
+    failure.solution, failure.time = solution, time
+    return failure
+
+
+def _out_of_reach(
+    solution: DistributedSolution, found: Estimate, goal: Goal, limit: float
+) -> ToleranceNotMet:
+    reached, name, tolerance, advice = "no estimate", "tolerance", goal.tolerance, "it"
+    if found.relative:
+        column, t, error = found.worst(
+            goal.tolerance, goal.density_tolerance, solution.problem.flow.diffuses
+        )
+        reached = f"{error:.1e} in {column} at t = {t:g}"
+        if column == "density":
+            tolerance, advice = goal.density_tolerance, "density_tolerance"
+            name = name if tolerance == goal.tolerance else advice
+    failure = ToleranceNotMet(
+        f"{name} {tolerance:g} is out of reach within {limit:,.0f} nodes: reached {reached} on "
+        f"{solution.space.node_count:,}. Loosen {advice}, or raise max_nodes"
+    )
+    failure.solution = solution
+    return failure

@@ -1,0 +1,191 @@
+"""A free energy on a mesh: its value, and its derivatives with respect to the nodal masses."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.core.compiling import compiled, compiled_sums
+from rhoflow.core.parallel import together
+from rhoflow.errors import InputError
+from rhoflow.fem.energy.convolution import RadialConvolution
+from rhoflow.fem.energy.low_rank import LowRank
+from rhoflow.fem.energy.series import SeriesMisfit, suits_series
+from rhoflow.fem.energy.smoothing import SmoothedMisfit
+from rhoflow.fem.space.edge_blocks import net_inflows
+from rhoflow.fem.space.graph import Space
+from rhoflow.fields.field import Field
+from rhoflow.model.energies import Term
+from rhoflow.model.flow import GradientFlow
+from rhoflow.model.kernels import Kernel, RadialKernel
+
+_POWER_ITERATIONS = 8
+
+
+class Level(NamedTuple):
+    """The free energy at one density."""
+
+    parts: list[float]  # one for each term
+    size: float  # the sum of the terms' sizes, which sets the round-off in the total
+    mass: float
+
+    @property
+    def total(self) -> float:
+        return sum(self.parts)
+
+
+class MeshNodes:
+    """The `Nodes` that terms see."""
+
+    def __init__(self, space: Space) -> None:
+        self._space, self.points, self.integrate = space, space.points, space.integrate
+
+    def sample(self, field: Field) -> Array:
+        with together(self._space.comm):
+            values = field(self.points)
+        return values
+
+    def interaction(self, kernel: Kernel) -> Term:
+        if isinstance(kernel, RadialKernel):
+            return RadialConvolution(self._space, kernel)
+        return LowRank(self._space, kernel)
+
+    def smoothed(self, misfit: Any) -> Term:
+        kind = SeriesMisfit if suits_series(self._space, misfit) else SmoothedMisfit
+        return kind(self._space, misfit, misfit.bump)
+
+
+class DiscreteEnergy:
+    """Collective. `potential` is always Ψ: the derivative of every term but the entropy."""
+
+    def __init__(self, flow: GradientFlow, space: Space) -> None:
+        self.space, self.tau, self.has_pressure = space, flow.tau, flow.has_pressure
+        self._nodes = MeshNodes(space)
+        self._terms = [term.on(self._nodes) for term in flow.terms]
+        self._offsets, self._slope, self._ones = np.zeros(space.size), 0.0, np.ones(space.size)
+        self._varying: list[Term] = []
+        for term in self._terms:
+            if affine := term.affine_derivative():
+                self._offsets, self._slope = self._offsets + affine[0], self._slope + affine[1]
+            elif not term.tau:
+                self._varying.append(term)
+        self._local = [term for term in self._varying if term.is_local]
+        self.nonlocal_terms = [term for term in self._varying if not term.is_local]
+
+    def potential(self, density: Array) -> Array:
+        return self._summed(
+            density, [term.derivative(density, self._nodes) for term in self._varying]
+        )
+
+    def _summed(self, density: Array, derivatives: list[Array]) -> Array:
+        total = _add_multiple(self._offsets, self._slope, density) if self._slope else self._offsets
+        for derivative in derivatives:
+            total = total + derivative
+        return total
+
+    def potential_and_level(self, density: Array) -> tuple[Array, Level]:
+        nodes = self._nodes
+        known = {id(term): term.derivative(density, nodes) for term in self._varying}
+        potential = self._summed(density, list(known.values()))
+        parts = [
+            term.value_given(density, known[id(term)], nodes)
+            if id(term) in known
+            else term.value(density, nodes)
+            for term in self._terms
+        ]
+        owned = self.space.volumes[: self.space.owned]
+        mass, spread = self.space.sum(_mass_and_spread(owned, density, potential)).tolist()
+        return potential, Level(parts, sum(map(abs, parts)) + spread + self.tau * mass, mass)
+
+    def nonlocal_change(self, density: Array, change: Array) -> Array:
+        """What a change in the density does to Ψ through the terms that are not local."""
+        parts = [term.hessian(density, change, self._nodes) for term in self.nonlocal_terms]
+        return sum(parts[1:], parts[0])
+
+    def pressure_slopes(self, density: Array) -> Array:
+        """∂Ψ/∂ρ of the local terms."""
+        slopes = [term.hessian(density, self._ones, self._nodes) for term in self._local]
+        return sum(slopes, np.full(len(density), self._slope))
+
+    def diffusivities(self, density: Array) -> Array:
+        """τ + ρ ∂Ψ/∂ρ."""
+        return self.tau + density * (self.pressure_slopes(density) if self._local else self._slope)
+
+    def diffusivity_at(self, density: float) -> float:
+        """The largest over the nodes, if all had this density."""
+        with np.errstate(over="ignore"):
+            return self.space.max(self.diffusivities(density * self._ones).max(initial=0))
+
+    def front_exponent(self) -> float:
+        """The m, up to 2, for which the pressure goes as ρ^(m − 1) near a vacuum."""
+        if not self._local:
+            return 2.0
+        slopes = (self.pressure_slopes(share * self._ones) for share in (1e-60, 2e-60))
+        low, high = (self.space.max(slope.max(initial=0)) for slope in slopes)
+        return min(round(2 + math.log2(high / low), 6), 2.0) if min(low, high) > 1e-200 else 2.0
+
+    def nonlocal_stiffness(self, density: Array, mass: float) -> float:
+        """The fastest rate that the nonlocal terms give the flow near this density."""
+        total = 0.0
+        for term in self.nonlocal_terms:
+            known = term.stiffness(mass)
+            total += self._measure_stiffness(term, density) if known is None else known
+        return total
+
+    def _measure_stiffness(self, term: Term, density: Array) -> float:
+        """By the power method, with room for what that and the two-point flux leave out."""
+        space, size = self.space, 0.0
+        weights = space.weights * np.maximum(density[space.tails], density[space.heads])
+        change = np.sin(space.labels.astype(float) ** 2) * density
+        for _ in range(_POWER_ITERATIONS):
+            change = change / (math.sqrt(space.integrate(change**2)) + 1e-150)
+            potential = term.hessian(density, change, self._nodes)
+            flux = weights * (potential[space.tails] - potential[space.heads])
+            change = net_inflows(space.graph, flux, space.size) / space.volumes
+            space.update_ghosts(change)
+            size = math.sqrt(space.integrate(change**2))
+        return 3 * size
+
+    def check(self, density: Array) -> None:
+        """Refuse a term whose derivative is not that of its value, and a backward diffusion."""
+        space, nodes = self.space, self._nodes
+        if self._local or self._slope < 0:
+            mean = space.integrate(density) / space.plan.domain.measure
+            for trial in mean * np.geomspace(1e-6, 1e6, 13):
+                with np.errstate(all="ignore"):
+                    least = np.fmin.reduce(self.diffusivities(trial * self._ones), initial=0)
+                if space.max(-least) > 0:
+                    raise InputError(
+                        f"the energy is not convex at the density {trial:.3g}, so the flow would "
+                        "diffuse backwards and is ill-posed"
+                    )
+        for term in self._varying:
+            if term.is_checked:
+                continue
+            derivative = term.derivative(density, nodes)
+            if np.shape(derivative) != density.shape or not np.isfinite(derivative).all():
+                raise InputError(f"the derivative of {term!r} must be a finite number at each node")
+            change = 1e-5 * density * np.sin(space.labels.astype(float) ** 2 + 1) ** 2
+            change -= density * space.integrate(change) / space.integrate(density)
+            ahead, behind = (term.value(density + sign * change, nodes) for sign in (1, -1))
+            allowed = 1e-5 * space.integrate(np.abs(derivative * change)) + 1e-13 * abs(ahead)
+            if not abs((ahead - behind) / 2 - space.integrate(derivative * change)) <= allowed:
+                raise InputError(f"the derivative of {term!r} does not match its value")
+
+
+@compiled
+def _add_multiple(values: Array, factor: float, others: Array) -> Array:
+    out = np.empty(len(values))
+    for node in range(len(values)):
+        out[node] = values[node] + factor * others[node]
+    return out
+
+
+@compiled_sums
+def _mass_and_spread(volumes: Array, density: Array, potential: Array) -> Array:
+    mass = spread = 0.0
+    for node in range(len(volumes)):
+        mass += volumes[node] * density[node]
+        spread += volumes[node] * density[node] * abs(potential[node])
+    return np.array([mass, spread])

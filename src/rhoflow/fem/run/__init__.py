@@ -1,0 +1,1 @@
+"""One run on one mesh: its start, its loop, and what watches it."""

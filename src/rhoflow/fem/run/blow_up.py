@@ -1,0 +1,77 @@
+"""Telling when a density has collapsed under its own attraction."""
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.fem.flux.scheme import State
+from rhoflow.fem.run.evolution import Evolution, Observer
+from rhoflow.model.kernels import RadialKernel
+
+
+class CollapseWatch(Observer):
+    """Collective. `time` is when the collapse that ends the run took place."""
+
+    def __init__(self, run: Evolution) -> None:
+        self._energy, self._space, flow = run.energy, run.space, run.job.flow
+        self._kernels = [kernel for kernel in flow.kernels if isinstance(kernel, RadialKernel)]
+        self._is_unbounded = self._has_no_minimum(run.state.energy.mass)
+        is_general = len(self._kernels) < len(flow.kernels)
+        self._attracts = is_general or self._pull(0, self._space.cell_size) > 0
+        self._cells_owed, self.time = 0.0, np.inf
+
+    def _pull(self, near: float, far: float) -> float:
+        return sum(float(np.diff(kernel(np.array([near, far])))[0]) for kernel in self._kernels)
+
+    def _has_no_minimum(self, mass: float) -> bool:
+        """Whether squeezing all the mass to a point lowers the free energy without bound."""
+        if not any(kernel.can_blow_up for kernel in self._kernels):
+            return False
+        dim, width = self._space.dim, 1e-12 * self._kernels[0].reach
+        diffusivity = self._energy.diffusivity_at(mass / width**dim)
+        return mass / 2 * self._pull(width, np.e * width) > dim * diffusivity * (1 + 1e-9)
+
+    def after_step(self, run: Evolution) -> None:
+        is_at_risk = self._attracts or self._is_unbounded
+        if is_at_risk and self._has_collapsed(run.state, run.t, run.t - run.t_before):
+            run.ending = "blow-up"
+
+    def _has_collapsed(self, state: State, t: float, step: float) -> bool:
+        space, density = self._space, state.density[: self._space.owned]
+        peak = np.zeros(space.dim + 2)
+        if space.owned:
+            node = density.argmax()
+            peak = np.r_[density[node], space.volumes[node], space.points[node]]
+        peak = np.array(max(space.comm.allgather(tuple(peak))) if space.is_parallel else peak)
+        height, volume, width = peak[0], peak[1], peak[1] ** (1 / space.dim)
+        pull = self._pull(width, 2 * width) * height * volume if self._kernels else np.inf
+        if pull <= self._energy.diffusivity_at(height):
+            self.time = np.inf
+            return False
+        distances = np.linalg.norm(space.points[: space.owned] - peak[2:], axis=1) / width
+        masses = space.volumes[: space.owned] * density
+        near, around = space.sum((distances < np.array([[1.8], [4.5]])) @ masses)
+        if self._is_unbounded and height * volume > near * (0.6, 0.35, 0.2)[space.dim - 1]:
+            self.time = t
+            return True
+        if near < 0.99 * around:
+            self._cells_owed, self.time = 0.0, np.inf
+            return False
+        self.time = min(self.time, t)
+        self._cells_owed += step * self._speed(state, distances) / width**2
+        return self._cells_owed > 3
+
+    def _speed(self, state: State, distances: Array) -> float:
+        """How steeply, per cell, the rest of the energy pulls a point mass away.
+
+        Its own attraction pins it to its node on every mesh alike, so refining would not show that
+        it should have moved.
+        """
+        space, owned = self._space, self._space.owned
+        own = self._energy.nonlocal_change(
+            state.density, space.extend(state.density[:owned] * (distances < 1.8))
+        )
+        rest = (state.potential - own)[:owned]
+        inner, outer = (
+            -space.max((-rest[distances < far]).max(initial=-np.inf)) for far in (2.5, 4.5)
+        )
+        return max(inner - outer - 1e-9 * space.max(np.ptp(own) if len(own) else 0), 0) / 2

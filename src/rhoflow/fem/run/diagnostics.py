@@ -1,0 +1,49 @@
+"""The numbers reported at each saved time."""
+
+from functools import cached_property
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.fem.energy.discrete import Level
+from rhoflow.fem.space.graph import Space
+from rhoflow.model.flow import GradientFlow
+
+
+class Diagnostics:
+    def __init__(self, flow: GradientFlow, space: Space) -> None:
+        self._space, self._center = space, flow.domain.centroid
+        self._risks = [k for k, term in enumerate(flow.terms) if term.risk_size]
+        means = [f"mean_{axis}" for axis in "xyz"[: space.dim]]
+        self.names = ["t", "mass", "min_density", "free_energy", *means, "variance"]
+        self.names += ["risk"] * len(self._risks)
+
+    def row(self, t: float, values: Array, energy: Level) -> Array:
+        """Collective: a value for each of `names`."""
+        space = self._space
+        density, points = values[: space.owned], space.points[: space.owned] - self._center
+        shares = space.volumes[: space.owned] * density / energy.mass
+        mean = space.sum(shares @ points)
+        variance = space.sum(shares @ ((points - mean) ** 2).sum(axis=1))
+        if space.degree == 1:
+            # A pile sits on its node; only the smooth part of the density fills the cells around.
+            smooth = values.copy()
+            np.minimum.at(smooth, space.tails, 3 * values[space.heads])
+            np.minimum.at(smooth, space.heads, 3 * values[space.tails])
+            mean = mean + space.sum(smooth[: space.owned] @ self._offsets) / energy.mass
+        lowest = -space.max(-density.min(initial=np.inf))
+        risks = [max(2 * energy.parts[k], 0) for k in self._risks]
+        return np.array(
+            [t, energy.mass, lowest, energy.total, *self._center + mean, variance, *risks]
+        )
+
+    @cached_property
+    def _offsets(self) -> Array:
+        """∫φ_i (x − x_i): what the nodal quadrature of linear elements leaves out of the mean."""
+        space, corners = self._space, self._space.elements.shape[1]
+        shares = space.element_volumes * (2 / 3 / corners if space.grid else 1 / (space.dim + 2))
+        offsets = []
+        for coordinate in space.points.T:
+            at = coordinate[space.elements]
+            offsets.append(space.assemble(shares[:, None] * (at.mean(axis=1, keepdims=True) - at)))
+        return np.column_stack(offsets)

@@ -1,0 +1,116 @@
+"""What happens after each step, besides the next one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import Interrupted, State
+from rhoflow.fem.run.evolution import Evolution, Observer
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a callback sees after each accepted step. The arrays are this rank's own."""
+
+    t: float
+    mass: float
+    min_density: float
+    free_energy: float
+    nodes: int  # tells the meshes of one solve apart
+    points: Array  # this rank's nodes
+    values: Array  # the density at them
+    volumes: Array  # and their weights in an integral
+
+
+def _lowest(run: Evolution) -> float:
+    return -run.space.max(-float(run.state.density[: run.space.owned].min(initial=np.inf)))
+
+
+class Tally(Observer):
+    """The steps, and the worst that any did to the guarantees."""
+
+    def __init__(self) -> None:
+        self.steps, self.lowest_density, self.mass_drift, self.energy_rise = 0, np.inf, 0.0, 0.0
+
+    def after_step(self, run: Evolution) -> None:
+        level = run.state.energy
+        self.steps += 1
+        self.lowest_density = min(self.lowest_density, _lowest(run))
+        self.mass_drift = max(self.mass_drift, abs(level.mass / run.rows[0][1] - 1))
+        self.energy_rise = max(self.energy_rise, level.total - run.before.energy.total)
+
+    def memory(self) -> State:
+        return {"tally": np.array([*vars(self).values()])}
+
+    def restore(self, memory: State) -> None:
+        steps, self.lowest_density, self.mass_drift, self.energy_rise = memory["tally"].tolist()
+        self.steps = int(steps)
+
+
+class Callback(Observer):
+    def __init__(self, function: Callable[[Step], Any]) -> None:
+        self._function = function
+
+    def after_step(self, run: Evolution) -> None:
+        space, state = run.space, run.state
+        own = (each[: space.owned].copy() for each in (space.points, state.density, space.volumes))
+        level = state.energy
+        step = Step(run.t, level.mass, _lowest(run), level.total, space.node_count, *own)
+        # A callback that happens to return something, as `file.write` does, asks for nothing.
+        answer = self._function(step)
+        if space.sum(int(isinstance(answer, bool | np.bool_) and answer)):
+            run.ending = "stopped"
+
+
+class Saving(Observer):
+    def after_step(self, run: Evolution) -> None:
+        if run.t == run.job.times[len(run.rows)] or run.ending == "stopped":
+            run.save()
+
+
+class Progress(Observer):
+    def __init__(self, run: Evolution) -> None:
+        self._task = f"PDE on {run.space.node_count:,} nodes"
+
+    def after_step(self, run: Evolution) -> None:
+        # Steps lengthen about in proportion to t, so this tracks the work done.
+        run.job.journal.report(self._task, (run.t / run.job.times[-1]) ** 0.5)
+
+
+class Checkpoints(Observer):
+    """When the journal asks for one, and at the end."""
+
+    def __init__(self, tally: Tally, publish: Callable[[], None]) -> None:
+        self._tally, self._publish, self._density_key = tally, publish, ""
+
+    def after_step(self, run: Evolution) -> None:
+        journal = run.job.journal
+        urgency = run.space.max(2 if journal.must_stop() else int(journal.is_due()))
+        if urgency:
+            self.at_end(run)
+            self._publish()
+        if urgency == 2:
+            raise Interrupted(f"stopped at t = {run.t:.6g}")
+
+    def at_end(self, run: Evolution) -> None:
+        """The new density is stored before the entry that names it, and the old one goes last."""
+        job, old_key = run.job, self._density_key
+        self._density_key = f"{run.key}-step-{self._tally.steps}"
+        if self._density_key == old_key:
+            return
+        run.store(self._density_key)
+        entry = {"t": run.t, "step": run.integrator.step, "rows": np.array(run.rows)}
+        for observer in run.observers:
+            entry |= observer.memory()
+        job.remember(run.key, entry)
+        if old_key:
+            job.journal.discard(old_key)
+
+    def memory(self) -> State:
+        return {"density": self._density_key}
+
+    def restore(self, memory: State) -> None:
+        self._density_key = str(memory["density"])

@@ -1,0 +1,1 @@
+"""A mesh as the solver sees it: nodes and weighted edges, spread over the ranks."""

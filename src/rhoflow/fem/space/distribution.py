@@ -1,0 +1,142 @@
+"""Dividing a mesh among the ranks. Each gets its own nodes, and every element that touches one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from mpi4py import MPI
+
+from rhoflow.core.checks import Array, Indices
+from rhoflow.core.parallel import block_bounds, together
+from rhoflow.fem.space.plan import Plan
+from rhoflow.fem.space.walls import WallGeometry
+from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh, windows
+
+# Under a convolution, ranks take slabs like the FFT's, so that little moves between the two.
+_THINNEST_SLAB = 12  # nodes
+
+
+@dataclass
+class Share:
+    """One rank's nodes, the `owned` ones first, in an order that keeps neighbours close."""
+
+    labels: Indices  # the nodes' numbers in the whole mesh
+    owned: int
+    points: Array
+    volumes: Array
+    elements: Indices  # rows of `points`
+    element_volumes: Array
+    element_numbers: Indices  # in the whole mesh
+    node_count: int  # this and the rest are the whole mesh's
+    cell_size: float
+    spacing: Array  # along each axis, between the nodes of an even lattice with as many
+    walls: WallGeometry | None = None
+    # On a grid: along each axis, the owned nodes; and the nodes and cross-section of each line
+    # of an element that runs that way and touches an owned node.
+    spans: list[slice] | None = None
+    lines: list[tuple[Indices, Array]] | None = None
+
+
+def grid_share(comm: MPI.Intracomm, grid: GridMesh, is_convolved: bool) -> Share:
+    """Each rank makes its own block; none holds the whole mesh."""
+    dim, degree, ranks = grid.dim, grid.degree, np.empty(grid.dim, int)
+    ranks[np.argsort(np.negative(grid.shape), kind="stable")] = MPI.Compute_dims(comm.size, dim)
+    if is_convolved and grid.shape[0] > _THINNEST_SLAB * comm.size:
+        ranks[:] = comm.size, *[1] * (dim - 1)
+    position = np.unravel_index(comm.rank, tuple(ranks))
+    spans, ranges, inner = [], [], []
+    for count, parts, at in zip(grid.shape, ranks, position, strict=True):
+        first, stop = block_bounds(count, parts)[at : at + 2].tolist()
+        low = min(max((first - 1) // degree * degree, 0), count - 1 - degree)
+        high = min(max((stop - 1) // degree * degree, low) + degree + 1, count)
+        spans.append(slice(first, stop))
+        ranges.append(np.arange(low, high))
+        inner.append(slice(first - low, stop - low))
+
+    labels = reduce(np.add.outer, map(np.multiply, ranges, grid.strides))
+    is_ghost = np.ones(labels.shape, bool)
+    is_ghost[*inner] = False
+    order, rows = is_ghost.ravel().argsort(kind="stable"), np.empty(labels.shape, np.int32)
+    rows.reshape(-1)[order] = np.arange(len(order))
+    weights = list(map(np.take, grid.axis_weights, ranges))
+    lines: list[tuple[Indices, Array]] = []
+    for axis in range(dim):
+        across = [k for k in range(dim) if k != axis]
+        columns = np.moveaxis(rows, axis, 0)[:, *(inner[k] for k in across)]
+        sections = reduce(np.multiply.outer, [weights[k][inner[k]] for k in across], np.ones(1))
+        runs = columns.reshape(len(columns), -1)[windows(np.arange(len(columns)), degree)]
+        lines.append(
+            (runs.swapaxes(1, 2).reshape(-1, degree + 1), np.tile(sections.ravel(), len(runs)))
+        )
+    widths = [np.diff(axis[at[::degree]]) for axis, at in zip(grid.axes, ranges, strict=True)]
+    counts = [(count - 1) // degree for count in grid.shape]
+    numbers = np.ravel_multi_index(np.ix_(*(at[:-1:degree] // degree for at in ranges)), counts)
+    labels = labels.ravel()[order]
+    return Share(
+        labels, int((~is_ghost).sum()), grid.node_points(labels),
+        reduce(np.multiply.outer, weights).ravel()[order],
+        windows(rows, degree), reduce(np.multiply.outer, widths).ravel(), numbers.ravel(),
+        grid.node_count, grid.cell_size, np.array([np.ptp(a) / (len(a) - 1) for a in grid.axes]),
+        spans=spans, lines=lines,
+    )  # fmt: skip
+
+
+def dealt_share(comm: MPI.Intracomm, plan: Plan, needs_walls: bool) -> Share:
+    """Rank 0 builds the mesh as plain arrays, and deals them out."""
+    with together(comm):
+        shares = _shares(plan, comm.size, needs_walls) if comm.rank == 0 else iter(())
+        own = next(shares, None)
+    for rank, share in enumerate(shares, 1):
+        comm.send(share, rank)
+    return own or comm.recv(source=0)
+
+
+def _shares(plan: Plan, ranks: int, needs_walls: bool) -> Iterator[Share]:
+    mesh = plan.build()
+    assert isinstance(mesh, SimplexMesh)
+    walls = WallGeometry(mesh) if mesh.dim > 1 and needs_walls else None
+    volumes, dim = mesh.element_volumes, mesh.dim
+    cubes = (
+        len(volumes) * mesh.degree**dim if mesh.degree > 1 else len(volumes) / (1, 2, 6)[dim - 1]
+    )
+    spacing = (max(volumes.sum(), plan.domain.extents.prod() / 4) / cubes) ** (1 / dim)
+    owners, rows = np.zeros(mesh.node_count, np.int32), np.empty(mesh.node_count, np.int32)
+    if ranks > 1:
+        np.maximum.at(owners, mesh.elements, _partition(mesh, ranks)[:, None])
+    for rank in range(ranks):
+        part = (owners == rank)[mesh.elements].any(axis=1)
+        is_used = np.zeros(mesh.node_count, bool)
+        is_used[mesh.elements[part]] = True
+        own, ghosts = np.flatnonzero(owners == rank), np.flatnonzero(is_used & (owners != rank))
+        labels = np.concatenate([own[_along_lines(mesh.points[own])], ghosts])
+        rows[labels] = np.arange(len(labels))
+        yield Share(
+            labels, len(own), mesh.points[labels], mesh.nodal_volumes[labels],
+            rows[mesh.elements[part]], volumes[part], np.flatnonzero(part),
+            mesh.node_count, mesh.cell_size, np.full(dim, spacing), walls,
+        )  # fmt: skip
+
+
+def _partition(mesh: CellMesh, count: int) -> Indices:
+    """Each element's rank."""
+    if len(mesh.elements) < 2 * count:  # too few for a graph partitioner
+        return np.arange(len(mesh.elements)) % count
+    import dolfinx
+
+    from rhoflow.fem.space.functions import vertex_cells
+
+    name, cells = vertex_cells(mesh)
+    partition = dolfinx.mesh.create_cell_partitioner(
+        dolfinx.graph.partitioner_scotch(), dolfinx.mesh.GhostMode.none, 2
+    )
+    kinds = [dolfinx.mesh.to_type(name)]
+    return partition(MPI.COMM_SELF, count, kinds, [cells.astype(np.int64).ravel()]).array.copy()
+
+
+def _along_lines(points: Array) -> Indices:
+    """An order of the points like that of a grid's nodes."""
+    if len(points) < 2:
+        return np.arange(len(points))
+    lines = np.floor(points / np.ptp(points, axis=0).max() * len(points) ** (1 / points.shape[1]))
+    return np.lexsort([points[:, -1], *lines.T[-2::-1]])

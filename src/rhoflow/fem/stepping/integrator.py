@@ -1,0 +1,138 @@
+"""Adaptive time steps that keep the mass, the sign of the density and the fall of the energy."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.core.compiling import compiled_sums
+from rhoflow.errors import SolverError
+from rhoflow.fem.flux.scheme import Scheme, State
+from rhoflow.fem.stepping.chebyshev import ChebyshevStepper, count_stages
+from rhoflow.fem.stepping.linear_solver import LinearSolveFailed
+from rhoflow.fem.stepping.positivity import Mover
+from rhoflow.fem.stepping.rosenbrock import RosenbrockStepper
+
+# Explicit stages that cost as much as two implicit steps, which are about half as long.
+CROSSOVER = {1: 150, 2: 550, 3: 300}
+_HIGH_ORDER_COST = 4  # the assembled matrix then only preconditions, and iterations are many
+ROUND_OFF = 2e-14
+_COURANT = 1.5  # Chebyshev stages add stability for diffusion, and none for drift
+_MAX_REJECTIONS = 40
+_RUNGS_PER_OCTAVE = 32
+
+
+class Stepper(Protocol):
+    order: int
+
+    def transfers(self, start: State, step: float, stiffness: float) -> Array:
+        """The mass that crosses each edge in one step."""
+
+    def defect(self, transfers: Array, start: State, end: State, step: float) -> Array:
+        """The local error of `transfers`."""
+
+
+@dataclass(frozen=True)
+class StepControl:
+    tolerance: float  # on a step's error in the transport, against the transport itself
+    method: str = "auto"
+    petsc_options: dict[str, Any] = field(default_factory=dict)
+
+
+class Integrator:
+    """Collective. Its whole state is `t`, `step` and the density, so that it resumes exactly."""
+
+    def __init__(
+        self, scheme: Scheme, control: StepControl, density: Array, t: float, step: float | None
+    ) -> None:
+        self._scheme, self._control, self._space = scheme, control, scheme.space
+        self._mover, self._explicit = Mover(self._space), ChebyshevStepper(scheme)
+        self.implicit: RosenbrockStepper | None = None
+        self.t, self.state = t, scheme.state(density)
+        self._stiffness, self._drift = scheme.rates(self.state)
+        if not math.isfinite(self._stiffness + self.state.energy.total):
+            raise SolverError(f"the free energy overflows at t = {t:.6g}")
+        self.step = step or _rung(1 / max(self._stiffness, 1e-100))
+        # Transport this small is controlled absolutely, so steps grow near a steady state.
+        self._idle = 1e-6 * self.state.energy.mass * self._space.plan.domain.extents.max()
+        self._lengths = self._space.edge_lengths * self._space.edge_shares
+        self.rejections = self.implicit_steps = 0
+
+    def advance(self, until: float) -> None:
+        """Take one accepted step, the first of equal ones that would land on `until`."""
+        growth = 4.0
+        for _ in range(_MAX_REJECTIONS):
+            stepper, longest = self._choose(min(self.step, until - self.t))
+            parts = math.ceil((until - self.t) / min(self.step, longest) * (1 - 1e-9))
+            step = (until - self.t) / parts
+            if parts > 1 and self.t + step == self.t:
+                reason = "the step fell below round-off"
+                break
+            state, factor, reason = self._attempt(stepper, step)
+            if not reason:
+                self.t, self.state = until if parts == 1 else self.t + step, state
+                self._stiffness, self._drift = self._scheme.rates(state)
+                # `self.step` is what accuracy would allow. It creeps up behind a Courant limit, and
+                # is not lowered by an easy step that a saved time cut short.
+                ceiling = (1.05 if longest < self.step else growth) * self.step
+                self.step = _rung(max(min(factor * step, ceiling), self.step * (factor > 1e3)))
+                return
+            self.step, growth = _rung(min(max(factor, 0.1), 0.9) * step), 1.0
+            self.rejections += 1
+        raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
+
+    def _attempt(self, stepper: Stepper, step: float) -> tuple[State, float, str]:
+        """The new state, the factor that the step could change by, and any reason to reject it."""
+        old = self.state
+        try:
+            with np.errstate(all="ignore"):
+                transfers = stepper.transfers(old, step, self._stiffness)
+                new = self._scheme.state(self._mover.move(old.density, transfers))
+                defect = stepper.defect(transfers, old, new, step)
+        except LinearSolveFailed as failure:
+            return old, 0.25, str(failure)
+        error, transport = self._space.sum(_transport(self._lengths, defect, transfers)).tolist()
+        error /= self._control.tolerance * (transport + self._idle)
+        factor = 0.9 * (error + 1e-12) ** (-1 / stepper.order) if error < 1e9 else 0
+        if not error <= 1:
+            return old, factor, "the error stayed above the tolerance"
+        if not new.energy.total - old.energy.total <= ROUND_OFF * new.energy.size:
+            return old, 0.5, "the free energy rose"
+        return new, factor, ""
+
+    def _choose(self, step: float) -> tuple[Stepper, float]:
+        """The cheaper way to cover `step`, and the longest step that is stable for it."""
+        longest = _rung(_COURANT / max(self._drift, 1e-100))
+        stages = count_stages(min(step, longest), self._stiffness) * max(step / longest, 1)
+        method = self._control.method
+        crossover = CROSSOVER[self._space.dim] * (
+            1 if self._space.degree == 1 else _HIGH_ORDER_COST
+        )
+        if method == "explicit" or (method == "auto" and stages <= crossover):
+            return self._explicit, longest
+        self.implicit = self.implicit or RosenbrockStepper(
+            self._scheme, self._control.petsc_options
+        )
+        self.implicit_steps += 1
+        return self.implicit, math.inf
+
+    def close(self) -> None:
+        if self.implicit:
+            self.implicit.solver.close()
+
+
+def _rung(step: float) -> float:
+    """Steps come from a fixed ladder, so that round-off between rank counts does not alter them."""
+    return 2 ** (math.floor(_RUNGS_PER_OCTAVE * math.log2(step) + 0.381966) / _RUNGS_PER_OCTAVE)
+
+
+@compiled_sums
+def _transport(lengths: Array, defect: Array, transfers: Array) -> Array:
+    """Mass times distance, which bounds W₁, for the error and for the step itself."""
+    error = transport = 0.0
+    for edge in range(len(lengths)):
+        error += lengths[edge] * abs(defect[edge])
+        transport += lengths[edge] * abs(transfers[edge])
+    return np.array([error, transport])
