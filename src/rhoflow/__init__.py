@@ -22,6 +22,8 @@ _HOMES = {
     "Density": "model.measures",
     "Entropy": "model.terms",
     "Term": "model.energies",
+    "Gaussian": "model.distributions",
+    "Sphere": "model.distributions",
     "GradientFlow": "model.flow",
     "Interaction": "model.terms",
     "Mesh": "domains.mesh_domain",

@@ -22,9 +22,9 @@ def cube(dim):
     return rf.Box([(-1, 1)] * dim)
 
 
-def training_of(net, neurons, step):
-    schedule = Schedule("neurons", neurons, net.domain.dim, [1], step, 1, 0, 0, 1)
-    return Training(net, activation_of(net), START, schedule, 0.0, None)
+def training_of(net, neurons, step, batch=1):
+    schedule = Schedule("neurons", neurons, net.domain.dim, [1], step, 1, 0, 0, 1, net.tau)
+    return Training(net, activation_of(net), START, schedule, 0.0, None, batch)
 
 
 def plain_sgd(net, w, points, labels, step, slope, generator=None):
@@ -75,7 +75,7 @@ def meshes(tmp_path_factory):
 def test_noiseless_steps_match_the_plain_loop(domain, step, options, meshes):
     net = rf.BumpNetwork(meshes.get(domain, domain), "exp(x)", **options)
     training, steps = training_of(net, 301, step), 1000
-    start = training.draw_start(np.random.default_rng(1))
+    start = training.draw_start(np.random.default_rng(1), 0)
     points, labels = training.draw_samples(np.random.default_rng(2))
     slope = SLOPES[options.get("kernel", next(iter(SLOPES)))]
     expected = plain_sgd(net, start, points[:steps], labels[:steps], step, slope)
@@ -94,7 +94,7 @@ def test_random_problems_match_the_plain_loop(seed):
     net = rf.BumpNetwork(domain, "2 + sin(3*x)", delta=delta, projection=projection)
     step = delta ** (dim + 2) * 10 ** generator.uniform(-2, 0)  # up to jumps as long as δ
     training = training_of(net, neurons, step)
-    start = training.draw_start(generator)
+    start = training.draw_start(generator, 0)
     points, labels = training.draw_samples(np.random.default_rng(0))
     expected = plain_sgd(net, start, points[:40], labels[:40], step, next(iter(SLOPES.values())))
     (found,) = training.advance(start, 0, np.array([40]), np.random.default_rng(0))
@@ -130,3 +130,28 @@ def test_noisy_steps_match_the_plain_loop_in_law(domain, options, meshes):
     on_wall = [(home.depth(w) < 1e-10).sum() for w in (found, expected)]
     assert on_wall[1] > 40
     assert abs(on_wall[0] - on_wall[1]) < 4 * np.sqrt(sum(on_wall))
+
+
+@pytest.mark.parametrize(("domain", "batch"), [(cube(1), 1), (cube(2), 5), (rf.Ball([0, 0], 1), 8)])
+def test_batches_and_a_schedule_match_the_plain_loop(domain, batch):
+    net = rf.BumpNetwork(domain, "exp(x)", delta=0.3)
+    training = training_of(net, 101, "1e-3*(2 + (-1)**k)", batch)
+    w = start = training.draw_start(np.random.default_rng(1), 0)
+    points, labels = training.draw_samples(np.random.default_rng(2))
+    free = rf.BumpNetwork(domain, "exp(x)", delta=0.3, projection=False)
+    slope = next(iter(SLOPES.values()))
+    for k in range(200):
+        step, rows = 1e-3 * (2 + (-1) ** k), range(k * batch, (k + 1) * batch)
+        moves = [plain_sgd(free, w, points[[j]], labels[[j]], step, slope) for j in rows]
+        w = net.neuron_domain.nearest(np.mean(moves, axis=0))
+    *_, found = training.advance(start.copy(), 0, np.array([7, 200]), np.random.default_rng(2))
+    assert np.abs(w - start).max() > 0.1
+    assert np.abs(found - w).max() < 1e-10
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_far_from_the_data_neurons_diffuse_at_the_scheduled_temperature(batch):
+    net, start = rf.BumpNetwork(rf.Box([(-9, 9)]), delta=0.1), rf.Cloud(np.zeros(4000))
+    options = {"data": ([8.5], [1]), "step": 1e-3, "tau": "0.3*exp(-t)", "batch": batch}
+    points = rf.sgd(net, start, [2], neurons=4000, **options).particles()
+    assert stats.kstest(points.ravel(), stats.norm(0, (0.6 - 0.6 / np.e**2) ** 0.5).cdf)[1] > 1e-3

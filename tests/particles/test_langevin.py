@@ -6,6 +6,7 @@ from scipy import stats
 import rhoflow as rf
 from rhoflow.model.kernels import RadialKernel
 from rhoflow.particles.langevin.forces import RadialForces
+from rhoflow.particles.langevin.grid_sums import GridSums
 
 UNIT_SQUARE, WIDE = rf.Box([(0, 1)] * 2), rf.Ball([0, 0], 6)
 
@@ -135,3 +136,48 @@ def test_nonlinear_dynamics_has_the_law_of_its_pde(case, tmp_path):
             assert stats.ks_2samp(runs.particles(t)[:, axis], expected[:, axis]).pvalue > 1e-3
     with pytest.raises(rf.InputError, match="last time"):
         rf.nonlinear_dynamics(pde, particles=9, step=0.1, save=[2])
+
+
+def sums_over_pairs(points, profile, slope):
+    gaps = points[:, None] - points
+    r = np.linalg.norm(gaps, axis=2)
+    return profile(r).sum(axis=1), (gaps * (slope(r) / r.clip(1e-99))[..., None]).sum(axis=1)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("profile", "slope"),
+    [
+        (lambda r: np.exp(-8 * r**2), lambda r: -16 * r * np.exp(-8 * r**2)),
+        (lambda r: r**4 / 4 - r**2 / 2, lambda r: r**3 - r),
+        (lambda r: np.sqrt(r**2 + 0.25), lambda r: r / np.sqrt(r**2 + 0.25)),
+    ],
+)
+def test_sums_on_a_grid_match_those_over_pairs(dim, profile, slope):
+    points = np.random.default_rng(dim).random((300, dim)) * [1, 0.5, 0.8][:dim]
+    found = GridSums(profile, dim**0.5, dim)(points)
+    for grid, pairs in zip(found, sums_over_pairs(points, profile, slope), strict=True):
+        assert np.abs(grid - pairs).max() < 1e-4 * np.abs(pairs).max()
+
+
+@pytest.mark.parametrize(
+    "kernel", ["r", "r**2/2 - log(r)", "exp(-r)", "r**2 + exp(-1e8*r**2)", "max(1 - r, 0)**2"]
+)
+def test_no_grid_is_used_for_a_rough_kernel(kernel):
+    assert GridSums(RadialKernel(kernel, UNIT_SQUARE), 2**0.5, 2).spacing is None
+
+
+@pytest.mark.parametrize(
+    ("count", "kernel", "batch"),
+    [(300_000, "r**2/2", None), (50, "(x - xp)**2/2 + (y - yp)**2/2", None), (400, "r**2/2", 20)],
+)
+def test_a_quadratic_interaction_contracts_a_cloud_and_reports_its_energy(count, kernel, batch):
+    flow = rf.GradientFlow(WIDE, rf.Interaction(kernel) + rf.Potential("x/100"))
+    points = np.random.default_rng(0).uniform(-1, 1, (count, 2))
+    runs = rf.langevin(
+        flow, rf.Cloud(points), [0.1], particles=count, step=0.05, mass=2, batch=batch
+    )
+    assert runs.interaction_energy[:, 0] == pytest.approx(
+        2 * points.var(axis=0).sum() * np.array([1, 0.9**4]), rel=1e-5
+    )
+    assert runs.potential_energy[0, 0] == pytest.approx(points[:, 0].mean() / 50)

@@ -94,7 +94,7 @@ def drop_overtaken_checkpoints(directory: Path, old: Manifest, new: Manifest) ->
 
 
 def _time_reached(checkpoint: dict[str, Any]) -> float:
-    if "recorded" in checkpoint:  # a replica, for which each time is rounded to a step
+    if "recorded" in checkpoint and "t" not in checkpoint:  # a replica from version 0.1.0
         return (checkpoint["recorded"] + 0.5) * checkpoint["step"]
     return checkpoint.get("t", 0.0)
 

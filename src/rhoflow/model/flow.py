@@ -11,6 +11,7 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field
+from rhoflow.model.distributions import Distribution
 from rhoflow.model.energies import Energy
 from rhoflow.model.measures import Density
 
@@ -77,7 +78,7 @@ class GradientFlow:
             fits = is_result and _share_outside(density, self.domain) <= 0.01
             return Start(field, number("mass", mass, above=0), density if fits else None)
         if not isinstance(density, Density):
-            return Start(field, None)
+            return Start(field, 1.0 if isinstance(density, Distribution) else None)
         if (share := _share_outside(density, self.domain)) > 0.01:
             raise InputError(
                 f"about {share:.0%} of the initial density's mass lies outside the domain; give "

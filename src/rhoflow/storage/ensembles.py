@@ -1,16 +1,18 @@
 """Writing and reading particle runs, with their distances to the PDE."""
 
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.particles.ensemble.runs import Runs
+from rhoflow.particles.langevin.runs import LangevinRuns
 from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.storage.files import Writer, read_arrays, reading
 from rhoflow.storage.layout import ENSEMBLE_TABLE, PARTICLES
 from rhoflow.storage.tables import write_table
+
+_KINDS = {"delta": SGDRuns, "potential_energy": LangevinRuns}  # by an array that only they have
 
 
 def write_ensemble(writer: Writer, directory: Path, runs: Runs, w2: Array | None) -> None:
@@ -18,11 +20,11 @@ def write_ensemble(writer: Writer, directory: Path, runs: Runs, w2: Array | None
     columns = {
         "t": runs.times.repeat(runs.replicas),
         "replica": np.tile(np.arange(runs.replicas), len(runs.times)),
-        "risk": getattr(runs, "risk", unknown).ravel(),
+        "risk": unknown.ravel(),
         "w2": (unknown if w2 is None else w2).ravel(),
-    }
+    } | {name: curve.ravel() for name, curve in runs.curves.items()}
     write_table(writer, directory / ENSEMBLE_TABLE, columns)
-    arrays = {each.name: getattr(runs, each.name) for each in fields(runs)}
+    arrays = runs.stored()
     writer.write_arrays(directory / PARTICLES, arrays | ({} if w2 is None else {"w2": w2}))
 
 
@@ -32,4 +34,4 @@ def read_ensemble(directory: Path) -> tuple[Runs | None, Array | None]:
     arrays = read_arrays(path)
     w2 = arrays.pop("w2", None)
     with reading(path):
-        return (SGDRuns if "risk" in arrays else Runs)(**arrays), w2
+        return next((_KINDS[name] for name in _KINDS if name in arrays), Runs)(**arrays), w2

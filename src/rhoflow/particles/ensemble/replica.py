@@ -14,6 +14,8 @@ from rhoflow.core.journal import Journal
 from rhoflow.errors import InputError, SolverError
 from rhoflow.particles.ensemble.schedule import Schedule
 
+_BEFORE_THEY_WERE_STORED = {"batch": 1}
+
 
 def checksum(values: Array) -> str:
     """Tells arrays apart, but not by the round-off of another processor."""
@@ -23,10 +25,11 @@ def checksum(values: Array) -> str:
 class Dynamics(ABC):
     task: str  # its name in progress reports
     chunk_steps: int
+    score_count = 0
     settings: dict[str, float | str]  # beside the schedule's, what a resumed run must keep
 
     @abstractmethod
-    def draw_start(self, generator: np.random.Generator) -> Array:
+    def draw_start(self, generator: np.random.Generator, replica: int) -> Array:
         """The (N, d) positions at t = 0."""
 
     @abstractmethod
@@ -38,9 +41,9 @@ class Dynamics(ABC):
         What is yielded at a stop must not depend on the stops after it.
         """
 
-    def score(self, positions: Array) -> float:
-        """A number to keep for each saved time."""
-        return 0.0
+    def score(self, positions: Array, t: float) -> list[float]:
+        """The numbers to keep for a saved time."""
+        return []
 
 
 class Replica:
@@ -61,7 +64,7 @@ class Replica:
         self.chunk = 0  # the next to be run, from `self.positions`
         self.recorded = -1  # the step up to which the records are filled in
         if not self._resume():
-            self.positions = dynamics.draw_start(self._generator(0))
+            self.positions = dynamics.draw_start(self._generator(0), index)
             self._record(0, self.positions)
             self._is_in_journal = False
 
@@ -84,8 +87,8 @@ class Replica:
         for stop, positions in zip(stops, states, strict=True):
             if not np.isfinite(positions).all():
                 raise SolverError(
-                    f"the {self.schedule.noun} overflowed by t = {stop * self.schedule.step:g}; "
-                    "use a smaller step"
+                    f"the {self.schedule.noun} overflowed by t = "
+                    f"{self.schedule.clock.time_of(stop):g}; use a smaller step"
                 )
             if stop > self.recorded:
                 self._record(int(stop), positions)
@@ -96,7 +99,8 @@ class Replica:
     def _record(self, step: int, positions: Array) -> None:
         saves = slice(*self.schedule.saved_steps.searchsorted([step, step + 1]))
         if saves.start < saves.stop:
-            self.saved[saves], self.scores[saves] = positions, self.dynamics.score(positions)
+            self.saved[saves] = positions
+            self.scores[saves] = self.dynamics.score(positions, self.schedule.times[saves.start])
         marks = slice(*self.schedule.path_steps.searchsorted([step, step + 1]))
         self.paths[marks] = positions[: self.schedule.paths]
         self.recorded = step
@@ -112,6 +116,7 @@ class Replica:
         state = {
             "chunk": self.chunk,
             "recorded": self.recorded,
+            "t": float(self.schedule.clock.time_of(self.recorded + 0.5)),  # the latest it rounds
             "positions": self.positions,
             "saved_steps": self.schedule.saved_steps[:saves],
             "path_steps": self.schedule.path_steps[:marks],
@@ -127,10 +132,8 @@ class Replica:
         if state is None:
             return False
         for name, value in self.settings.items():
-            if state.get(name) != value:
-                raise InputError(
-                    f"cannot resume with a changed {name}: {value}, not {state.get(name)}"
-                )
+            if (stored := state.get(name, _BEFORE_THEY_WERE_STORED.get(name))) != value:
+                raise InputError(f"cannot resume with a changed {name}: {value}, not {stored}")
         self.chunk, self.recorded = int(state["chunk"]), int(state["recorded"])
         saves, marks = self._count_records()
         for name, count in ("saved_steps", saves), ("path_steps", marks):
@@ -138,10 +141,16 @@ class Replica:
             if not np.array_equal(stored, getattr(self.schedule, name)[:count]):
                 raise InputError(
                     "cannot resume with other times in save up to t = "
-                    f"{self.recorded * self.schedule.step:g}; only later times may be added"
+                    f"{self.schedule.clock.time_of(self.recorded):g}; only later times may be added"
                 )
         self.positions = np.array(state["positions"], float, order="C")
-        self.saved[:saves], self.scores[:saves] = state["saved"][:saves], state["scores"][:saves]
+        self.saved[:saves] = state["saved"][:saves]
+        if state["scores"].ndim == 2:
+            self.scores[:saves] = state["scores"][:saves]
+        else:  # version 0.1.0 kept one score
+            self.scores[:saves] = [
+                *map(self.dynamics.score, self.saved[:saves], self.schedule.times)
+            ]
         self.paths[:marks] = state["path_positions"][:marks]
         self._is_in_journal = True
         return True

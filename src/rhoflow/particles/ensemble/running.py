@@ -20,11 +20,11 @@ _POLL_SECONDS = 0.05
 def run_ensemble(
     dynamics: Dynamics, schedule: Schedule, comm: MPI.Intracomm, journal: Journal | None
 ) -> tuple[Runs, Array]:
-    """Collective: all replicas and their (times, replicas) scores, on every rank."""
+    """Collective: all replicas and their (scores, times, replicas) scores, on every rank."""
     journal = Journal() if journal is None else journal
     replicas, dim = schedule.replicas, schedule.dim
     saved = np.empty((replicas, len(schedule.times), schedule.count, dim))
-    scores = np.empty((replicas, len(schedule.times)))
+    scores = np.empty((replicas, len(schedule.times), dynamics.score_count))
     paths = np.empty((replicas, len(schedule.path_steps), schedule.paths, dim))
     bounds = block_bounds(replicas, comm.size)
     own = range(bounds[comm.rank], bounds[comm.rank + 1])
@@ -45,7 +45,7 @@ def run_ensemble(
     for records in saved, scores, paths:
         counts = np.diff(bounds) * records[0].size
         comm.Allgatherv(MPI.IN_PLACE, [records, counts])
-    path_times = schedule.path_steps.astype(float) * schedule.step
+    path_times = schedule.clock.time_of(schedule.path_steps)
     return Runs(schedule.times, saved.swapaxes(0, 1), path_times, paths.swapaxes(0, 1)), scores.T
 
 

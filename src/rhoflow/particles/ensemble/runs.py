@@ -1,6 +1,6 @@
 """Results of particle runs: plain arrays, so that storage can rebuild them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from rhoflow.core.checks import Array, time_index, whole_number
@@ -11,7 +11,7 @@ from rhoflow.errors import InputError
 class Runs:
     """Replicas, which are independent runs, of a particle system.
 
-    `langevin` and `nonlinear_dynamics` return one. Read it with `particles`, `paths` and `plot`.
+    Read it with `particles`, `paths` and `plot`, or give it to another run as its start.
 
     Parameters
     ----------
@@ -62,7 +62,7 @@ class Runs:
         replica: int = 0,
         **style: Any,
     ) -> Any:
-        """Draw a replica's "particles" at `t`, its "paths", or SGD's "risk". Returns the axes."""
+        """Draw a replica's "particles" at `t`, its "paths", or a curve. Returns the axes."""
         from rhoflow.plotting import points, series
         from rhoflow.plotting.style import axes_or_new
 
@@ -72,14 +72,21 @@ class Runs:
         elif show == "paths":
             paths = self.paths(replica)
             points.draw_paths(ax := axes_or_new(ax), self.path_times, paths, **style)
-        elif show in (curves := self._curves()):
+        elif show in (curves := self.curves):
             series.draw_ensemble(ax := axes_or_new(ax), show, self.times, curves[show], **style)
         else:
-            raise InputError(f"show must be particles, paths or, for SGD, risk; not {show!r}")
+            options = ", ".join(["particles", "paths", *curves])
+            raise InputError(f"show must be one of {options}, not {show!r}")
         return ax
 
-    def _curves(self) -> dict[str, Array]:
+    @property
+    def curves(self) -> dict[str, Array]:
+        """What was measured at each saved time, by name: arrays of shape (times, replicas)."""
         return {}
+
+    def stored(self) -> dict[str, Any]:
+        """The arguments that rebuild it."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def _summary(self) -> str:
         times, replicas, count, dim = self.positions.shape

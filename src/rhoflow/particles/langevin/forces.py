@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from rhoflow.core.checks import Array
-from rhoflow.core.compiling import compiled_sums
-from rhoflow.model.kernels import PairKernel, RadialKernel
+from rhoflow.core.compiling import compiled_sums, inlined
+from rhoflow.model.kernels import Kernel, PairKernel, RadialKernel
 
 _NUDGE = 1e-5
 _PAIRS_AT_ONCE = 100_000
@@ -58,13 +59,66 @@ class RadialForces:
         _sum_over_pairs(self._lines, self._squares[0], self._squares[-1], coordinates, sums, work)
         return sums.T
 
+    def from_sources(self, positions: Array, sources: Array) -> Array:
+        """The sum over these sources only."""
+        coordinates = np.array(positions.T, order="C")
+        sums, work = np.zeros_like(coordinates), np.empty(len(positions))
+        ends = self._squares[0], self._squares[-1]
+        _sum_over_sources(self._lines, *ends, coordinates, np.array(sources, order="C"), sums, work)
+        return sums.T
+
+
+def pair_energy(kernel: Kernel, positions: Array) -> float:
+    """Σ U(x_i, x_j) over i < j. Two particles at one place add nothing to a singular kernel."""
+    total, rows = 0.0, 1 + _PAIRS_AT_ONCE // len(positions)
+    for first in range(0, len(positions), rows):
+        part, rest = positions[first : first + rows], positions[first:]
+        if isinstance(kernel, RadialKernel):
+            distances = cdist(part, rest)
+            values = kernel(distances) * ((distances > 0) | (not kernel.is_unbounded))
+        else:
+            values = kernel.matrix(part, rest)
+        total += values.sum() - np.tril(values[:, : len(part)]).sum()
+    return total
+
+
+@inlined
+def _look_up(lines: Array, lowest: float, highest: float, work: Array, count: int) -> None:
+    """Turn squared distances into W′(r) / r."""
+    first = np.float64(lowest).view(np.int64) >> _DROPPED_BITS
+    for j in range(count):
+        square = min(max(work[j], lowest), highest)
+        piece = np.uint64((np.float64(square).view(np.int64) >> _DROPPED_BITS) - first)
+        work[j] = lines[piece, 0] + lines[piece, 1] * square
+
+
+@compiled_sums
+def _sum_over_sources(
+    lines: Array,
+    lowest: float,
+    highest: float,
+    coordinates: Array,
+    sources: Array,
+    sums: Array,
+    work: Array,
+) -> None:
+    dim, count = coordinates.shape
+    for source in sources:
+        work[:] = 0.0
+        for axis in range(dim):
+            for i in range(count):
+                work[i] += (coordinates[axis, i] - source[axis]) ** 2
+        _look_up(lines, lowest, highest, work, count)
+        for axis in range(dim):
+            for i in range(count):
+                sums[axis, i] += work[i] * (coordinates[axis, i] - source[axis])
+
 
 @compiled_sums
 def _sum_over_pairs(
     lines: Array, lowest: float, highest: float, coordinates: Array, sums: Array, work: Array
 ) -> None:
     dim, count = coordinates.shape
-    first = np.float64(lowest).view(np.int64) >> _DROPPED_BITS
     for i in range(count):
         for j in range(i):
             work[j] = 0.0
@@ -72,10 +126,7 @@ def _sum_over_pairs(
             own = coordinates[axis, i]
             for j in range(i):
                 work[j] += (own - coordinates[axis, j]) ** 2
-        for j in range(i):
-            square = min(max(work[j], lowest), highest)
-            piece = np.uint64((np.float64(square).view(np.int64) >> _DROPPED_BITS) - first)
-            work[j] = lines[piece, 0] + lines[piece, 1] * square
+        _look_up(lines, lowest, highest, work, i)
         for axis in range(dim):
             own, running = coordinates[axis, i], 0.0
             for j in range(i):

@@ -1,27 +1,31 @@
 """Interacting Langevin particles, whose mean-field limit is a gradient flow."""
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from rhoflow.core.checks import Array
+from rhoflow.core.checks import Array, number, whole_number
 from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
-from rhoflow.model.flow import GradientFlow, Start
+from rhoflow.model.flow import GradientFlow
 from rhoflow.model.kernels import Kernel, PairKernel, RadialKernel
 from rhoflow.particles.ensemble.replica import checksum
 from rhoflow.particles.ensemble.running import run_ensemble
-from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.particles.langevin.diffusion import Diffusion
-from rhoflow.particles.langevin.forces import RadialForces, differentiate, pair_sums
-from rhoflow.particles.sampling.sampler import Sampler
+from rhoflow.particles.langevin.forces import RadialForces, differentiate, pair_energy, pair_sums
+from rhoflow.particles.langevin.grid_sums import GridSums
+from rhoflow.particles.langevin.runs import LangevinRuns
+from rhoflow.particles.sampling.starts import density_source, direct_source
 
 MAX_INTERACTING = {RadialKernel: 200_000, PairKernel: 20_000}
+_NANOSECONDS_A_PAIR = 0.7
 
 
 def langevin(
@@ -30,7 +34,9 @@ def langevin(
     save: Any,
     *,
     particles: int,
-    step: float,
+    step: Any,
+    tau: Any = None,
+    batch: int | None = None,
     replicas: int = 1,
     seed: int = 0,
     mass: float | None = None,
@@ -38,7 +44,7 @@ def langevin(
     path_points: int = 100,
     comm: MPI.Intracomm = WORLD,
     journal: Journal | None = None,
-) -> Runs:
+) -> LangevinRuns:
     """Collective: dX_i = −∇V dt − (M/N) Σ_j ∇U(X_i, X_j) dt + √(2τ) dB_i, reflected at the walls.
 
     Parameters
@@ -46,13 +52,19 @@ def langevin(
     flow
         A `GradientFlow`. Each of its terms gives a force, or the noise.
     start
-        The density from which the particles are drawn.
+        The density from which the particles are drawn, a `Gaussian`, a `Sphere`, a `Cloud`, or an
+        earlier run.
     save
         The times at which to keep them.
     particles
         Their number, N.
     step
-        The time step.
+        The time step: a number, a formula in the time t and the step's number k, or a function
+        of t.
+    tau
+        A temperature to use in place of the flow's, given in any of those ways.
+    batch
+        If given, each step estimates the interaction from so many particles, drawn at random.
     replicas, seed
         How many independent runs to make, and the seed of their random numbers.
     mass
@@ -67,6 +79,7 @@ def langevin(
     Returns
     -------
     Runs
+        With `potential_energy` and `interaction_energy`, of shape (times, replicas).
 
     Examples
     --------
@@ -78,10 +91,12 @@ def langevin(
         if not isinstance(flow, GradientFlow):
             raise InputError("langevin needs a GradientFlow; a network's particles come from sgd")
         schedule = Schedule(
-            "particles", particles, flow.domain.dim, save, step, replicas, seed, paths, path_points
-        )
-        dynamics = _Langevin(flow, flow.start(start, mass), schedule)
-    return run_ensemble(dynamics, schedule, comm, journal)[0]
+            "particles", particles, flow.domain.dim, save, step, replicas, seed, paths, path_points,
+            flow.tau if tau is None else tau,
+        )  # fmt: skip
+        dynamics = _Langevin(flow, start, mass, batch, schedule)
+    runs, (potential, interaction) = run_ensemble(dynamics, schedule, comm, journal)
+    return LangevinRuns(**vars(runs), potential_energy=potential, interaction_energy=interaction)
 
 
 class _Forces:
@@ -96,42 +111,107 @@ class _Forces:
 
 
 class _Langevin(Diffusion):
-    task = "Langevin"
+    task, score_count = "Langevin", 2
 
-    def __init__(self, flow: GradientFlow, start: Start, schedule: Schedule) -> None:
+    def __init__(
+        self, flow: GradientFlow, start: Any, mass: Any, batch: Any, schedule: Schedule
+    ) -> None:
         forces: Any = _Forces()
         for term in flow.terms:
             term.act_on(forces)
         self.count, self.potentials, self.others = schedule.count, forces.potentials, forces.others
+        self.batch = self.count
+        if batch is not None:
+            self.batch = min(whole_number("batch", batch, at_least=2), self.count)
+        self.radial = [kernel for kernel in forces.kernels if isinstance(kernel, RadialKernel)]
+        self.general = [kernel for kernel in forces.kernels if isinstance(kernel, PairKernel)]
+        self.grid = None
+        if self.radial:
+            self.grid = GridSums(self._profile, self.radial[0].reach, flow.domain.dim)
+        if source := direct_source(start, flow.domain):
+            mass = None if mass is None else number("mass", mass, above=0)
+        else:
+            given = flow.start(start, mass)
+            source, mass = density_source(given.density, flow.domain), given.mass
+        self.source = source
+        spread = np.ptp(source.probes(), axis=0)
         for kernel in forces.kernels:
-            if self.count > MAX_INTERACTING[type(kernel)]:
+            is_gridded = kernel.is_radial and self._uses_grid(spread)
+            if self.count > MAX_INTERACTING[type(kernel)] and not is_gridded:
                 raise InputError(
                     f"this interaction is summed over all pairs, for at most "
                     f"{MAX_INTERACTING[type(kernel)]:,} particles; use fewer, and more replicas"
                 )
-        radial = [kernel for kernel in forces.kernels if isinstance(kernel, RadialKernel)]
-        self.general = [kernel for kernel in forces.kernels if isinstance(kernel, PairKernel)]
-        cost_of_pair = bool(radial) + 100 * len(self.general)
-        super().__init__(flow, schedule.step, self.count * (100 + self.count * cost_of_pair))
-        self.sampler = Sampler(start.density, flow.domain)
-        self.mass = (start.mass or self.sampler.mass()) if forces.kernels or self.others else 0.0
-        self.weight = self.mass / self.count
-        # In one step, no pair may close or open by more than its own distance.
-        self.radial = RadialForces(radial, 0.5 / (self.weight * self.step)) if radial else None
-        probes = self.reflection.enter(self.sampler.probes())
-        self.settings["start"] = checksum(probes)
-        self.settings["energy or mass"] = checksum(self.gradient(probes, 0.0))
+        cost_of_pair = bool(self.radial) + 100 * len(self.general)
+        super().__init__(flow, schedule.clock, self.count * (100 + self.batch * cost_of_pair))
+        has_energy = forces.kernels or self.others or self.potentials
+        self.mass = (mass or source.mass()) if has_energy else 0.0
+        self._pair_forces = lru_cache(2)(self._tabulate)
+        self.settings["start"] = checksum(self.reflection.enter(source.probes()))
+        self.settings["batch"] = 1 if self.batch == self.count else self.batch
+        probes = self.reflection.enter(source.probes()[:8])
+        pushes = self._gradient(probes, self.clock.first_step, probes, self.mass / self.count)
+        self.settings["energy or mass"] = checksum(pushes)
 
-    def draw_start(self, generator: np.random.Generator) -> Array:
-        return self.sampler.draw(generator, self.count)
+    def _profile(self, distances: Array) -> Array:
+        return np.sum([kernel(distances) for kernel in self.radial], axis=0)
 
-    def gradient(self, positions: Array, t: float) -> Array:
+    def _uses_grid(self, extents: Array) -> bool:
+        pairs = _NANOSECONDS_A_PAIR * self.count**2
+        return self.grid is not None and self.grid.nanoseconds(self.count, extents) < pairs
+
+    def _grid_sums(self, positions: Array) -> tuple[Array, Array] | None:
+        """None where a sum over the pairs is cheaper."""
+        if not self.grid or len(positions) < self.count:
+            return None
+        extents = np.array([np.ptp(coordinates) for coordinates in positions.T])
+        return self.grid(positions) if self._uses_grid(extents) else None
+
+    def _tabulate(self, doublings: int) -> RadialForces:
+        """In one step, no pair may close or open by more than its own distance."""
+        longest = self.clock.first_step * 2.0**doublings
+        return RadialForces(self.radial, 0.5 / (self.mass / self.batch * longest))
+
+    def draw_start(self, generator: np.random.Generator, replica: int) -> Array:
+        return self.source.draw(generator, self.count, replica)
+
+    def score(self, positions: Array, t: float) -> list[float]:
+        weight, sums = self.mass / self.count, self._grid_sums(positions)
+        paired = self.general if sums else self.general + self.radial
+        pairs = sum(pair_energy(kernel, positions) for kernel in paired)
+        if sums:
+            pairs += (sums[0].sum() - self.count * self._profile(np.zeros(1))[0]) / 2
+        try:
+            potential = sum(field(positions).sum() for field in self.potentials)
+        except InputError:  # such as log(x) at a particle on the wall, where its force is finite
+            potential = math.nan
+        return [weight * potential, weight**2 * pairs]
+
+    def gradient(
+        self, positions: Array, t: float, step: float, generator: np.random.Generator
+    ) -> Array:
+        sources = positions
+        if self.batch < self.count:
+            sources = positions[generator.choice(self.count, self.batch, replace=False)]
+        return self._gradient(positions, step, sources, self.mass / self.batch)
+
+    def _radial_sums(self, positions: Array, step: float, sources: Array) -> Array:
+        if sources is positions and (sums := self._grid_sums(positions)):
+            return sums[1]
+        forces = self._pair_forces(math.ceil(math.log2(step / self.clock.first_step)))
+        return (
+            forces(positions) if sources is positions else forces.from_sources(positions, sources)
+        )
+
+    def _gradient(self, positions: Array, step: float, sources: Array, weight: float) -> Array:
         def potential(points: Array) -> Array:
             terms = [field(points) for field in self.potentials]
-            terms += [self.weight * pair_sums(kernel, points, positions) for kernel in self.general]
+            terms += [weight * pair_sums(kernel, points, sources) for kernel in self.general]
             return sum(terms[1:], terms[0])
 
-        gradient = self.weight * self.radial(positions) if self.radial else np.zeros_like(positions)
+        gradient = np.zeros_like(positions)
+        if self.radial:
+            gradient += weight * self._radial_sums(positions, step, sources)
         if self.potentials or self.general:
             gradient += differentiate(potential, positions, self.reflection.havens())
         for force in self.others:

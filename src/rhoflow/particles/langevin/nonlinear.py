@@ -82,8 +82,9 @@ def nonlinear_dynamics(
         flow, last = solution.problem.flow, solution.times[-1]
         save = solution.times if save is None else save
         schedule = Schedule(
-            "particles", particles, flow.domain.dim, save, step, replicas, seed, paths, path_points
-        )
+            "particles", particles, flow.domain.dim, save, step, replicas, seed, paths, path_points,
+            flow.tau,
+        )  # fmt: skip
         if schedule.times[-1] > last * (1 + 1e-9):
             raise InputError(f"save goes past the solution's last time, {last:g}")
     dynamics = _Nonlinear(solution, flow, schedule)  # reading a solution may be collective
@@ -94,7 +95,7 @@ class _Nonlinear(Diffusion):
     task = "nonlinear dynamics"
 
     def __init__(self, solution: SolutionWithDrift, flow: GradientFlow, schedule: Schedule) -> None:
-        super().__init__(flow, schedule.step, 500 * schedule.count)
+        super().__init__(flow, schedule.clock, 500 * schedule.count)
         self.count, self.start = schedule.count, solution.density(0)
         self.times = solution.times[: solution.times.searchsorted(schedule.times[-1]) + 1]
         self.mesh = self.start.mesh
@@ -107,10 +108,12 @@ class _Nonlinear(Diffusion):
             nodal_gradients(self.mesh, solution.drift_potential(t)) for t in self.times
         ]
 
-    def draw_start(self, generator: np.random.Generator) -> Array:
+    def draw_start(self, generator: np.random.Generator, replica: int) -> Array:
         return self.start.sample(generator, self.count)
 
-    def gradient(self, positions: Array, t: float) -> Array:
+    def gradient(
+        self, positions: Array, t: float, step: float, generator: np.random.Generator
+    ) -> Array:
         later = min(int(self.times.searchsorted(t, "right")), len(self.times) - 1)
         share = (t - self.times[later - 1]) / (self.times[later] - self.times[later - 1])
         nodes, weights, _ = self.mesh.locate(positions)

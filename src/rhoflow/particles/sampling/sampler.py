@@ -79,7 +79,7 @@ class Sampler:
                 return trials
         raise InputError(
             f"{self.density.name} has zero mass: it vanishes at all of {_MAX_SEARCH:,} random "
-            "points. If it is just very narrow, widen it"
+            "points. If it is just very narrow, widen it, or start from a Gaussian or a Cloud"
         )
 
     def _adapt(
@@ -108,7 +108,7 @@ class Sampler:
         uniforms = qmc.Sobol(self.domain.dim, seed=0).random_base2(20)
         return float(self._weigh(*self._proposal.transform(uniforms)).ratios.mean())
 
-    def draw(self, generator: np.random.Generator, count: int) -> Array:
+    def draw(self, generator: np.random.Generator, count: int, replica: int = 0) -> Array:
         """A proposal is accepted under every bound below its key, so the bound can be set last."""
         kept, keys, ratios = np.empty((0, self.domain.dim)), np.empty(0), np.empty(0)
         peak, bound, mass, tried = self._peak, 0.0, 0.0, 0

@@ -12,7 +12,7 @@ from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.fields.columns import function_columns
 from rhoflow.fields.tables import as_table, has_names, read_table
-from rhoflow.particles.sampling.sampler import Sampler
+from rhoflow.particles.sampling.starts import Source
 
 
 class DataSet(NamedTuple):
@@ -66,7 +66,7 @@ def require_inside(data: DataSet, domain: Domain) -> None:
         )
 
 
-def fitting_mass(data: DataSet, domain: Domain, delta: float, start: Sampler) -> float:
+def fitting_mass(data: DataSet, domain: Domain, delta: float, start: Source) -> float:
     """The mass, in the labels' units, with which a network can take the labels' values.
 
     That is the integral of the labels' function, however the inputs are spread, so each place

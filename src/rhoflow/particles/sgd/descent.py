@@ -54,16 +54,37 @@ class Descent(NamedTuple):
     epoch: np.ndarray  # one record; `slack` bounds the noise that any neuron is owed
 
 
-def make_descent(
-    activation: Activation, cells: Cells, walls: Walls, step: float, tau: float
-) -> Descent:
+class Batch(NamedTuple):
+    size: int
+    pushes: Array  # what the batch's samples so far add to `cells.rows`
+    is_pushed: np.ndarray  # by block
+    pushed: Indices  # those blocks
+
+
+def make_batch(cells: Cells, size: int) -> Batch:
+    pushes, blocks = empty_rows(len(cells.rows)), most_blocks(cells)
+    pushes[:] = 0
+    return Batch(size, pushes, np.zeros(blocks, bool), np.empty(blocks + 1, np.int64))
+
+
+def at_pace(descent: Descent, step: float, tau: float, now: int) -> Descent:
+    """With this step and temperature from step `now` on, where the last call must have ended."""
+    sigma = math.sqrt(2 * step * tau)
+    if (step, sigma) == (descent.step, descent.sigma):
+        return descent
+    descent.epoch["end"] = now
+    return descent._replace(step=step, sigma=sigma)
+
+
+def make_descent(activation: Activation, cells: Cells, walls: Walls) -> Descent:
+    """It needs `at_pace` before its first step."""
     blocks = most_blocks(cells)
     return Descent(
         activation,
         cells,
         walls,
-        step,
-        sigma=math.sqrt(2 * step * tau),
+        step=0.0,
+        sigma=0.0,
         anchors=empty_rows(len(cells.rows)),
         slopes=empty_rows(blocks),
         clocks=np.empty(blocks, np.int64),
@@ -130,7 +151,7 @@ def _settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
 
 @kernel_merged
 def _update_found(
-    descent: Descent, noise: Noise, points: Array, now: int, found: int
+    descent: Descent, noise: Noise, points: Array, sample: int, now: int, found: int
 ) -> tuple[int, Lanes]:
     """Give their noise to the blocks that it may bring in reach, and keep those that are."""
     cells, dim, delta = descent.cells, descent.cells.dim, descent.activation.delta
@@ -138,11 +159,11 @@ def _update_found(
     for k in range(found):
         block = cells.found[k]
         reach = delta + SIGMAS * descent.sigma * math.sqrt(now - descent.clocks[block])
-        if any_below(squared_distances(cells, dim, block, points, now), reach * reach):
+        if any_below(squared_distances(cells, dim, block, points, sample), reach * reach):
             _pay_noise(descent, noise, block, now)
             travel = most(_squared_travel(descent, dim, block), travel)
             cells.found[count] = block
-            count += any_below(squared_distances(cells, dim, block, points, now), delta * delta)
+            count += any_below(squared_distances(cells, dim, block, points, sample), delta * delta)
     return count, travel
 
 
@@ -155,6 +176,35 @@ def _end_step_at_wall(descent: Descent, noise: Noise, block: int, now: int) -> N
     confine(descent.walls, descent.cells.rows, block)
 
 
+@kernel_merged
+def _end_step(descent: Descent, noise: Noise, block: int, now: int, dim: int) -> Lanes:
+    """Keep a block that has had its gradient within the walls; return its squared travel."""
+    squares = _squared_travel(descent, dim, block)
+    if any_below(descent.epoch[0].margin ** 2, squares):  # what was known of the walls is void
+        forget(descent.walls.faces, block)
+        descent.is_near_wall[block] = True
+    if descent.is_near_wall[block]:
+        _end_step_at_wall(descent, noise, block, now)
+        squares = _squared_travel(descent, dim, block)
+    return squares
+
+
+@kernel_inlined
+def _pull(
+    descent: Descent, samples: DataSet, sample: int, found: int, dim: int, is_default: bool
+) -> float:
+    """The factor in each neuron's move towards the sample, beside `descent.slopes`."""
+    cells, activation, output = descent.cells, descent.activation, spread(0.0)
+    for k in range(found):
+        radii = distances(cells, dim, cells.found[k], samples.points, sample)
+        values, slopes = profile(activation, is_default, radii)
+        output += values
+        store(descent.slopes, k, slopes)
+    rate = descent.step * activation.height / activation.delta**2
+    share = rate * activation.height / len(cells.slots)
+    return share * total(output) - rate * samples.labels[sample]
+
+
 @kernel_inlined
 def _run_epoch(
     descent: Descent, noise: Noise, samples: DataSet, first: int, end: int, dim: int, is_plain: bool
@@ -162,8 +212,6 @@ def _run_epoch(
     """Step until the epoch ends, or until `end`; return the next step."""
     cells, walls, activation = descent.cells, descent.walls, descent.activation
     epoch, points = descent.epoch[0], samples.points
-    rate = descent.step * activation.height / activation.delta**2
-    share = rate * activation.height / len(cells.slots)
     is_noisy = not is_plain and descent.sigma > 0
     is_default = is_plain or not len(activation.pieces)
     only_clips = is_plain or (walls.is_box and not is_noisy)
@@ -173,28 +221,18 @@ def _run_epoch(
         found = find(cells, dim, points, now, radius, margin)
         epoch.visits += found + 1
         if is_noisy:
-            found, travel = _update_found(descent, noise, points, now, found)
-        output = spread(0.0)
-        for k in range(found):
-            radii = distances(cells, dim, cells.found[k], points, now)
-            values, slopes = profile(activation, is_default, radii)
-            output += values
-            store(descent.slopes, k, slopes)
-        pull = share * total(output) - rate * samples.labels[now]
+            found, travel = _update_found(descent, noise, points, now, now, found)
+        pull = _pull(descent, samples, now, found, dim, is_default)
         for k in range(found):
             block, factors = cells.found[k], pull * load(descent.slopes, k)
             for axis in range(dim):
                 w = load(cells.rows, block * dim + axis)
                 w += factors * (points[now, axis] - w)
                 store(cells.rows, block * dim + axis, clip(walls, axis, w) if only_clips else w)
-            squares = _squared_travel(descent, dim, block)
-            if not only_clips and any_below(limit, squares):  # what was known of the walls is void
-                forget(walls.faces, block)
-                descent.is_near_wall[block] = True
-            if not only_clips and descent.is_near_wall[block]:
-                _end_step_at_wall(descent, noise, block, now)
-                squares = _squared_travel(descent, dim, block)
-            travel = most(squares, travel)
+            if only_clips:
+                travel = most(_squared_travel(descent, dim, block), travel)
+            else:
+                travel = most(_end_step(descent, noise, block, now, dim), travel)
         if any_below(limit, travel):
             epoch.end = now + 1
             return now + 1
@@ -221,3 +259,57 @@ def descend(
         else:
             now = _run_epoch(descent, noise, samples, now, end, dim, is_plain)
         _settle(descent, noise, positions, now)
+
+
+@kernel_merged
+def _step_with_batch(
+    descent: Descent, batch: Batch, noise: Noise, samples: DataSet, now: int
+) -> Lanes:
+    """Return the squared travel of the neurons that have moved."""
+    cells, epoch, dim, points = descent.cells, descent.epoch[0], descent.cells.dim, samples.points
+    radius, count, travel = descent.activation.delta + epoch.slack, 0, spread(0.0)
+    for sample in range(now * batch.size, (now + 1) * batch.size):
+        found = find(cells, dim, points, sample, radius, epoch.margin)
+        epoch.visits += found + 1
+        if descent.sigma:
+            found, drift = _update_found(descent, noise, points, sample, now, found)
+            travel = most(drift, travel)
+        pull = _pull(descent, samples, sample, found, dim, not len(descent.activation.pieces))
+        for k in range(found):
+            block, factors = cells.found[k], pull / batch.size * load(descent.slopes, k)
+            batch.pushed[count] = block
+            count += not batch.is_pushed[block]
+            batch.is_pushed[block] = True
+            for axis in range(dim):
+                row = block * dim + axis
+                push = factors * (points[sample, axis] - load(cells.rows, row))
+                store(batch.pushes, row, load(batch.pushes, row) + push)
+    for k in range(count):
+        block = batch.pushed[k]
+        batch.is_pushed[block] = False
+        for row in range(block * dim, (block + 1) * dim):
+            store(cells.rows, row, load(cells.rows, row) + load(batch.pushes, row))
+            store(batch.pushes, row, spread(0.0))
+        travel = most(_end_step(descent, noise, block, now, dim), travel)
+    return travel
+
+
+@kernel
+def descend_in_batches(
+    descent: Descent,
+    batch: Batch,
+    noise: Noise,
+    positions: Array,
+    samples: DataSet,
+    first: int,
+    end: int,
+) -> None:
+    """As `descend`, with `batch.size` samples for each step."""
+    epoch = descent.epoch[0]
+    for now in range(first, end):
+        if now == 0 or now == epoch.end:
+            _begin_epoch(descent, positions, now)
+        if any_below(epoch.margin**2, _step_with_batch(descent, batch, noise, samples, now)):
+            epoch.end = now + 1
+        if now + 1 == epoch.end or now + 1 == end:
+            _settle(descent, noise, positions, now + 1)

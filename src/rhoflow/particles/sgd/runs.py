@@ -54,7 +54,8 @@ class SGDRuns(Runs):
         points = as_points("points", points, centres.shape[1])
         return Bumps(self.activation, centres).combine(points, self.scale / len(centres))
 
-    def _curves(self) -> dict[str, Array]:
+    @property
+    def curves(self) -> dict[str, Array]:
         return {"risk": self.risk}
 
     def _summary(self) -> str:
