@@ -62,6 +62,7 @@ class GradientFlow:
         self.has_pressure = any(term.is_local for term in terms)
         self.diffuses = bool(self.tau) or self.has_pressure
         self.is_convolved = any(term.is_convolved for term in terms)
+        self.is_plain = True  # the mobility is ρ, with no birth–death, and nothing depends on t
 
     def __repr__(self) -> str:
         return f"GradientFlow({self.domain!r}, {self.energy!r})"
