@@ -8,7 +8,6 @@ from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import together
 from rhoflow.core.tasks import share_out
 from rhoflow.errors import InputError, SolverError
-from rhoflow.model.solution import Solution
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.ensembles import write_ensemble
@@ -34,7 +33,7 @@ def store_with_distances(
 
 
 def _distances(
-    pde: Solution, runs: Runs, tolerance: float | None, journal: Journal, comm: MPI.Intracomm
+    pde: StoredSolution, runs: Runs, tolerance: float | None, journal: Journal, comm: MPI.Intracomm
 ) -> Array:
     """Collective: (times, replicas) distances. Each rank reads `pde` on its own."""
     from rhoflow.transport.distance import w2
@@ -42,6 +41,6 @@ def _distances(
     def distance(at: tuple[int, ...]) -> float:
         return float(w2(pde.density(pde.times[at[0]]), runs.positions[at], tolerance))
 
-    key, shape = f"w2-{pde.meshes[-1]['nodes']}", runs.positions.shape[:2]
+    key, shape = f"w2-{pde.mesh_name}", runs.positions.shape[:2]
     pairs = list(np.ndindex(shape))
     return share_out(distance, pairs, task="W2", key=key, journal=journal, comm=comm).reshape(shape)

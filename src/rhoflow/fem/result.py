@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from rhoflow.core.checks import Array, time_index
 from rhoflow.fem.run.evolution import Evolution
 from rhoflow.fem.space.graph import Space
 from rhoflow.mesh.meshes import CellMesh
+from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
 
 
@@ -19,29 +20,49 @@ from rhoflow.model.solution import Solution
 class DistributedSolution(Solution):
     """Every method is collective."""
 
-    _evolution: Evolution
-    _coarser: Evolution | None  # the run that its errors were estimated against
+    run: Evolution
+    coarser_run: Evolution | None  # the one that its errors were estimated against
     _function_space: Callable[[], Any] = field(default_factory=lambda: lambda: None, init=False)
 
     @property
     def space(self) -> Space:
-        return self._evolution.space
+        return self.run.space
 
     @property
     def was_stopped(self) -> bool:
         """Whether a callback ended the run."""
-        return self._evolution.ending == "stopped"
+        return self.run.ending == "stopped"
 
     @cached_property
     def mesh(self) -> CellMesh:
         return self.space.plan.build()
 
-    def block(self, index: int) -> Array:
-        """This rank's `block_bounds` share of the density at `times[index]`."""
-        return self._evolution.block(index)
+    @property
+    def compared_count(self) -> int:
+        """Of the times that the coarser run has saved too."""
+        if not self.coarser_run:
+            return 0
+        return len(np.intersect1d(self.times, self.coarser_run.columns()["t"]))
+
+    @cached_property
+    def _coarser_mesh(self) -> CellMesh:
+        assert self.coarser_run
+        return self.coarser_run.space.plan.build()
+
+    def _joined(self, block: Array) -> Array:
+        return np.concatenate(self.space.comm.allgather(block))
 
     def _values(self, index: int) -> Array:
-        return np.concatenate(self.space.comm.allgather(self.block(index)))
+        return self._joined(self.run.block(index))
+
+    def _coarser_density(self, index: int) -> Callable[[], Density] | None:
+        if not self.coarser_run or index >= self.compared_count:
+            return None
+        try:
+            values = self._joined(self.coarser_run.block(index))
+        except KeyError:  # the checkpoints of format 1 did not keep it
+            return None
+        return partial(Density.on_mesh, self._coarser_mesh, values)
 
     def function(self, t: float | None = None) -> Any:
         """The density at a saved time as a DOLFINx Function, which stays distributed."""
@@ -52,10 +73,10 @@ class DistributedSolution(Solution):
         if comm.allreduce(space is None):
             space = function_space(comm, self.mesh if comm.rank == 0 else None)
             self._function_space = weakref.ref(space)
-        return as_function(space, self.block(time_index(self.times, t)))
+        return as_function(space, self.run.block(time_index(self.times, t)))
 
     def drift_potential(self, t: float | None = None) -> Array:
         """δF/δρ without the entropy's part, at the nodes of `mesh`."""
-        density = self._evolution.density(time_index(self.times, t))
-        block = self.space.to_block(self._evolution.energy.potential(density))
-        return np.concatenate(self.space.comm.allgather(block))
+        density = self.run.density(time_index(self.times, t))
+        block = self.space.to_block(self.run.energy.potential(density))
+        return self._joined(block)

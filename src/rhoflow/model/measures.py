@@ -26,6 +26,8 @@ class Density:
 
     is_result = False  # whether a solver made it
     errors: dict[str, float] = {}  # noqa: RUF012  what that solver estimated, by column of its diagnostics
+    error_per_gap: float | None = None  # its estimated error, over its distance from `coarser`
+    _find_coarser: "Callable[[], Density] | None" = None
 
     def __init__(self, domain: Domain, density: Any, h: float | None = None) -> None:
         domain = as_domain(domain)
@@ -41,13 +43,24 @@ class Density:
 
     @classmethod
     def on_mesh(
-        cls, mesh: CellMesh, values: Array, errors: dict[str, float] | None = None
+        cls,
+        mesh: CellMesh,
+        values: Array,
+        errors: dict[str, float] | None = None,
+        find_coarser: "Callable[[], Density] | None" = None,
+        error_per_gap: float | None = None,
     ) -> "Density":
         """A solver's result."""
         density = cls.__new__(cls)
         density.mesh, density.values, density.is_result = mesh, values, True
         density.errors = errors or {}
+        density._find_coarser, density.error_per_gap = find_coarser, error_per_gap
         return density
+
+    @cached_property
+    def coarser(self) -> "Density | None":
+        """The result on the mesh before, if its error was estimated against one. Not collective."""
+        return self._find_coarser() if self._find_coarser else None
 
     def __repr__(self) -> str:
         return f"<Density: {self.dim}D, {len(self.values):,} nodes, mass {self.mass:.6g}>"

@@ -1,6 +1,7 @@
 """The result of solving a gradient flow."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,12 +42,18 @@ class Solution(ABC):
     @abstractmethod
     def _values(self, index: int) -> Array: ...
 
+    @abstractmethod
+    def _coarser_density(self, index: int) -> Callable[[], Density] | None:
+        """What gives the density of the mesh before, on any one rank and at any later moment."""
+
     def density(self, t: float | None = None) -> Density:
         """The whole density at a saved time, the last by default. Collective after a solve."""
         index = time_index(self.times, t)
         known = {name: row[index] for name, row in self.diagnostics.items() if name in _INHERITED}
         errors = {name: float(error) for name, error in known.items() if error >= 0}
-        return Density.on_mesh(self.mesh, self._values(index), errors)
+        factor = self.meshes[-1].get("error_per_gap")
+        coarser = self._coarser_density(index) if factor else None
+        return Density.on_mesh(self.mesh, self._values(index), errors, coarser, coarser and factor)
 
     def plot(
         self,

@@ -74,6 +74,11 @@ class BlockWriter:
                 draft.unlink()
             raise
 
+    def write_from_first(self, folder: Path, arrays: dict[str, np.ndarray]) -> None:
+        """Store rank 0's arrays, each in a file that its key names."""
+        for stem, empty in self.comm.bcast({k: v[:0] for k, v in arrays.items()}).items():
+            self.write(folder / f"{stem}.h5", empty if self.comm.rank else arrays[stem])
+
 
 def read_block(path: Path, comm: "MPI.Intracomm | None" = None) -> np.ndarray:
     """This rank's `block_bounds` share; by default, the whole array."""

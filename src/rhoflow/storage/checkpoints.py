@@ -58,9 +58,8 @@ class DiskJournal(Journal):
             self._progress(task, fraction)
 
     def publish(self, solution: Any) -> None:
-        # A mesh that has had to start again does not replace the times that it had saved.
-        if not self._is_part and len(solution.times) >= self.densities.count:
-            self.densities.write(solution)
+        if not self._is_part:
+            self.densities.write(solution, is_final=False)
         self._restart_clock()
 
     def save(self, key: str, state: State) -> None:

@@ -12,17 +12,18 @@ from rhoflow import __version__
 from rhoflow.errors import InputError
 from rhoflow.storage.files import read_json, reading
 
-FORMAT = 1
+FORMAT = 2
 
 MANIFEST = "rhoflow.json"
 DIAGNOSTICS, DENSITY_INDEX = "diagnostics.csv", "density.xdmf"
+HIGH_ORDER_INDEX = "density.vtkhdf"
 ENSEMBLE_TABLE, PARTICLES = "sgd.csv", "particles.npz"
 FIGURES = "figures"
 DATA = "rhoflow-data"
 SOLUTION, INPUTS, CHECKPOINTS = f"{DATA}/solution.json", f"{DATA}/inputs", f"{DATA}/checkpoints"
 FIGURE_LIST = f"{DATA}/figures.json"  # since users may keep files of their own beside figures
 OWN_NAMES = (
-    *(MANIFEST, DIAGNOSTICS, DENSITY_INDEX, ENSEMBLE_TABLE, PARTICLES),
+    *(MANIFEST, DIAGNOSTICS, DENSITY_INDEX, HIGH_ORDER_INDEX, ENSEMBLE_TABLE, PARTICLES),
     *("report.html", "overview.png", "animation.gif", DATA),
 )
 CLEARING = ".rhoflow-clearing"  # while it exists, rhoflow's files are rubbish
@@ -76,7 +77,7 @@ def read_manifest(directory: Path) -> Manifest | None:
         if content["format"] > FORMAT:
             raise InputError(
                 f"{directory} has results in format {content['format']}, from a newer rhoflow; "
-                f"rhoflow {__version__} reads format {FORMAT}. Upgrade rhoflow"
+                f"rhoflow {__version__} reads formats up to {FORMAT}. Upgrade rhoflow"
             )
         known = content.keys() & {each.name for each in fields(Manifest)}
         return Manifest(**{name: content[name] for name in known})

@@ -1,19 +1,19 @@
 """A PDE solution read from a results folder."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rhoflow.core.checks import Array
-from rhoflow.errors import InputError
-from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh
+from rhoflow.mesh.meshes import CellMesh
+from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
-from rhoflow.storage.blocks import read_block
 from rhoflow.storage.files import read_json, reading
 from rhoflow.storage.layout import SOLUTION
+from rhoflow.storage.meshes import StoredMesh
 
 
 class StoredSolution(Solution):
@@ -22,33 +22,32 @@ class StoredSolution(Solution):
     def __init__(self, directory: Path, build_problem: Callable[[], Any]) -> None:
         record = read_json(directory / SOLUTION)
         with reading(directory / SOLUTION):
-            self._layout = record.pop("mesh")
+            self._finest = StoredMesh(directory, record.pop("mesh"))
+            coarser = record.pop("coarser", None)
+            self._coarser = coarser and StoredMesh(directory, coarser)
+            self._compared_count = coarser["times"] if coarser else 0
             vars(self).update(record)
             self.diagnostics = {
                 name: np.array(row, float) for name, row in self.diagnostics.items()
             }
-            self._folder = directory / self._layout["folder"]
-        self._build_problem, self._written = build_problem, self._when_written()
+            self.meshes = [{"degree": 1} | each for each in self.meshes]  # format 1 has no other
+        self._build_problem = build_problem
 
     @cached_property
     def problem(self) -> Any:
         return self._build_problem()
 
-    def _when_written(self) -> int:
-        with reading(path := self._folder / "points.h5"):
-            return path.stat().st_mtime_ns
-
-    def _read(self, stem: str) -> np.ndarray:
-        if self._when_written() != self._written:
-            raise InputError(f"{self._folder} was replaced after it was loaded; load it again")
-        return read_block(self._folder / f"{stem}.h5")
-
-    @cached_property
+    @property
     def mesh(self) -> CellMesh:
-        if shape := self._layout["grid"]:
-            return GridMesh(np.split(self._read("axes"), np.cumsum(shape)[:-1]))
-        points = np.ascontiguousarray(self._read("points")[:, : self._layout["dim"]])
-        return SimplexMesh(points, self._read("cells"), self._read("volumes"))
+        return self._finest.mesh
+
+    @property
+    def mesh_name(self) -> str:
+        """Different for each mesh that a run may use."""
+        return self._finest.folder.name
 
     def _values(self, index: int) -> Array:
-        return self._read(f"density-{index}")
+        return self._finest.values(index)
+
+    def _coarser_density(self, index: int) -> Callable[[], Density] | None:
+        return partial(self._coarser.density, index) if index < self._compared_count else None

@@ -1,8 +1,9 @@
-"""The index through which ParaView reads the stored densities."""
+"""The index through which ParaView reads the stored densities on linear cells."""
 
 from collections.abc import Iterable, Iterator
 
 from rhoflow.storage.blocks import DATASET
+from rhoflow.storage.meshes import Layout
 
 _TOPOLOGIES = {
     (1, 2): "Polyline",
@@ -13,10 +14,9 @@ _TOPOLOGIES = {
 }
 
 
-def index_lines(
-    folder: str, dim: int, nodes: int, cells: int, corners: int, times: Iterable[float]
-) -> Iterator[str]:
-    """`folder` holds points.h5, cells.h5 and a density-K.h5 for each time."""
+def index_lines(layout: Layout, times: Iterable[float]) -> Iterator[str]:
+    folder, stems, dim = layout["folder"], layout["xdmf"], layout["dim"]
+    nodes, cells, corners = layout["nodes"], layout["cells"], layout["corners"]
 
     def item(name: str, shape: object, kind: str = "Float") -> str:
         return (
@@ -26,8 +26,9 @@ def index_lines(
 
     mesh = (
         f'<Topology TopologyType="{_TOPOLOGIES[dim, corners]}" NumberOfElements="{cells}" '
-        f'NodesPerElement="{corners}">{item("cells", f"{cells} {corners}", "Int")}</Topology>\n'
-        f'<Geometry GeometryType="XYZ">{item("points", f"{nodes} 3")}</Geometry>\n'
+        f'NodesPerElement="{corners}">'
+        f"{item(stems['cells'], f'{cells} {corners}', 'Int')}</Topology>\n"
+        f'<Geometry GeometryType="XYZ">{item(stems["points"], f"{nodes} 3")}</Geometry>\n'
     )
     yield '<?xml version="1.0"?>\n<Xdmf Version="3.0"><Domain>\n'
     yield '<Grid Name="density" GridType="Collection" CollectionType="Temporal">\n'
@@ -35,6 +36,6 @@ def index_lines(
         yield (
             f'<Grid Name="density-{index}" GridType="Uniform"><Time Value="{t!r}"/>\n{mesh}'
             '<Attribute Name="density" AttributeType="Scalar" Center="Node">'
-            f"{item(f'density-{index}', nodes)}</Attribute></Grid>\n"
+            f"{item(stems['density'] + f'-{index}', nodes)}</Attribute></Grid>\n"
         )
     yield "</Grid></Domain></Xdmf>\n"

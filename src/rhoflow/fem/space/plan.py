@@ -1,9 +1,11 @@
 """The recipe for one mesh of a domain."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rhoflow.core.checks import Array
 from rhoflow.domains.domain import Domain
@@ -36,6 +38,10 @@ class MeshPlan:
     def bytes_per_node(self) -> float:
         return BYTES_PER_NODE[self.domain.dim]
 
+    @property
+    def fingerprint(self) -> str:
+        return _digest(self.subdivisions, () if self.layers is None else self.layers)
+
     def build(self) -> CellMesh:
         mesh = self.domain.mesh(self.h, self.subdivisions)
         if self.layers is not None and isinstance(mesh, GridMesh):
@@ -62,6 +68,10 @@ class SpectralPlan:
     def nodes(self) -> float:
         return self.blocks.count_nodes(self.cuts, self.degree)
 
+    @property
+    def fingerprint(self) -> str:
+        return _digest(self.degree, self.cuts)
+
     def build(self) -> SpectralMesh:
         return self._mesh
 
@@ -71,6 +81,11 @@ class SpectralPlan:
 
 
 Plan = MeshPlan | SpectralPlan
+
+
+def _digest(count: int, places: ArrayLike) -> str:
+    """A short name that tells one job's meshes apart."""
+    return hashlib.sha256(np.append(float(count), places).tobytes()).hexdigest()[:8]
 
 
 def _graded(axis: Array, layers: Array) -> Array:
