@@ -187,7 +187,7 @@ def test_spreading_and_gathering(dim, is_lattice):
     if is_lattice:
         points = lattice([np.sort(generator.random(3 + axis)) for axis in range(dim)])
     masses = generator.random(len(points))
-    grid = SplineGrid(WORLD, np.array([[0.0, 1.0]] * dim), np.full(dim, 0.2), 0, np.zeros(dim))
+    grid = SplineGrid(WORLD, rf.Box([(0, 1)] * dim), np.full(dim, 0.2), 0, np.zeros(dim))
     indices = np.indices(grid.fft.shape[-dim:]).reshape(dim, -1).T
     spline = BSpline.basis_element(np.arange(-2, 3), extrapolate=False)
     matrix = np.nan_to_num(spline((points[:, None] - grid.origin) / 0.2 - indices)).prod(axis=2)

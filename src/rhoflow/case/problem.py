@@ -29,7 +29,11 @@ _TERMS: dict[str, Any] = {
 def _domain(table: dict[str, Any], trust: bool) -> Domain:
     if "mesh" in table:
         return Mesh(table["mesh"], table["refine"], trust=trust)
-    return Ball(**table["ball"]) if "ball" in table else Box(table["box"])
+    return (
+        Ball(**table["ball"])
+        if "ball" in table
+        else Box(table["box"], table.get("periodic", False))
+    )
 
 
 def build_problem(case: Case, trust: bool = False) -> Problem:

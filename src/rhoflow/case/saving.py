@@ -93,6 +93,8 @@ def as_case(problem: Problem) -> Case:
     match problem.domain:
         case Box(bounds=bounds):
             domain = {"box": bounds.tolist()}
+            if problem.domain.periods:
+                domain["periodic"] = problem.domain.periodic.tolist()
         case Ball(centroid=center, radius=radius):
             domain = {"ball": {"center": center.tolist(), "radius": radius}}
         case Mesh(name=name, refine=refine):

@@ -14,6 +14,7 @@ from rhoflow.case.values import (
     UnknownKey,
     choice,
     flag,
+    flags,
     function,
     is_python_object,
     number,
@@ -37,6 +38,7 @@ _POROUS_MEDIUM = Table(exponent=(number(above=1), 2), coefficient=(_NON_NEGATIVE
 TABLES = {
     "domain": Table(
         box=numbers,
+        periodic=flags,
         ball=Table(center=(numbers, REQUIRED), radius=(_POSITIVE, REQUIRED)),
         mesh=text,
         h=_POSITIVE,
@@ -138,6 +140,7 @@ def _check_combinations(case: Case) -> None:
         _require_one("sgd.", sgd, "neurons", "particles")
     is_network = "network" in case
     faults = {
+        "domain.periodic is for a box": "periodic" in domain and "box" not in domain,
         "domain.refine is for a mesh file; use domain.h": (
             "refine" in domain and "mesh" not in domain
         ),

@@ -58,6 +58,12 @@ def flag(name: str, value: Any) -> bool:
     return value
 
 
+def flags(name: str, value: Any) -> bool | list[bool]:
+    if isinstance(value, list | tuple | np.ndarray):
+        return [flag(name, each) for each in np.array(value, object).tolist()]
+    return flag(name, value)
+
+
 def text(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
         raise _refusal(name, "text in quotes", value)

@@ -8,6 +8,7 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.mesh.blocks import Blocks
 from rhoflow.mesh.meshes import CellMesh
+from rhoflow.mesh.periods import NO_PERIODS
 
 _MAX_QUADRATURE_POINTS = 2_000_000
 
@@ -19,6 +20,7 @@ class Domain(ABC):
     is_convex: bool = True
     has_own_mesh: bool = False
     is_box: bool = False
+    periods = NO_PERIODS
 
     @property
     def dim(self) -> int:
@@ -27,6 +29,16 @@ class Domain(ABC):
     @property
     def extents(self) -> Array:
         return self.bounds[:, 1] - self.bounds[:, 0]
+
+    @property
+    def periodic(self) -> np.ndarray:
+        """For each axis, whether its two ends are joined."""
+        return self.periods.lengths(self.dim) > 0
+
+    @property
+    def diameter(self) -> float:
+        """A bound on the distance between two points, by the nearest image."""
+        return float(np.linalg.norm(self.extents - self.periods.lengths(self.dim) / 2))
 
     @property
     def default_cell_size(self) -> float:
@@ -55,7 +67,7 @@ class Domain(ABC):
 
     @abstractmethod
     def depth(self, points: Array) -> Array:
-        """The distance to the boundary inside, and a negative number outside. Convex only."""
+        """The distance to the walls inside, and a negative number outside. Convex only."""
 
     @abstractmethod
     def shrink_factor(self, margin: float) -> float:
@@ -63,7 +75,7 @@ class Domain(ABC):
 
     @abstractmethod
     def scaled(self, factor: float) -> "Domain":
-        """The domain scaled about its centroid."""
+        """The domain scaled about its centroid, along the axes that have walls."""
 
     @abstractmethod
     def dilated(self, radius: float) -> "Domain":

@@ -4,7 +4,7 @@ import os
 import re
 import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -85,6 +85,13 @@ def as_field(source: Any, domain: "Domain", name: str, *, is_density: bool = Fal
 
     For a DOLFINx function, the call is collective.
     """
+    given = _as_given(source, domain, name, is_density)
+    if not domain.periods:
+        return given
+    return replace(given, evaluate=lambda points: given(domain.periods.wrap(points)))
+
+
+def _as_given(source: Any, domain: "Domain", name: str, is_density: bool) -> Field:
     if isinstance(source, Field):
         return Field(name, source, is_density, source.spacing)
     is_array = isinstance(source, np.ndarray) and source.ndim > 0

@@ -12,6 +12,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.mesh.lobatto import lobatto_rule
+from rhoflow.mesh.periods import NO_PERIODS, Periods
 from rhoflow.mesh.simplices import row_keys
 from rhoflow.mesh.spectral import CurvedElements, SpectralGrid, SpectralMesh
 
@@ -91,17 +92,17 @@ class Blocks:
 
 
 class BoxBlock(Blocks):
-    def __init__(self, bounds: Array) -> None:
+    def __init__(self, bounds: Array, periods: Periods = NO_PERIODS) -> None:
         low, lengths, dim = bounds[:, 0], np.diff(bounds)[:, 0], len(bounds)
         super().__init__(
             np.arange(2**dim)[None], np.arange(dim)[None], lengths, lambda _, at: low + lengths * at
         )
-        self._bounds = bounds
+        self._bounds, self._periods = bounds, periods
 
     def mesh(self, cuts: Array, degree: int) -> SpectralMesh:
         spans = enumerate(itertools.pairwise(self.firsts(cuts)))
         edges = [np.interp(cuts[a : b + 1], [k, k + 1], self._bounds[k]) for k, (a, b) in spans]
-        return SpectralGrid(edges, degree)
+        return SpectralGrid(edges, degree, self._periods)
 
 
 def ball_blocks(dim: int, diameter: float, stretch: Callable[[Array], Array]) -> Blocks:

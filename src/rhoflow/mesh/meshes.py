@@ -10,6 +10,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.quadrature import lattice
+from rhoflow.mesh.periods import NO_PERIODS, Periods
 from rhoflow.mesh.simplices import CELLS_IN_CACHE, boundary_facets, simplex_volumes
 
 
@@ -24,6 +25,7 @@ class CellMesh(ABC):
     cell_size: float  # the width of the widest elements
     degree = 1  # of the elements, which for degree 1 are the cells
     elements: Indices  # (elements, nodes)
+    periods = NO_PERIODS  # the mesh has nodes at both ends of a periodic axis, with equal values
 
     @cached_property
     def nodal_volumes(self) -> Array:
@@ -81,8 +83,8 @@ class GridMesh(CellMesh):
     use, so a rank can hold a huge grid and take only its own block.
     """
 
-    def __init__(self, axes: list[Array]) -> None:
-        self.axes = axes
+    def __init__(self, axes: list[Array], periods: Periods = NO_PERIODS) -> None:
+        self.axes, self.periods = axes, periods
         self.shape = tuple(len(axis) for axis in axes)
         self.dim, self.node_count = len(axes), math.prod(self.shape)
         self.cell_size = max(float(np.diff(axis).max()) for axis in axes)
@@ -92,6 +94,13 @@ class GridMesh(CellMesh):
     def node_points(self, nodes: Indices) -> Array:
         indices = np.unravel_index(nodes, self.shape)
         return np.column_stack([axis[at] for axis, at in zip(self.axes, indices, strict=True)])
+
+    def originals(self, nodes: Indices) -> Indices:
+        """The same nodes, but each at the upper end of a periodic axis as that at the lower."""
+        for axis, _, _ in self.periods.spans:
+            last, stride = self.shape[axis] - 1, self.strides[axis]
+            nodes = nodes - last * stride * (nodes // stride % (last + 1) == last)
+        return nodes
 
     @cached_property
     def points(self) -> Array:  # type: ignore[override]
@@ -127,7 +136,7 @@ class GridMesh(CellMesh):
         return (self.cells[:, :1, None] + offsets).reshape(-1, self.dim + 1)
 
     def locate(self, points: Array) -> tuple[Indices, Array, Array]:
-        firsts = np.zeros(len(points), int)
+        firsts, points = np.zeros(len(points), int), self.periods.wrap(points)
         weights, outside = np.ones((len(points), 2**self.dim)), np.zeros(len(points))
         for k, axis in enumerate(self.axes):
             cell = np.searchsorted(axis[1:-1], points[:, k])

@@ -12,6 +12,7 @@ import numpy as np
 from rhoflow.core.checks import Array, Indices
 from rhoflow.mesh import lobatto
 from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh, kuhn_paths, windows
+from rhoflow.mesh.periods import NO_PERIODS, Periods
 from rhoflow.mesh.simplices import determinants, simplex_volumes
 
 _NUMBERS_AT_ONCE = 2_000_000
@@ -51,10 +52,11 @@ class SpectralMesh(CellMesh):
 class SpectralGrid(SpectralMesh, GridMesh):
     """A box with elements between `edges`, along each axis."""
 
-    def __init__(self, edges: list[Array], degree: int) -> None:
+    def __init__(self, edges: list[Array], degree: int, periods: Periods = NO_PERIODS) -> None:
         places, self.edges, self.degree = lobatto.lobatto_rule(degree)[0], edges, degree
         starts = [(at[:-1, None] + np.diff(at)[:, None] * places[:-1]).ravel() for at in edges]
-        super().__init__([np.append(axis, at[-1]) for axis, at in zip(starts, edges, strict=True)])
+        axes = [np.append(axis, at[-1]) for axis, at in zip(starts, edges, strict=True)]
+        super().__init__(axes, periods)
         self.cell_size = max(float(np.diff(at).max()) for at in edges)
 
     @cached_property
@@ -71,6 +73,7 @@ class SpectralGrid(SpectralMesh, GridMesh):
 
     def find(self, points: Array) -> tuple[Indices, Array, Array]:
         elements, places = np.zeros(len(points), int), np.empty(points.shape)
+        points = self.periods.wrap(points)
         for k, edges in enumerate(self.edges):
             at = np.searchsorted(edges[1:-1], points[:, k])
             places[:, k] = (points[:, k] - edges[at]) / (edges[at + 1] - edges[at])

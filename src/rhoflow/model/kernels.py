@@ -97,7 +97,7 @@ class RadialKernel:
 
     def __init__(self, source: Any, domain: Domain, scale: float = 1) -> None:
         self._scale = scale
-        self.reach = float(np.linalg.norm(domain.extents))
+        self.reach = domain.diameter
         self._profile = _profile(source, "interaction", self.reach)
         core = self(self.reach * np.array([1e-6, 1e-8, 1e-10]))
         steps = np.diff(core)
@@ -135,7 +135,7 @@ class PairKernel:
     is_radial = False
 
     def __init__(self, source: Any, domain: Domain, scale: float = 1) -> None:
-        dim, self._scale = domain.dim, scale
+        dim, shortest, self._scale = domain.dim, domain.periods.shortest, scale
         if isinstance(source, str):
             formula, axes = Formula(source, "interaction"), coordinate_names(dim)
             axes |= {name + "p": axis + dim for name, axis in axes.items()}
@@ -143,7 +143,7 @@ class PairKernel:
             self._field = Field(
                 "interaction",
                 lambda pairs: formula(
-                    r=np.linalg.norm(pairs[:, :dim] - pairs[:, dim:], axis=1),
+                    r=np.linalg.norm(shortest(pairs[:, :dim] - pairs[:, dim:]), axis=1),
                     **{name: pairs[:, axis] for name, axis in axes.items()},
                 ),
             )

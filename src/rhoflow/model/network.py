@@ -112,6 +112,12 @@ class BumpNetwork:
                 "delta > 0 needs a convex domain, since neurons are projected onto a scaled copy "
                 "of it; this mesh is not convex. Use delta = 0, or a convex mesh"
             )
+        for _, low, high in self.domain.periods.spans:
+            if self.delta > (high - low) / 2:
+                raise InputError(
+                    f"delta = {self.delta:g} is too large for the domain: it must be at most half "
+                    f"the period, {(high - low) / 2:.6g}, so that a bump does not overlap itself"
+                )
         factor = self.domain.shrink_factor(self.delta)
         if factor <= 1e-9:
             raise InputError(
@@ -140,8 +146,9 @@ class BumpNetwork:
         is_smooth = bool(
             gap < (1e-4 if self.domain.has_own_mesh else 1e-7)
         )  # curved cells add some
+        stay_inside = self.projection or bool(self.domain.periodic.all())
         misfit = Misfit(
-            self.domain, self.target, self.bump, self.target_square, is_smooth, self.projection
+            self.domain, self.target, self.bump, self.target_square, is_smooth, stay_inside
         )
         return GradientFlow(self.neuron_domain, misfit + Entropy(self.tau) + self.added)
 
@@ -154,10 +161,13 @@ class BumpNetwork:
             return Start(given, 1.0, density)
         if not self.delta:
             return Start(given, 1.0)
-        center = self.domain.centroid
+        center, factors = (
+            self.domain.centroid,
+            np.where(self.domain.periodic, 1, self.shrink_factor),
+        )
 
         def moved(points: Array) -> Array:
-            sources = center + (points - center) / self.shrink_factor
+            sources = center + (points - center) / factors
             values = given(self.domain.nearest(sources))
             return values if self.projection else values * self.domain.contains(sources)
 

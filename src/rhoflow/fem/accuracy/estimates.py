@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.mesh.periods import NO_PERIODS, Periods
 
 # Below these shares of ν₀∫f², of the initial variance, and of the summed sizes of the energy's
 # terms, errors are controlled absolutely.
@@ -25,6 +26,7 @@ _ERROR_PER_STEP_TOLERANCE = 3.0  # at most, unless the flow is unstable
 class Scales(NamedTuple):
     risk: float  # ν₀∫f²
     energy: float  # the summed sizes of the energy's terms
+    periods: Periods = NO_PERIODS
 
     def of(self, values: dict[str, Array]) -> Array:
         """What the tolerance is relative to, for each diagnostic and time."""
@@ -36,7 +38,12 @@ class Scales(NamedTuple):
             "variance": variance,
             "risk": np.maximum(values.get("risk", 0), RISK_FLOOR * self.risk),
         }
-        return np.array([scales.get(name, np.sqrt(variance.clip(0))) for name in values]) + 1e-300
+        spread = np.sqrt(variance.clip(0))
+        for axis, _, _ in self.periods.spans:  # a nearly even density hardly has a mean
+            order = values[f"order_{'xyz'[axis]}"]
+            scales[f"order_{'xyz'[axis]}"] = np.ones_like(order)
+            scales[f"mean_{'xyz'[axis]}"] = spread / order.clip(1e-12)
+        return np.array([scales.get(name, spread) for name in values]) + 1e-300
 
 
 @dataclass
@@ -75,14 +82,18 @@ def _names(mesh: dict[str, Any]) -> list[str]:
     return [name for name in mesh["diagnostics"] if name not in ("t", "min_density")]
 
 
-def _history(meshes: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], Array]:
+def _history(meshes: list[dict[str, Any]], periods: Periods) -> tuple[list[dict[str, Any]], Array]:
     """The latest meshes in a row that have reached every time that the finest has, and their
-    (meshes, diagnostics, times) values."""
+    (meshes, diagnostics, times) values. Means are the images nearest to the finest mesh's."""
     times, names = meshes[-1]["diagnostics"]["t"], _names(meshes[-1])
     has_all = [mesh["diagnostics"]["t"][: len(times)] == times for mesh in meshes[-5:]]
     usable = meshes[-[*has_all[::-1], False].index(False) :]
     rows = [[mesh["diagnostics"][name][: len(times)] for name in names] for mesh in usable]
-    return usable, np.array(rows)
+    history = np.array(rows)
+    for axis, low, high in periods.spans:
+        means = history[:, names.index(f"mean_{'xyz'[axis]}")]
+        means -= (high - low) * np.round((means - means[-1]) / (high - low))
+    return usable, history
 
 
 def _with_neighbours(errors: Array) -> Array:
@@ -92,13 +103,22 @@ def _with_neighbours(errors: Array) -> Array:
 
 
 def _assembled(
-    mesh: dict[str, Any], values: Array, errors: Array, scales: Array, density_errors: Array
+    mesh: dict[str, Any],
+    values: Array,
+    errors: Array,
+    scales: Array,
+    density_errors: Array,
+    periods: Periods,
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """The columns, and the errors that are governed. That of the density at t = 0 is not."""
     names, columns = _names(mesh), unknown(mesh).diagnostics
     for name, row, error in zip(names, values, errors * scales, strict=True):
         columns[name] = row.clip(0 if name in ("risk", "variance") else -np.inf)
         columns[f"{name}_error"] = error
+    for axis, low, high in periods.spans:
+        name = f"mean_{'xyz'[axis]}"
+        columns[name] = columns[name].clip(low, high)
+        columns[f"{name}_error"] = columns[f"{name}_error"].clip(max=(high - low) / 2)
     columns["density_error"] = density_errors
     later = np.nan_to_num(density_errors) * (columns["t"] > 0)
     return columns, dict(zip(names, errors, strict=True)) | {"density": later}
@@ -110,7 +130,7 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     r is the least of what the refinement before achieved, and what the missing modes and the step
     tolerance say of this one.
     """
-    usable, history = _history(meshes)
+    usable, history = _history(meshes, sizes.periods)
     if len(usable) < 2:
         return unknown(meshes[-1])
     before, finest = usable[-2:]
@@ -134,7 +154,9 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     errors[1:] = _with_neighbours(errors)[1:]  # the mass, in row 0, is kept exactly
     later, factor = errors_of(gaps[:, 1:]) if gaps.shape[1] > 1 else (np.empty(0), 1.0)
     density_errors = np.r_[max(factor, 1) * gaps[-1, 0], later]
-    columns, relative = _assembled(finest, history[-1], errors, scales, density_errors)
+    columns, relative = _assembled(
+        finest, history[-1], errors, scales, density_errors, sizes.periods
+    )
     never = {name: [False] * history.shape[2] for name in _names(finest)}
     return Estimate(columns, never, relative, factor)
 
@@ -144,7 +166,7 @@ def by_extrapolation(
 ) -> Estimate:
     """For linear elements. `hidden_error` is the relative error that all the meshes share, and
     `trapped` has for each time the absolute errors of the mean and the variance that they may."""
-    (usable, history), names = _history(meshes), _names(meshes[-1])
+    (usable, history), names = _history(meshes, sizes.periods), _names(meshes[-1])
     is_line = "mean_y" not in names
     # On a line no averaging smooths a front's passage through the cells, and meshes are cheap.
     needed, safety = (4, 3) if is_line else (3, 1)
@@ -162,7 +184,7 @@ def by_extrapolation(
             row[:] = np.maximum(row, trapped[:, int(name == "variance")] / scale)
     factor = SAFETY / (widths[-2] / widths[-1] - 1)  # first order is all that a pile allows
     gaps = factor * np.array(usable[-1]["density_gaps"][: history.shape[2]])
-    columns, relative = _assembled(usable[-1], values, errors, scales, gaps)
+    columns, relative = _assembled(usable[-1], values, errors, scales, gaps, sizes.periods)
     return Estimate(
         columns, dict(zip(names, is_extrapolated.tolist(), strict=True)), relative, factor
     )

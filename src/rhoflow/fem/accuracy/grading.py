@@ -20,7 +20,7 @@ def layer_widths(job: Job, plan: MeshPlan, tolerance: float) -> Array:
     magnify that width exponentially.
     """
     domain, history = plan.domain, []
-    if domain.dim > 1 or not domain.is_box or plan.h or job.flow.diffuses:
+    if domain.dim > 1 or not domain.is_box or domain.periods or plan.h or job.flow.diffuses:
         return np.full(2 * domain.dim, np.inf)
 
     def watch(step: Step) -> None:

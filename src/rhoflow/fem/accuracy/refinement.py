@@ -86,7 +86,8 @@ class Refinement:
             watcher, coarser = run.observers[0], runs[-1] if runs else None
             record |= ladder.record(rung, watcher) | {"density_gaps": self._gaps(coarser, run)}
             self._meshes = [*self._meshes, record]
-            scales = Scales(sum(term.risk_size for term in flow.terms), run.state.energy.size)
+            risk = sum(term.risk_size for term in flow.terms)
+            scales = Scales(risk, run.state.energy.size, flow.domain.periods)
             found = ladder.estimate(self._meshes, watcher, scales)
             solution = self._best = self._solution(run, self._meshes, found, coarser)
             if run.ending == "stopped":

@@ -47,7 +47,7 @@ def _trapped_errors(space: Space, state: State, tau: float, t: float) -> Array:
     # The gradient across a node sees the force that its edges do not.
     gradients = NodalGradient(space.graph, space.points)(state.potential)
     forces = shares[is_thin, None] * gradients.T[is_thin]
-    offsets = space.points[is_thin] - space.sum(shares[: space.owned] @ space.points[: space.owned])
+    offsets = space.periods.shortest(space.points[is_thin] - space.centre(shares)[0])
     drift, spreading = space.sum(forces.sum(axis=0)), 2 * space.sum((forces * offsets).sum())
     # Noise would give each peak the variance τ / Ψ″, which is at most about a cell's.
     rises = (_around(space, state.potential) - state.potential)[is_thin]
@@ -123,7 +123,7 @@ def _sizes(vectors: Array) -> Array:
 
 def _around(space: Space, values: Array) -> Array:
     """The mean over each node's neighbours."""
-    return space.sum_neighbours(values) / space.neighbour_counts
+    return space.sum_neighbours(values) / space.neighbour_counts.clip(1)
 
 
 def _is_thin(space: Space, density: Array) -> np.ndarray:

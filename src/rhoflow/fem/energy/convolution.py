@@ -8,6 +8,7 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.core.quadrature import interval_rule, lattice
 from rhoflow.domains.ball import sphere_area
+from rhoflow.domains.domain import Domain
 from rhoflow.fem.energy.slab_fft import SlabFFT
 from rhoflow.fem.energy.spline_grid import SplineGrid, Window
 from rhoflow.fem.space.graph import Space
@@ -87,19 +88,18 @@ class RadialConvolution(Convolution):
 
     def __init__(self, space: Space, kernel: RadialKernel) -> None:
         domain = space.plan.domain
+        crease = _crease(kernel, domain)
         spacing = space.spacing * _coarsening(
-            kernel, space.spacing.max(), 2 if space.degree == 1 else 4
+            kernel, space.spacing.max(), 2 if space.degree == 1 else 4, crease
         )
         # Four more points keep the sharpening stencil clear of the periodic wrap.
         padding = domain.extents + 4 * spacing
         # Nodes on a curved wall can lie a little outside the domain's own bounds.
-        margin = space.max(
-            np.abs(space.points - space.points.clip(*domain.bounds.T)).max(initial=0)
-        )
+        margin = space.max(np.abs(space.sites - space.sites.clip(*domain.bounds.T)).max(initial=0))
         super().__init__(
-            space, SplineGrid(space.comm, domain.bounds, spacing, margin, padding + 2 * margin)
+            space, SplineGrid(space.comm, domain, spacing, margin, padding + 2 * margin)
         )
-        transform = self._transform(kernel)
+        transform, spacing = self._transform(kernel), self.grid.spacing
         # The start of the series for 1 / spline symbol², which unlike it amplifies no noise.
         squares = [np.sin(angle / 2) ** 2 for angle in self.grid.angles()]
         sharpening = [1 + 4 / 3 * square + 62 / 45 * square**2 for square in squares]
@@ -107,7 +107,8 @@ class RadialConvolution(Convolution):
         self.bound_rates(self.symbol * self.spline_symbol() ** 2 * self.grid.cell_volume)
         radii = np.arange(0.5, kernel.reach / spacing.min() + 2) * spacing.min()
         slopes = np.diff(kernel(radii), prepend=kernel(radii[0] / 2)) / spacing.min()
-        self.rate_per_mass = 4 * np.abs(np.diff(slopes, prepend=0)).max() / spacing.min()
+        bend = max(np.abs(np.diff(slopes, prepend=0)).max(), crease)
+        self.rate_per_mass = 4 * bend / spacing.min()
 
     def _transform(self, kernel: RadialKernel) -> Array:
         grid, period = self.grid, self.grid.fft.period
@@ -122,12 +123,23 @@ class RadialConvolution(Convolution):
         return fft.forward(samples).real
 
 
-def _coarsening(kernel: RadialKernel, h: float, order: int) -> int:
+def _crease(kernel: RadialKernel, domain: Domain) -> float:
+    """The largest jump in the kernel's slope where the nearest image changes."""
+    if not domain.periods:
+        return 0.0
+    step = 1e-6 * kernel.reach
+    radii = np.linspace(domain.extents[domain.periodic].min() / 2, kernel.reach, 200)
+    near, middle, far = (kernel(radii - k * step) for k in range(3))
+    return float(np.abs(3 * near - 4 * middle + far).max() / step)
+
+
+def _coarsening(kernel: RadialKernel, h: float, order: int, crease: float) -> int:
     """How many cells a grid spacing may span, with an error far below the mesh's own."""
     for factor in (16, 8, 4, 3, 2):
         step = factor * h
         values = kernel(np.abs(np.arange(-8, 2 * kernel.reach / step + 1)) * step / 2)
         error = np.abs(np.diff(values, 4)).max(initial=0)  # about the spline's error, times 25
+        error = max(error, crease * step)
         if step < kernel.reach / 24 and error < (h / kernel.reach) ** order * np.ptp(values):
             fine = kernel(np.arange(2 * kernel.reach / h) * h / 2)  # nothing hides between samples
             if np.abs(np.diff(fine, 4)).max() <= error + 1e-14 * np.abs(fine).max():

@@ -39,7 +39,7 @@ class MeshNodes:
     """The `Nodes` that terms see."""
 
     def __init__(self, space: Space) -> None:
-        self._space, self.points, self.integrate = space, space.points, space.integrate
+        self._space, self.points, self.integrate = space, space.sites, space.integrate
 
     def sample(self, field: Field) -> Array:
         with together(self._space.comm):

@@ -65,7 +65,7 @@ class LowRank(Coupling):
             self._factor = np.empty((space.size, len(self._signs)))
             for start in range(0, space.size, 2000):
                 rows = slice(start, start + 2000)
-                self._factor[rows] = kernel.matrix(space.points[rows], landmarks) @ basis
+                self._factor[rows] = kernel.matrix(space.sites[rows], landmarks) @ basis
         lengths = space.edge_lengths.clip(1e-300)
         squares = np.zeros(len(lengths))
         for column in self._factor.T:

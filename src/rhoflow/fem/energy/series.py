@@ -1,7 +1,8 @@
 """The network's misfit on a box with high-order elements, by a Fourier series on the box itself.
 
-The neurons stay δ from the walls, so no bump wraps round. The series converges faster than
-splines on a grid do, and on a few hundred nodes an axis its dense products beat an FFT.
+The neurons stay δ from the walls, so bumps wrap round only along periodic axes. The series
+converges faster than splines on a grid do, and on a few hundred nodes an axis its dense products
+beat an FFT.
 """
 
 import math
@@ -95,7 +96,7 @@ class SeriesMisfit(MisfitCoupling):
 
     def _at_nodes(self, series: Array) -> Array:
         values = _along(self._bases, series) if self.space.owned else np.empty(0)
-        return self.space.extend(values) if self.space.is_parallel else values
+        return self.space.extend(values) if self.space.has_ghosts else values
 
     def __call__(self, masses: Array) -> Array:
         self._series_of_masses = self._series(self._bases, masses)

@@ -18,7 +18,7 @@ def fast_length(least: int) -> int:
 class SlabFFT:
     """Data fill the first `shape` points of a periodic grid of `period` points. Collective.
 
-    Both have two or three axes. The spectrum is cut along its second axis.
+    Longer data wrap round. Both have two or three axes. The spectrum is cut along its second axis.
     """
 
     def __init__(
@@ -42,20 +42,22 @@ class SlabFFT:
         return [2 * np.pi * axis for axis in np.ix_(*cycles)]
 
     def forward(self, slab: Array) -> np.ndarray:
-        spectrum = np.fft.rfft(slab, self.period[-1])
+        spectrum = np.fft.rfft(self._folded(slab, -1), self.period[-1])
         if slab.ndim == 3:
-            spectrum = np.fft.fft(spectrum, self.period[1], axis=1)
+            spectrum = np.fft.fft(self._folded(spectrum, 1), self.period[1], axis=1)
         if self._comm.size > 1:
             parts = np.split(spectrum, self._column_bounds[1:-1], axis=1)
             sent = np.concatenate([part.ravel() for part in parts])
             shape = (self.shape[0], parts[self._comm.rank].shape[1], *self._modes[2:])
             spectrum = np.empty(shape, complex)
             self._comm.Alltoallv((sent, self._slab_counts), (spectrum, self._column_counts))
+        spectrum = self._folded(spectrum, 0)
         return np.fft.fft(spectrum, self.period[0], axis=0) if self.period[0] > 1 else spectrum
 
     def backward(self, spectrum: np.ndarray) -> Array:
-        if self.period[0] > 1:
-            spectrum = np.fft.ifft(spectrum, axis=0)[: self.shape[0]]
+        spectrum = self._unfolded(
+            np.fft.ifft(spectrum, axis=0) if len(spectrum) > 1 else spectrum, 0
+        )
         if self._comm.size > 1:
             received = np.empty(self._slab_counts.sum(), complex)
             sent = np.ascontiguousarray(spectrum)
@@ -65,5 +67,21 @@ class SlabFFT:
             shapes = [(height, width, *self._modes[2:]) for width in widths]
             spectrum = np.concatenate(list(map(np.reshape, parts, shapes)), axis=1)
         if spectrum.ndim == 3:
-            spectrum = np.fft.ifft(spectrum, axis=1)[:, : self.shape[1]]
-        return np.fft.irfft(spectrum, self.period[-1])[..., : self.shape[-1]]
+            spectrum = self._unfolded(np.fft.ifft(spectrum, axis=1), 1)
+        return self._unfolded(np.fft.irfft(spectrum, self.period[-1]), -1)
+
+    def _folded(self, values: np.ndarray, axis: int) -> np.ndarray:
+        period = self.period[axis]
+        if self.shape[axis] <= period:
+            return values
+        rows = values.swapaxes(0, axis)
+        sums = rows[:period].copy(order="K")
+        for start in range(period, len(rows), period):
+            sums[: len(rows) - start] += rows[start : start + period]
+        return sums.swapaxes(0, axis)
+
+    def _unfolded(self, values: np.ndarray, axis: int) -> np.ndarray:
+        count = self.shape[axis]
+        if count <= self.period[axis]:
+            return values.swapaxes(0, axis)[:count].swapaxes(0, axis)
+        return values.take(np.arange(count) % self.period[axis], axis)

@@ -18,6 +18,7 @@ from rhoflow.model.terms import Misfit
 
 _HALVINGS = {1: 30, 2: 7, 3: 3}  # of a grid cell in which the target is rough
 _GREGORY = [3 / 8, 7 / 6, 23 / 24]  # the trapezoidal rule's end weights, corrected to third order
+_TRAPEZOID = [1 / 2, 1, 1]  # which needs no correction along a periodic axis
 
 
 class MisfitCoupling(Coupling):
@@ -45,9 +46,7 @@ class SmoothedMisfit(MisfitCoupling, Convolution):
         else:
             step, self._margin = h / 1.5, bump.delta
         spacing = domain.extents / np.ceil(domain.extents / step * (1 - 1e-9))
-        super().__init__(
-            space, SplineGrid(space.comm, domain.bounds, spacing, self._margin, 0 * spacing)
-        )
+        super().__init__(space, SplineGrid(space.comm, domain, spacing, self._margin, 0 * spacing))
 
         weight, volume = 1 / domain.measure, self.grid.cell_volume
         transform = bump.symbol(self.wavenumbers())
@@ -68,7 +67,7 @@ class SmoothedMisfit(MisfitCoupling, Convolution):
             smoothed = self.convolve(cover * target, smoothing)
         self.constant, self.potential = weight * square / 2, -weight * self.at_nodes(smoothed)
         if misfit.bumps_stay_inside:
-            self.use(self.grid.cropped(space.points))
+            self.use(self.grid.cropped(space.sites))
 
     def filter(self, slab: Array) -> Array:
         fit = super().filter(slab)
@@ -86,7 +85,10 @@ class SmoothedMisfit(MisfitCoupling, Convolution):
             steps_in = [
                 length / 2 / step - abs(at + first / step) for at, first, step, length in offsets
             ]
-            ends = [np.interp(steps.round(), range(-1, 4), [0, *_GREGORY, 1]) for steps in steps_in]
+            ends = [
+                np.interp(steps.round(), range(-1, 4), [0, *(_TRAPEZOID if joins else _GREGORY), 1])
+                for steps, joins in zip(steps_in, domain.periodic, strict=True)
+            ]
             cover = reduce(np.multiply.outer, ends)
         else:
             cover = np.clip(0.5 + domain.depth(points) / grid.spacing.mean(), 0, 1)
@@ -97,9 +99,10 @@ class SmoothedMisfit(MisfitCoupling, Convolution):
         """The target spread like a density, and ∫f². If no bump sees past Ω, the target is
         continued there and faded out, since a jump at the wall rings through the spectrum."""
         grid, misfit, domain = self.grid, self._misfit, self._misfit.domain
-        axes = zip(grid.slab_axes(grid.fft), grid.fft.shape[-grid.dim :], strict=True)
+        spare = 1 + domain.periodic  # along a periodic axis, the cells cover one period exactly
+        axes = zip(grid.slab_axes(grid.fft), grid.fft.shape[-grid.dim :], spare, strict=True)
         corners = grid.origin + grid.spacing * lattice(
-            [at[(at > 0) & (at < n - 2)] for at, n in axes]
+            [at[(at >= k) & (at < n - 1 - k)] for at, n, k in axes]
         )
         threshold = 1e-5 * np.sqrt(misfit.target_square / domain.measure)
 

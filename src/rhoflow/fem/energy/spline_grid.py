@@ -10,6 +10,7 @@ from mpi4py import MPI
 from rhoflow.core.checks import Array
 from rhoflow.core.limits import require_memory
 from rhoflow.core.parallel import together
+from rhoflow.domains.domain import Domain
 from rhoflow.fem.energy.slab_fft import SlabFFT, fast_length
 from rhoflow.fem.energy.splines import LatticeSplines, ScatteredSplines
 
@@ -17,18 +18,24 @@ _BYTES_PER_POINT = 48
 
 
 class SplineGrid:
-    """Covers `bounds` and `margin` beyond, with a period longer by `padding`. Collective.
+    """Covers a domain and `margin` beyond, with a period longer by `padding`. Collective.
 
-    The lower corner of `bounds` is a grid point. A 1D grid is held as a single row.
+    Along a periodic axis it has the domain's own period, and `spacing` shrinks to divide that. The
+    domain's lower corner is a grid point. A 1D grid is held as a single row.
     """
 
     def __init__(
-        self, comm: MPI.Intracomm, bounds: Array, spacing: Array, margin: float, padding: Array
+        self, comm: MPI.Intracomm, domain: Domain, spacing: Array, margin: float, padding: Array
     ) -> None:
+        bounds, joined = domain.bounds, domain.periodic
+        around = np.array(
+            [fast_length(math.ceil(n * (1 - 1e-9))) for n in domain.extents / spacing]
+        )
+        spacing = np.where(joined, domain.extents / around, spacing)
         self.comm, self.spacing, self.dim = comm, spacing, len(spacing)
-        extra = np.ceil(margin / spacing - 1e-9) + 2
+        extra = np.ceil(margin * ~joined / spacing - 1e-9) + 2
         counts = np.ceil(np.diff(bounds)[:, 0] / spacing - 1e-9) + 1 + 2 * extra
-        lengths = counts + np.ceil(padding / spacing)
+        lengths = np.where(joined, around, counts + np.ceil(padding / spacing))
         require_memory(
             _BYTES_PER_POINT * lengths.prod() / comm.size,
             "the convolution's grid",

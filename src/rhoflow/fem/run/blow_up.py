@@ -47,7 +47,8 @@ class CollapseWatch(Observer):
         if pull <= self._energy.diffusivity_at(height):
             self.time = np.inf
             return False
-        distances = np.linalg.norm(space.points[: space.owned] - peak[2:], axis=1) / width
+        offsets = space.periods.shortest(space.points[: space.owned] - peak[2:])
+        distances = np.linalg.norm(offsets, axis=1) / width
         masses = space.volumes[: space.owned] * density
         near, around = space.sum((distances < np.array([[1.8], [4.5]])) @ masses)
         if self._is_unbounded and height * volume > near * (0.6, 0.35, 0.2)[space.dim - 1]:

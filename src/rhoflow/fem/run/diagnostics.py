@@ -16,6 +16,7 @@ class Diagnostics:
         self._risks = [k for k, term in enumerate(flow.terms) if term.risk_size]
         means = [f"mean_{axis}" for axis in "xyz"[: space.dim]]
         self.names = ["t", "mass", "min_density", "free_energy", *means, "variance"]
+        self.names += [f"order_{'xyz'[axis]}" for axis, _, _ in space.periods.spans]
         self.names += ["risk"] * len(self._risks)
 
     def row(self, t: float, values: Array, energy: Level) -> Array:
@@ -24,7 +25,11 @@ class Diagnostics:
         density, points = values[: space.owned], space.points[: space.owned] - self._center
         shares = space.volumes[: space.owned] * density / energy.mass
         mean = space.sum(shares @ points)
-        variance = space.sum(shares @ ((points - mean) ** 2).sum(axis=1))
+        offsets, phases = points - mean, np.empty(0)
+        if space.periods:
+            centre, phases = space.centre(shares)
+            offsets = space.periods.chords(space.points[: space.owned] - centre)
+        variance = space.sum(shares @ (offsets**2).sum(axis=1))
         if space.degree == 1:
             # A pile sits on its node; only the smooth part of the density fills the cells around.
             smooth = values.copy()
@@ -33,8 +38,9 @@ class Diagnostics:
             mean = mean + space.sum(smooth[: space.owned] @ self._offsets) / energy.mass
         lowest = -space.max(-density.min(initial=np.inf))
         risks = [max(2 * energy.parts[k], 0) for k in self._risks]
+        mean = space.periods.mean_from(self._center + mean, phases)
         return np.array(
-            [t, energy.mass, lowest, energy.total, *self._center + mean, variance, *risks]
+            [t, energy.mass, lowest, energy.total, *mean, variance, *np.abs(phases), *risks]
         )
 
     @cached_property

@@ -64,7 +64,7 @@ class InitialDensity:
     def _sampled(self) -> tuple[Array, float]:
         space, loads = self._space, np.empty(self._space.elements.shape)
         with together(space.comm):
-            values = self._density(space.points)
+            values = self._density(space.sites)
             self._find_cuts(values)
             for part, rule, points, weights in self._rules():
                 loads[part] = rule.loads(weights * self._density(points).reshape(weights.shape))

@@ -1,4 +1,8 @@
-"""Dividing a mesh among the ranks. Each gets its own nodes, and every element that touches one."""
+"""Dividing a mesh among the ranks. Each gets its own nodes, and every element that touches one.
+
+Across the seam of a periodic axis, a rank may be its own neighbour. The nodes there are ghosts like
+any others, placed a period away from the nodes that they copy, so every element keeps its shape.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +13,7 @@ from mpi4py import MPI
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.parallel import block_bounds, together
+from rhoflow.core.quadrature import lattice
 from rhoflow.fem.space.plan import Plan
 from rhoflow.fem.space.walls import WallGeometry
 from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh, windows
@@ -21,9 +26,10 @@ _THINNEST_SLAB = 12  # nodes
 class Share:
     """One rank's nodes, the `owned` ones first, in an order that keeps neighbours close."""
 
-    labels: Indices  # the nodes' numbers in the whole mesh
+    labels: Indices  # the nodes' numbers in the whole mesh; beyond a seam, those of the originals
     owned: int
     points: Array
+    sites: Array  # the `points` of the originals
     volumes: Array
     elements: Indices  # rows of `points`
     element_volumes: Array
@@ -45,21 +51,26 @@ def grid_share(comm: MPI.Intracomm, grid: GridMesh, is_convolved: bool) -> Share
     if is_convolved and grid.shape[0] > _THINNEST_SLAB * comm.size:
         ranks[:] = comm.size, *[1] * (dim - 1)
     position = np.unravel_index(comm.rank, tuple(ranks))
-    spans, ranges, inner = [], [], []
-    for count, parts, at in zip(grid.shape, ranks, position, strict=True):
-        first, stop = block_bounds(count, parts)[at : at + 2].tolist()
-        low = min(max((first - 1) // degree * degree, 0), count - 1 - degree)
+    spans, ranges, inner, places, weights = [], [], [], [], []
+    for k, period in enumerate(grid.periods.lengths(dim)):
+        count, joins = grid.shape[k], int(period > 0)
+        first, stop = block_bounds(count - joins, ranks[k])[position[k] :][:2].tolist()
+        low = min(max((first - 1) // degree * degree, -degree * joins), count - 1 - degree)
         high = min(max((stop - 1) // degree * degree, low) + degree + 1, count)
+        turns, nodes = np.divmod(np.arange(low, high), count - joins)
         spans.append(slice(first, stop))
-        ranges.append(np.arange(low, high))
+        ranges.append(nodes)
         inner.append(slice(first - low, stop - low))
+        places.append(grid.axes[k][nodes] + period * turns)
+        weights.append(
+            grid.axis_weights[k][nodes] + joins * (nodes == 0) * grid.axis_weights[k][-1]
+        )
 
     labels = reduce(np.add.outer, map(np.multiply, ranges, grid.strides))
     is_ghost = np.ones(labels.shape, bool)
     is_ghost[*inner] = False
     order, rows = is_ghost.ravel().argsort(kind="stable"), np.empty(labels.shape, np.int32)
     rows.reshape(-1)[order] = np.arange(len(order))
-    weights = list(map(np.take, grid.axis_weights, ranges))
     lines: list[tuple[Indices, Array]] = []
     for axis in range(dim):
         across = [k for k in range(dim) if k != axis]
@@ -69,12 +80,13 @@ def grid_share(comm: MPI.Intracomm, grid: GridMesh, is_convolved: bool) -> Share
         lines.append(
             (runs.swapaxes(1, 2).reshape(-1, degree + 1), np.tile(sections.ravel(), len(runs)))
         )
-    widths = [np.diff(axis[at[::degree]]) for axis, at in zip(grid.axes, ranges, strict=True)]
+    widths = [np.diff(axis[::degree]) for axis in places]
     counts = [(count - 1) // degree for count in grid.shape]
     numbers = np.ravel_multi_index(np.ix_(*(at[:-1:degree] // degree for at in ranges)), counts)
     labels = labels.ravel()[order]
+    sites = grid.node_points(labels)
     return Share(
-        labels, int((~is_ghost).sum()), grid.node_points(labels),
+        labels, int((~is_ghost).sum()), lattice(places)[order] if grid.periods else sites, sites,
         reduce(np.multiply.outer, weights).ravel()[order],
         windows(rows, degree), reduce(np.multiply.outer, widths).ravel(), numbers.ravel(),
         grid.node_count, grid.cell_size, np.array([np.ptp(a) / (len(a) - 1) for a in grid.axes]),
@@ -111,8 +123,9 @@ def _shares(plan: Plan, ranks: int, needs_walls: bool) -> Iterator[Share]:
         own, ghosts = np.flatnonzero(owners == rank), np.flatnonzero(is_used & (owners != rank))
         labels = np.concatenate([own[_along_lines(mesh.points[own])], ghosts])
         rows[labels] = np.arange(len(labels))
+        points = mesh.points[labels]
         yield Share(
-            labels, len(own), mesh.points[labels], mesh.nodal_volumes[labels],
+            labels, len(own), points, points, mesh.nodal_volumes[labels],
             rows[mesh.elements[part]], volumes[part], np.flatnonzero(part),
             mesh.node_count, mesh.cell_size, np.full(dim, spacing), walls,
         )  # fmt: skip

@@ -23,13 +23,17 @@ class Space:
     It has every edge that touches an owned node, so an edge between two ranks is on both, running
     the same way from its `tail` to its `head`. `labels` are the mesh's own numbers of the nodes,
     which do not depend on the ranks. Construction and all methods are collective.
+
+    On a periodic domain even a single rank `has_ghosts`, and an edge across a seam is there twice.
+    `points` beyond the seam continue their elements; `sites` are the same places inside the domain.
     """
 
     def __init__(
         self, plan: Plan, comm: MPI.Intracomm, is_convolved: bool = False, needs_walls: bool = True
     ) -> None:
         self.plan, self.comm, self.dim, self.degree = plan, comm, plan.domain.dim, plan.degree
-        self.is_parallel = comm.size > 1
+        self.is_parallel, self.periods = comm.size > 1, plan.domain.periods
+        self.has_ghosts = self.is_parallel or bool(self.periods)
         self.grid = cast(GridMesh, plan.build()) if plan.domain.is_box else None
         share = (
             grid_share(comm, self.grid, is_convolved)
@@ -40,10 +44,10 @@ class Space:
         self.spacing, self.walls, self.spans = share.spacing, share.walls, share.spans
         self.labels, self.points, self.volumes = share.labels, share.points, share.volumes
         self.elements, self.element_volumes = share.elements, share.element_volumes
-        self.element_numbers = share.element_numbers
+        self.element_numbers, self.sites = share.element_numbers, share.sites
         self.owned, self.size = share.owned, len(share.labels)
         self.global_nodes = np.arange(self.owned)
-        if self.is_parallel:
+        if self.has_ghosts:
             own = self.global_nodes + (comm.exscan(self.owned) or 0)
             by_label = self.to_block(own.astype(float))
             ghosts = Exchange(comm, len(by_label), self.labels[self.owned :]).pull(by_label)
@@ -75,7 +79,7 @@ class Space:
         return ends[:, kept], weights[kept]
 
     def update_ghosts(self, values: Array) -> None:
-        if self.is_parallel:
+        if self.has_ghosts:
             self._halo.pull(values[: self.owned], values[self.owned :])
 
     def extend(self, owned_values: Array) -> Array:
@@ -92,6 +96,12 @@ class Space:
 
     def integrate(self, values: Array) -> float:
         return float(self.sum(self.volumes[: self.owned] @ values[: self.owned]))
+
+    def centre(self, shares: Array) -> tuple[Array, np.ndarray]:
+        """The mean of the nodes' `shares` of the mass, and its phase along each periodic axis."""
+        shares, points = shares[: self.owned], self.points[: self.owned]
+        phases = self.sum(shares @ self.periods.phases(points))
+        return self.periods.mean_from(self.sum(shares @ points), phases), phases
 
     def sum(self, values: Any) -> Any:
         return self.comm.allreduce(values) if self.is_parallel else values
@@ -120,9 +130,16 @@ class Space:
         share = np.diff(block_bounds(self.node_count, self.comm.size))[self.comm.rank]
         return Exchange(self.comm, int(share), self.labels[: self.owned])
 
+    @cached_property
+    def _originals(self) -> Exchange:
+        assert self.grid
+        nodes = np.arange(*block_bounds(self.node_count, self.comm.size)[self.comm.rank :][:2])
+        return Exchange(self.comm, len(nodes), self.grid.originals(nodes))
+
     def to_block(self, values: Array) -> Array:
         """This rank's `block_bounds` share of nodal values in the mesh's own order."""
-        return self._blocks.push(values[: self.owned])
+        block = self._blocks.push(values[: self.owned])
+        return self._originals.pull(block) if self.periods else block
 
     def from_block(self, block: Array) -> Array:
         return self.extend(self._blocks.pull(np.ascontiguousarray(block)))

@@ -45,7 +45,7 @@ class MeshPlan:
     def build(self) -> CellMesh:
         mesh = self.domain.mesh(self.h, self.subdivisions)
         if self.layers is not None and isinstance(mesh, GridMesh):
-            return GridMesh(list(map(_graded, mesh.axes, self.layers.reshape(-1, 2))))
+            return GridMesh(list(map(_graded, mesh.axes, self.layers.reshape(-1, 2))), mesh.periods)
         return mesh
 
 

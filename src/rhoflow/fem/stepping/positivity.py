@@ -45,7 +45,7 @@ class Mover:
             scales, visits = np.ones(space.size), np.zeros(space.owned, np.int64)
             graph = (self._starts, self._edges, self._signs, self._neighbours)
             arrays = (density, space.volumes, transfers, scales, visits, moved)
-            while space.sum(_settle(*graph, doubtful, *arrays)) and space.is_parallel:
+            while space.sum(_settle(*graph, doubtful, *arrays)) and space.has_ghosts:
                 space.update_ghosts(scales)
                 doubtful = self._border
             _scale_transfers(space.graph, scales, transfers)
