@@ -38,8 +38,8 @@ def test_edge_weights_are_the_stiffness_matrix_of_dolfinx(space):
     import ufl
     from dolfinx import fem
 
-    functions = function_space(WORLD, space.plan.build())
-    dofs = as_function(functions, np.arange(space.size, dtype=float)).x.array.argsort()[
+    functions = function_space(WORLD, mesh := space.plan.build())
+    dofs = as_function(functions, mesh, np.arange(space.size, dtype=float)).x.array.argsort()[
         space.labels
     ]
     u, v = ufl.TrialFunction(functions), ufl.TestFunction(functions)

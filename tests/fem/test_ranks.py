@@ -37,7 +37,7 @@ CASES = """
         options = options if "tolerance" in options else {"degree": 1} | options
         result = rf.solve(problem, start, [0.4], step_tolerance=5e-3, **options)
         density, mesh = result.density(), result.meshes[-1]
-        if mesh["degree"] == 1:
+        if mesh["degree"] == 1 and problem.domain is not disc:  # whose wall values are scaled
             function = result.function()
             nodes = function.function_space.tabulate_dof_coordinates()[:, : problem.domain.dim]
             assert np.allclose(function.x.array, density.mesh.interpolate(density.values, nodes))

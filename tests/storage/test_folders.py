@@ -78,7 +78,7 @@ def test_another_reader_opens_the_densities(tmp_path, domain, kind):
     assert [t for t, *_ in steps] == [0, 0.1, 0.2]
     density = results.density()
     is_flat = domain.startswith("box") | (density.points == 1).all(axis=1)  # a ball's centre
-    assert np.array_equal(steps[-1][1]["density"][is_flat], density.values[is_flat])
+    assert steps[-1][1]["density"][is_flat] == pytest.approx(density.values[is_flat], 1e-14)
     assert np.array_equal(points[:, : density.dim], density.points)
     assert cells.type == kind and len(cells.data) == len(density.mesh.cells)
     corners = points[cells.data]

@@ -25,7 +25,8 @@ def test_every_signal_stops_and_every_stage_resumes(tmp_path, mesh):
         assert rf.load(out).density().mass == pytest.approx(1)
     assert signal.getsignal(signal.SIGINT) is handler
     assert_same(run(case, out, *LONG, mesh, resume=True), run(case, tmp_path / "b", *LONG, mesh))
-    assert len(list(out.glob("rhoflow-data/mesh-*"))) == 1
+    assert len(list(out.glob("rhoflow-data/mesh-*"))) == 1 + (mesh == "domain.h=")  # the coarser
+    assert len({path.parent for path in out.rglob("view-*")}) == 1
 
 
 def test_extending_a_finished_run(tmp_path):

@@ -70,10 +70,12 @@ class DistributedSolution(Solution):
 
         # Each DOLFINx mesh takes some of MPI's few communicators, so only its functions keep it.
         comm, space = self.space.comm, self._function_space()
+        blocks = comm.gather(self.run.block(time_index(self.times, t)))
+        mesh = self.mesh if blocks else None
         if comm.allreduce(space is None):
-            space = function_space(comm, self.mesh if comm.rank == 0 else None)
+            space = function_space(comm, mesh)
             self._function_space = weakref.ref(space)
-        return as_function(space, self.run.block(time_index(self.times, t)))
+        return as_function(space, mesh, np.concatenate(blocks or [[]]))
 
     def drift_potential(self, t: float | None = None) -> Array:
         """δF/δρ without the entropy's part, at the nodes of `mesh`."""
