@@ -8,6 +8,7 @@ dependencies:
   - mpich
   - petsc=*=real*
   - petsc4py
+  - slepc4py
   - mpi4py
   - h5py=*=mpi_mpich*
   - libblas=*=*openblas # the default, BLIS, is several times slower

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_FROM_CONDA = {"basix", "dolfinx", "h5py", "mpi4py", "petsc4py", "ufl"}
+_FROM_CONDA = {"basix", "dolfinx", "h5py", "mpi4py", "petsc4py", "slepc4py", "ufl"}
 
 
 class InputError(ValueError):

@@ -8,6 +8,7 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.core.journal import State
 from rhoflow.fem.run.evolution import Evolution, Observer
+from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import SpectralPlan
 from rhoflow.mesh import lobatto
 
@@ -27,8 +28,8 @@ class Indicator(Observer):
     It is the largest over the saved times, of that moment's share and its mean until then.
     """
 
-    def __init__(self, run: Evolution, plan: SpectralPlan) -> None:
-        space, degree = run.space, plan.degree
+    def __init__(self, space: Space, plan: SpectralPlan) -> None:
+        self._space, degree = space, plan.degree
         (counted,) = np.nonzero(space.elements[:, 0] < space.owned)  # each on one rank
         self._elements, self._volumes = space.elements[counted], space.element_volumes[counted]
         self._intervals = plan.blocks.intervals(plan.cuts)[1][space.element_numbers[counted]]
@@ -54,8 +55,15 @@ class Indicator(Observer):
 
     def _look(self, run: Evolution) -> Array:
         """Diffusion forgets most of what the first instants get wrong, so the mean is over t."""
+        now = self.tails_of(run.state.density) / run.state.energy.mass
+        self._sum += (run.t - self._looked_at) * now
+        self._looked_at = run.t
+        return now
+
+    def tails_of(self, values: Array) -> Array:
+        """Collective: the mass that is in those modes, for any nodal values."""
         size, now = self._to_modes.shape[1], np.zeros_like(self._sum)
-        cubes = run.state.density[self._elements].reshape(-1, *[size] * run.space.dim)
+        cubes = values[self._elements].reshape(-1, *[size] * self._space.dim)
         for axis, intervals in enumerate(self._intervals.T):
             lines = np.moveaxis(cubes, 1 + axis, -1).reshape(-1, size)
             modes = self._to_modes @ lines.T
@@ -64,10 +72,7 @@ class Indicator(Observer):
             means = sizes.reshape(3, len(cubes), len(self._across)) @ self._across
             for row, part in zip(now, means, strict=True):
                 row += np.bincount(intervals, self._volumes * part, len(row))
-        now = run.space.sum(now) / run.state.energy.mass
-        self._sum += (run.t - self._looked_at) * now
-        self._looked_at = run.t
-        return now
+        return self._space.sum(now)
 
     def memory(self) -> State:
         return {

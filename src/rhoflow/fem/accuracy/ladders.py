@@ -133,7 +133,7 @@ class SpectralLadder(Ladder):
 
     def watch(self, run: Evolution) -> Observer:
         assert isinstance(run.space.plan, SpectralPlan)
-        return Indicator(run, run.space.plan)
+        return Indicator(run.space, run.space.plan)
 
     def record(self, rung: Rung, watcher: Indicator) -> dict[str, Any]:
         assert isinstance(rung.plan, SpectralPlan)

@@ -78,6 +78,16 @@ class DiscreteEnergy:
             density, [term.derivative(density, self._nodes) for term in self._varying]
         )
 
+    def local_potential(self, density: Array) -> Array:
+        """The part of Ψ that depends, at each node, on the density there alone."""
+        return self._summed(
+            density, [term.derivative(density, self._nodes) for term in self._local]
+        )
+
+    def nonlocal_potential(self, density: Array) -> Array:
+        parts = (term.derivative(density, self._nodes) for term in self.nonlocal_terms)
+        return sum(parts, np.zeros(len(density)))
+
     def _summed(self, density: Array, derivatives: list[Array]) -> Array:
         total = _add_multiple(self._offsets, self._slope, density) if self._slope else self._offsets
         for derivative in derivatives:
