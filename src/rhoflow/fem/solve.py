@@ -30,9 +30,9 @@ from rhoflow.model.solution import MAX_DEGREE, METHODS
 
 DEFAULT_TOLERANCE = 1e-3
 _SINGLE_RUN_STEPS = 1e-6  # the step tolerance on one mesh of high order
-_FIRST_DEGREE = 4
+_FIRST_DEGREE, _FIRST_DEGREE_AT_FRONTS = 6, 4
 _FIRST_DEGREE_OF_A_FILE = 2  # whose cells are seldom too few
-_HIGHEST_CHOSEN = {1: 10, 2: 10, 3: 8}
+_HIGHEST_CHOSEN = 8
 
 
 def solve(
@@ -154,7 +154,7 @@ def solve(
         if isinstance(plan, MeshPlan):
             ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
         else:
-            degrees = range(plan.degree, (degree or _HIGHEST_CHOSEN[flow.domain.dim]) + 1)
+            degrees = range(degree or min(plan.degree, 4), (degree or _HIGHEST_CHOSEN) + 1)
             tightest = min(goal.tolerance, goal.density_tolerance)
             ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
         return Refinement(problem, job, control, notes).to_tolerance(ladder, goal)
@@ -186,7 +186,8 @@ def first_mesh(
     if is_single and h is None and not domain.has_own_mesh:
         raise InputError("degree needs h, or a tolerance, to set the size of the elements")
     if not degree and not is_single and flow.diffuses:
-        degree = _FIRST_DEGREE_OF_A_FILE if domain.has_own_mesh else _FIRST_DEGREE
+        degree = _FIRST_DEGREE if flow.tau else _FIRST_DEGREE_AT_FRONTS
+        degree = _FIRST_DEGREE_OF_A_FILE if domain.has_own_mesh else degree
     probed = None if is_single else start
     with together(comm):
         require_mesh_fits(domain, h, share=share)

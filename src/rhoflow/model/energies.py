@@ -178,6 +178,10 @@ class Term(Energy):
         """Collective: the fastest rate that a nonlocal term gives the flow, if it is known."""
         return None
 
+    def damping(self, wavenumbers: Array) -> Array | None:
+        """If a nonlocal term damps all waves: at what share of its `stiffness` it damps these."""
+        return None
+
     def act_on(self, particles: Particles) -> None:
         particles.add_force(self.force)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rhoflow.core.checks import Array
+from rhoflow.core.checks import Array, Indices
 from rhoflow.core.journal import State
 from rhoflow.fem.run.evolution import Evolution, Observer
 from rhoflow.fem.space.graph import Space
@@ -15,9 +15,13 @@ from rhoflow.mesh import lobatto
 # Every part of the mesh gets at least so many times more nodes along each axis, so that comparing
 # two runs shows the errors that the indicator does not.
 LEAST_GROWTH = 1.2
-_MOST_PARTS = 3.0  # that one interval is cut in
+_MOST_GROWTH = 4.0
+_PRICES = 2 ** (np.arange(40) / 8)
 _STEPS_BETWEEN_LOOKS = 12
+# These only guide the choice of a mesh. The estimate of its error does not rest on them.
 _LOWEST_ORDER = 2  # at which refining cuts the error at a front
+_ORDER_PER_DEGREE = 0.85  # on meshes that only just resolve a smooth density
+_GAIN_PER_DEGREE = 1.3  # at the same number of nodes
 
 
 class Indicator(Observer):
@@ -102,45 +106,54 @@ class Forecast:
             np.round(4 * tails[2] / high * (2 * self._decays).clip(0, 1) ** 2 + 0.118) / 4
         )
 
-    def finer(self, gain: float, degrees: range) -> tuple[SpectralPlan, float]:
+    def finer(self, gain: float, degrees: range, is_stiff: bool) -> tuple[SpectralPlan, float]:
         """About the cheapest mesh on which the error is `gain` times smaller, and the gain that a
         smooth solution would have on it."""
-        nearby = range(self._plan.degree - 2, self._plan.degree + 4)
-        options = [self._at_degree(gain, k) for k in degrees if k in nearby]
-        return min(options, key=lambda option: option[0])[1:]
+        nearby = range(min(self._plan.degree - 3, degrees[-1]), self._plan.degree + 5)
+        options = [self._at_degree(gain, k, is_stiff) for k in degrees if k in nearby]
+        _, parts, counts, degree, ideal = min(options, key=lambda option: option[0])
+        return _recut(self._plan, parts, counts, self._leanings, degree), ideal
 
-    def _at_degree(self, gain: float, degree: int) -> tuple[float, SpectralPlan, float]:
-        plan, goal = self._plan, self.missing_modes / gain
-        ratio, order = degree / plan.degree, max(self._pace * (degree + 1), _LOWEST_ORDER)
-        smooth = self._errors * self._decays ** (degree - plan.degree)
-        errors = smooth**self._pace * (self._errors / ratio) ** (1 - self._pace)
-        # The parts at which a node buys as much accuracy wherever it is put, at many prices.
-        parts = np.outer(2 ** (np.arange(-8, 40) / 8), (errors / errors.max()) ** (1 / (order + 1)))
-        parts = parts.clip(LEAST_GROWTH / ratio, _MOST_PARTS)
-        totals = parts**-order @ errors
-        parts = parts[min(int((totals > goal).sum()), len(totals) - 1)]
-        finer = _recut(plan, parts, self._leanings, degree)
+    def _at_degree(
+        self, gain: float, degree: int, is_stiff: bool
+    ) -> tuple[float, Array, Indices, int, float]:
+        """The cost, the parts for each interval and for each family, and the ideal gain."""
+        plan, pace, errors = self._plan, self._pace, self._errors
+        ratio, rise = degree / plan.degree, degree - plan.degree
+        smooth_order = _ORDER_PER_DEGREE * (degree + plan.degree) / 2
+        order = max(pace * smooth_order, _LOWEST_ORDER)
+        bonus = _GAIN_PER_DEGREE ** (rise * max(2 * pace - 1, 0))
+        goal = self.missing_modes / gain * bonus
+        # The growth at which a node buys as much accuracy wherever it is put, at many prices.
+        growth = np.outer(_PRICES, (errors / errors.max()) ** (1 / (order + 1)))
+        growth = growth.clip(LEAST_GROWTH, _MOST_GROWTH)
+        growth = growth[min(int((growth**-order @ errors > goal).sum()), len(growth) - 1)]
         families = plan.cuts[:-1].astype(int)
-        counts = np.diff(plan.blocks.firsts(finer.cuts))
-        parts = parts * (counts / np.bincount(families, parts))[families]
-        shortfall = max(parts**-order @ errors / goal, 1) ** ((1 + plan.domain.dim) / order)
-        widths = np.diff(finer.cuts) * plan.blocks.lengths[finer.cuts[:-1].astype(int)]
-        stages = degree**2 / widths.min()  # go as the root of the stiffness
-        ideal = self.missing_modes / (parts ** -(degree + 1.0) @ smooth)
-        return on_ladder(finer.nodes * stages * shortfall), finer, float(ideal)
+        wanted = np.bincount(families, growth / ratio)
+        least = np.ceil(np.bincount(families) * LEAST_GROWTH / ratio - 1e-9)
+        counts = np.maximum(np.ceil(wanted - 0.2), least).astype(int)
+        growth = growth * (counts / wanted)[families]
+        shortfall = max(growth**-order @ errors / goal, 1) ** (1.5 * plan.domain.dim / order)
+        nodes = (degree * counts[plan.blocks.families]).prod(axis=1).sum()
+        widths = np.diff(plan.cuts) * plan.blocks.lengths[families] * ratio / growth
+        stages = degree**2 / widths.min() if is_stiff else degree + 20  # as the root of stiffness
+        ideal = _GAIN_PER_DEGREE**rise * self.missing_modes / (growth**-smooth_order @ errors)
+        return on_ladder(nodes * stages * shortfall), growth / ratio, counts, degree, float(ideal)
 
 
 def on_ladder(values: Any) -> Any:
     return 2 ** (np.round(8 * np.log2(values) + 0.118) / 8)
 
 
-def _recut(plan: SpectralPlan, parts: Array, leanings: Array, degree: int) -> SpectralPlan:
-    """Each interval in about so many parts, and each family in a whole number of them. Half of
+def _recut(
+    plan: SpectralPlan, parts: Array, counts: Indices, leanings: Array, degree: int
+) -> SpectralPlan:
+    """Each interval in so many parts, which add up to the `counts` of the families. Half of
     an interval's parts go to either side of a point that is off its middle by its leaning."""
     blocks, levels = plan.blocks, np.r_[0, parts.cumsum()]
     middles = plan.cuts[:-1] + np.diff(plan.cuts) * (0.5 + 0.25 * leanings * (parts - 1).clip(0, 1))
     ends = levels[blocks.firsts(plan.cuts)]
-    even = blocks.even_cuts(np.ceil(np.diff(ends) - 1e-6).astype(int))
+    even = blocks.even_cuts(counts)
     known = np.sort(np.r_[levels, levels[:-1] + parts / 2]), np.sort(np.r_[plan.cuts, middles])
     cuts = np.interp(np.interp(even, np.arange(len(ends)), ends), *known)
     return replace(plan, cuts=np.where(even % 1 == 0, even, cuts), degree=degree)

@@ -4,6 +4,7 @@ benchmarks/error_control.py checks them. The factors of the extrapolation were s
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ ENERGY_FLOOR = 1e-6
 
 SAFETY = 1.5
 _FASTEST_CONTRACTION, _SLOWEST_CONTRACTION = 6.0, 1.4  # believed of one refinement
+_LOWEST_ORDER = 1.5  # as at the front of a porous medium
 _UNTRIED_CONTRACTION = 2.0  # believed before any has been seen
 _ERROR_PER_STEP_TOLERANCE = 3.0  # at most, unless the flow is unstable
 
@@ -127,8 +129,8 @@ def _assembled(
 def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     """If a refinement divides the error by r, what remains is the change that it made over r − 1.
 
-    r is the least of what the refinement before achieved, and what the missing modes and the step
-    tolerance say of this one.
+    In space, r is the ratio of the missing modes, believed only as far as the same forecast came
+    true at the refinement before. In time, it is the ratio of the step tolerances.
     """
     usable, history = _history(meshes, sizes.periods)
     if len(usable) < 2:
@@ -138,16 +140,28 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     changes = np.abs(np.diff(history[-3:], axis=0)) / scales
     gaps = np.array([mesh["density_gaps"][: history.shape[2]] for mesh in usable[-len(changes) :]])
     steps = finest["step_tolerance"]
+    growth = (finest["nodes"] / before["nodes"]) ** (
+        1 / sum("mean" in name for name in _names(finest))
+    )
+    foretold = [old["missing_modes"] / new["missing_modes"] for old, new in pairwise(usable)]
 
     def remaining(ratio: float) -> float:
         return SAFETY / (float(np.clip(ratio, _SLOWEST_CONTRACTION, _FASTEST_CONTRACTION)) - 1)
 
     def errors_of(rows: Array) -> tuple[Array, float]:
         largest = rows.reshape(len(rows), -1).max(axis=1) + 1e-13
-        seen = largest[0] / largest[1] if len(rows) > 1 else _UNTRIED_CONTRACTION
-        factor = remaining(min(seen, before["missing_modes"] / finest["missing_modes"]))
-        in_time = remaining(before["step_tolerance"] / steps) * rows[-1]
-        in_time = np.minimum(in_time, _ERROR_PER_STEP_TOLERANCE * steps)
+        ratio = min(foretold[-1], _UNTRIED_CONTRACTION)
+        if len(rows) > 1:
+            credit = np.log(largest[0] / largest[1]) / np.log(
+                max(foretold[-2], _SLOWEST_CONTRACTION)
+            )
+            ratio = max(foretold[-1] ** np.clip(credit, 0, 1), growth**_LOWEST_ORDER)
+        factor, in_time = (
+            remaining(ratio),
+            np.full_like(rows[-1], _ERROR_PER_STEP_TOLERANCE * steps),
+        )
+        if before["step_tolerance"] > _SLOWEST_CONTRACTION * steps:
+            in_time = np.minimum(in_time, remaining(before["step_tolerance"] / steps) * rows[-1])
         return np.maximum(factor * rows[-1], in_time) + 1e-12, factor
 
     errors = errors_of(changes)[0]

@@ -23,7 +23,9 @@ _RELEASED_PILE = (
 _LOOSEST_STEPS = 0.016
 # An estimate is a share of the last refinement's change. So the cheapest way to a tolerance is a
 # run that misses it by about this factor, and then one that is this much better.
-_NEAR_MISS, _LAST_GAIN = 2.5, 6.0
+_NEAR_MISS, _LAST_GAIN = 3.0, 6.0
+_LAST_STEPS = 0.5  # the step tolerance of that one, over the tolerance
+_FRONT_DEGREE, _FRONT_PACE = 4, 0.8
 _LARGEST_GAIN = 200.0
 
 
@@ -129,7 +131,7 @@ class SpectralLadder(Ladder):
     ) -> None:
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
         self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
-        self.first = Rung(plan, steps or min(25 * tolerance, 2 * _LOOSEST_STEPS), "spectral-1")
+        self.first = Rung(plan, steps or min(20 * tolerance, _LOOSEST_STEPS), "spectral-1")
 
     def watch(self, run: Evolution) -> Observer:
         assert isinstance(run.space.plan, SpectralPlan)
@@ -155,7 +157,7 @@ class SpectralLadder(Ladder):
             self._pace, self._ideal_gain = saved["pace"].tolist()
             return Rung(plan, float(saved["steps"]), key)
         tolerance, steps, modes = self._tolerance, rung.step_tolerance, meshes[-1]["missing_modes"]
-        miss = modes / tolerance / 2
+        miss = modes / tolerance
         if len(meshes) > 1:
             achieved = max(meshes[-2]["missing_modes"] / modes, 1.01)
             if self._ideal_gain > 1.01:
@@ -164,16 +166,28 @@ class SpectralLadder(Ladder):
                 )
             if excess is not None:
                 miss = float(on_ladder(excess / meshes[-1]["error_per_gap"] / achieved + 1e-9))
-        if miss < 1.3 * _NEAR_MISS:
-            gain, wanted = 1.2 * _LAST_GAIN, min(tolerance / 2, steps / _LAST_GAIN)
-            wanted = wanted if steps > tolerance / 4 else steps
+        last_steps = _LAST_STEPS * tolerance
+        if miss < _NEAR_MISS:
+            gain = max(1 + 1.5 * estimates.SAFETY * miss, 2)
+            wanted = min(last_steps, steps / min(gain, _LAST_GAIN)) if steps > last_steps / 3 else steps
         else:
-            gain = float(np.clip(miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
-            wanted = _LAST_GAIN * tolerance / 2 * max(miss / gain / _NEAR_MISS, 1)
-        plan, self._ideal_gain = Forecast(plan, watcher.tails, self._pace).finer(
-            gain, self._degrees
-        )
-        return Rung(plan, float(np.clip(wanted, steps / 32, steps / 2)), key)
+            gain = float(np.clip(2 * miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
+            wanted = min(_LAST_GAIN * last_steps * max(miss / gain / _NEAR_MISS, 1), steps)
+        degrees, pace = self._degrees, self._pace
+        if self._has_front(meshes[-1]):
+            degrees, pace = (
+                degrees[: max(_FRONT_DEGREE + 1 - degrees[0], 1)],
+                min(pace, _FRONT_PACE),
+            )
+        is_stiff = 2 * meshes[-1]["exponential_steps"] < meshes[-1]["steps"]
+        plan, self._ideal_gain = Forecast(plan, watcher.tails, pace).finer(gain, degrees, is_stiff)
+        return Rung(plan, wanted, key)
+
+    def _has_front(self, mesh: dict[str, Any]) -> bool:
+        """Without entropy, the density has a kink wherever it meets a vacuum."""
+        flow, columns = self._job.flow, mesh["diagnostics"]
+        least = min(columns["min_density"][1:], default=0)
+        return not flow.tau and least < 0.01 * columns["mass"][0] / flow.domain.measure
 
     def may_end_at(self, rung: Rung) -> bool:
         return not self._job.recall(f"spectral-{self._count + 1}-plan")

@@ -197,6 +197,7 @@ def _record(run: Evolution, tally: Tally, rung: Rung) -> dict[str, Any]:
         "step_tolerance": rung.step_tolerance,
         "rejected_steps": integrator.rejections,
         "implicit_steps": integrator.implicit_steps,
+        "exponential_steps": integrator.exponential_steps,
         "flux_evaluations": run.scheme.evaluations,
         "iterations_per_solve": solver.iterations / solver.solves if solver else 0.0,
         "diagnostics": {name: values.tolist() for name, values in run.columns().items()},

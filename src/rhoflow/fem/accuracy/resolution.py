@@ -15,7 +15,7 @@ from rhoflow.fem.space.plan import MeshPlan, SpectralPlan
 from rhoflow.model.flow import GradientFlow, Start
 
 _COARSEST = {1: 30, 2: 150, 3: 700}  # nodes
-_FEWEST_ELEMENTS = {1: 8, 2: 4, 3: 3}  # of high order, along the longest side
+_FEWEST_ELEMENTS = {1: 6, 2: 3, 3: 2}  # of high order, along the longest side
 _PROBES = {1: 4096, 2: 128, 3: 40}  # points across the domain
 
 

@@ -61,7 +61,7 @@ class DiscreteEnergy:
 
     def __init__(self, flow: GradientFlow, space: Space) -> None:
         self.space, self.tau, self.has_pressure = space, flow.tau, flow.has_pressure
-        self._nodes = MeshNodes(space)
+        self._nodes, self.is_plain = MeshNodes(space), flow.is_plain
         self._terms = [term.on(self._nodes) for term in flow.terms]
         self._offsets, self._slope, self._ones = np.zeros(space.size), 0.0, np.ones(space.size)
         self._varying: list[Term] = []
@@ -122,6 +122,12 @@ class DiscreteEnergy:
         """τ + ρ ∂Ψ/∂ρ."""
         return self.tau + density * (self.pressure_slopes(density) if self._local else self._slope)
 
+    def diffusivity_range(self, density: Array) -> tuple[float, float]:
+        if not self.has_pressure:
+            return self.tau, self.tau
+        values, space = self.diffusivities(density), self.space
+        return -space.max(-values.min(initial=np.inf)), space.max(values.max(initial=0))
+
     def diffusivity_at(self, density: float) -> float:
         """The largest over the nodes, if all had this density."""
         with np.errstate(over="ignore"):
@@ -137,11 +143,11 @@ class DiscreteEnergy:
 
     def nonlocal_stiffness(self, density: Array, mass: float) -> float:
         """The fastest rate that the nonlocal terms give the flow near this density."""
-        total = 0.0
-        for term in self.nonlocal_terms:
-            known = term.stiffness(mass)
-            total += self._measure_stiffness(term, density) if known is None else known
-        return total
+        return sum(self.term_stiffness(term, density, mass) for term in self.nonlocal_terms)
+
+    def term_stiffness(self, term: Term, density: Array, mass: float) -> float:
+        known = term.stiffness(mass)
+        return self._measure_stiffness(term, density) if known is None else known
 
     def _measure_stiffness(self, term: Term, density: Array) -> float:
         """By the power method, with room for what that and the two-point flux leave out."""

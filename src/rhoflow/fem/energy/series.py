@@ -47,7 +47,7 @@ class SeriesMisfit(MisfitCoupling):
         super().__init__(space)
         assert space.grid and space.spans
         domain, weight = misfit.domain, 1 / misfit.domain.measure
-        self._bounds = domain.bounds
+        self._bounds, self._bump, self._weight = domain.bounds, bump, weight
         self._counts = np.ceil(domain.extents / (_NODES_PER_WAVE * space.spacing)).astype(int)
         own = [axis[span] for axis, span in zip(space.grid.axes, space.spans, strict=True)]
         self._bases = [self._basis(axis, at).T.copy() for axis, at in enumerate(own)]
@@ -101,6 +101,11 @@ class SeriesMisfit(MisfitCoupling):
     def __call__(self, masses: Array) -> Array:
         self._series_of_masses = self._series(self._bases, masses)
         return self._at_nodes(self._symbol * self._series_of_masses)
+
+    def damping(self, wavenumbers: Array) -> Array:
+        knots = np.linspace(0, 30 / self._bump.width, 300)
+        rates = self._weight * (knots * self._bump.symbol(knots)) ** 2
+        return np.interp(wavenumbers, knots, rates / self._rate_per_density, right=0)
 
     def stiffness(self, mass: float) -> float:
         """Bumps feel the density as they smooth it. A thin layer on a wall is far denser."""

@@ -20,7 +20,7 @@ from rhoflow.mesh import lobatto
 
 # A node's roughness is the mean density that acts on it, over its own. Up to this, a patch is
 # wholly of high order; beyond, its share falls so that it is never over 9/8 as stiff as here.
-SMOOTH = 2.0
+SMOOTH = 3.0
 _ODD_RECIPROCALS = tuple(2 / n for n in range(21, 1, -2))
 _NONE = np.empty(0)
 

@@ -11,6 +11,7 @@ from rhoflow.core.compiling import compiled_sums
 from rhoflow.errors import SolverError
 from rhoflow.fem.flux.scheme import Scheme, State
 from rhoflow.fem.stepping.chebyshev import ChebyshevStepper, count_stages
+from rhoflow.fem.stepping.exponential import ExponentialStepper, has_modes
 from rhoflow.fem.stepping.linear_solver import LinearSolveFailed
 from rhoflow.fem.stepping.positivity import Mover
 from rhoflow.fem.stepping.rosenbrock import RosenbrockStepper
@@ -50,6 +51,9 @@ class Integrator:
         self._scheme, self._control, self._space = scheme, control, scheme.space
         self._mover, self._explicit = Mover(self._space), ChebyshevStepper(scheme)
         self.implicit: RosenbrockStepper | None = None
+        self._exponential = None
+        if control.method == "auto" and has_modes(self._space) and scheme.energy.is_plain:
+            self._exponential = ExponentialStepper(scheme, self._mover)
         self.t, self.state = t, scheme.state(density)
         self._stiffness, self._drift = scheme.rates(self.state)
         if not math.isfinite(self._stiffness + self.state.energy.total):
@@ -58,13 +62,18 @@ class Integrator:
         # Transport this small is controlled absolutely, so steps grow near a steady state.
         self._idle = 1e-6 * self.state.energy.mass * self._space.plan.domain.extents.max()
         self._lengths = self._space.edge_lengths * self._space.edge_shares
-        self.rejections = self.implicit_steps = 0
+        self.rejections = self.implicit_steps = self.exponential_steps = 0
 
     def advance(self, until: float) -> None:
         """Take one accepted step, the first of equal ones that would land on `until`."""
-        growth = 4.0
+        growth, longest = 4.0, math.inf
+        stepper: Any = self._exponential
+        is_exponential = bool(stepper and stepper.prepare(self.state, self.t))
+        if not is_exponential:
+            self._stiffness, self._drift = self._scheme.rates(self.state)
         for _ in range(_MAX_REJECTIONS):
-            stepper, longest = self._choose(min(self.step, until - self.t))
+            if not is_exponential:
+                stepper, longest = self._choose(min(self.step, until - self.t))
             parts = math.ceil((until - self.t) / min(self.step, longest) * (1 - 1e-9))
             step = (until - self.t) / parts
             if parts > 1 and self.t + step == self.t:
@@ -72,8 +81,8 @@ class Integrator:
                 break
             state, factor, reason = self._attempt(stepper, step)
             if not reason:
+                self.exponential_steps += is_exponential
                 self.t, self.state = until if parts == 1 else self.t + step, state
-                self._stiffness, self._drift = self._scheme.rates(state)
                 # `self.step` is what accuracy would allow. It creeps up behind a Courant limit, and
                 # is not lowered by an easy step that a saved time cut short.
                 ceiling = (1.05 if longest < self.step else growth) * self.step
@@ -83,17 +92,20 @@ class Integrator:
             self.rejections += 1
         raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
 
-    def _attempt(self, stepper: Stepper, step: float) -> tuple[State, float, str]:
+    def _attempt(
+        self, stepper: Stepper | ExponentialStepper, step: float
+    ) -> tuple[State, float, str]:
         """The new state, the factor that the step could change by, and any reason to reject it."""
         old = self.state
         try:
             with np.errstate(all="ignore"):
-                transfers = stepper.transfers(old, step, self._stiffness)
-                new = self._scheme.state(self._mover.move(old.density, transfers))
-                defect = stepper.defect(transfers, old, new, step)
+                new, error, transport = (
+                    stepper.attempt(old, step)
+                    if isinstance(stepper, ExponentialStepper)
+                    else self._transfer(stepper, step)
+                )
         except LinearSolveFailed as failure:
             return old, 0.25, str(failure)
-        error, transport = self._space.sum(_transport(self._lengths, defect, transfers)).tolist()
         error /= self._control.tolerance * (transport + self._idle)
         factor = 0.9 * (error + 1e-12) ** (-1 / stepper.order) if error < 1e9 else 0
         if not error <= 1:
@@ -101,6 +113,13 @@ class Integrator:
         if not new.energy.total - old.energy.total <= ROUND_OFF * new.energy.size:
             return old, 0.5, "the free energy rose"
         return new, factor, ""
+
+    def _transfer(self, stepper: Stepper, step: float) -> tuple[State, float, float]:
+        """The new state, its error, and the size of its change, both as mass times distance."""
+        transfers = stepper.transfers(self.state, step, self._stiffness)
+        new = self._scheme.state(self._mover.move(self.state.density, transfers))
+        defect = stepper.defect(transfers, self.state, new, step)
+        return new, *self._space.sum(_transport(self._lengths, defect, transfers)).tolist()
 
     def _choose(self, step: float) -> tuple[Stepper, float]:
         """The cheaper way to cover `step`, and the longest step that is stable for it."""
@@ -119,6 +138,8 @@ class Integrator:
         return self.implicit, math.inf
 
     def close(self) -> None:
+        if self._exponential:
+            self._exponential.close()
         if self.implicit:
             self.implicit.solver.close()
 

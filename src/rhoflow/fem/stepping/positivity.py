@@ -4,6 +4,8 @@ This is the only place where the density changes, so mass is conserved whatever 
 did. Nothing is clipped: a node that would be overdrawn has all its outflows scaled down.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
@@ -25,14 +27,19 @@ _NEGLIGIBLE = 1e-200  # smaller masses stay put, which keeps slow subnormal numb
 class Mover:
     def __init__(self, space: Space) -> None:
         self._space = space
+
+    @cached_property
+    def _adjacency(self) -> tuple[tuple[Indices, ...], Indices]:
+        """Each node's edges, and the owned nodes beside other ranks'. Many runs never need them."""
+        space = self._space
         ends = np.concatenate([space.tails, space.heads])
         others = np.concatenate([space.heads, space.tails])
         order = np.argsort(ends, kind="stable")
-        self._starts = np.bincount(ends + 1, minlength=space.size + 1).cumsum(dtype=np.uint32)
-        self._edges = (order % max(len(space.tails), 1)).astype(np.uint32)
-        self._signs = np.where(order < len(space.tails), 1, -1).astype(np.int8)
-        self._neighbours = others[order]
-        self._border = np.unique(ends[(ends < space.owned) & (others >= space.owned)]).astype(int)
+        starts = np.bincount(ends + 1, minlength=space.size + 1).cumsum(dtype=np.uint32)
+        edges = (order % max(len(space.tails), 1)).astype(np.uint32)
+        signs = np.where(order < len(space.tails), 1, -1).astype(np.int8)
+        border = np.unique(ends[(ends < space.owned) & (others >= space.owned)]).astype(int)
+        return (starts, edges, signs, others[order]), border
 
     def move(self, density: Array, transfers: Array) -> Array:
         """Collective: the new density. `transfers` is changed to what was really moved."""
@@ -43,11 +50,11 @@ class Mover:
         (doubtful,) = np.nonzero(moved[: space.owned] < 0)
         if space.sum(len(doubtful)):
             scales, visits = np.ones(space.size), np.zeros(space.owned, np.int64)
-            graph = (self._starts, self._edges, self._signs, self._neighbours)
+            graph, border = self._adjacency
             arrays = (density, space.volumes, transfers, scales, visits, moved)
             while space.sum(_settle(*graph, doubtful, *arrays)) and space.has_ghosts:
                 space.update_ghosts(scales)
-                doubtful = self._border
+                doubtful = border
             _scale_transfers(space.graph, scales, transfers)
         space.update_ghosts(moved)
         return moved
