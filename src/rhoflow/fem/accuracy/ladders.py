@@ -169,7 +169,9 @@ class SpectralLadder(Ladder):
         last_steps = _LAST_STEPS * tolerance
         if miss < _NEAR_MISS:
             gain = max(1 + 1.5 * estimates.SAFETY * miss, 2)
-            wanted = min(last_steps, steps / min(gain, _LAST_GAIN)) if steps > last_steps / 3 else steps
+            wanted = (
+                min(last_steps, steps / min(gain, _LAST_GAIN)) if steps > last_steps / 3 else steps
+            )
         else:
             gain = float(np.clip(2 * miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
             wanted = min(_LAST_GAIN * last_steps * max(miss / gain / _NEAR_MISS, 1), steps)

@@ -20,7 +20,7 @@ _TAYLOR = tuple(1 / math.factorial(k) for k in range(12, 2, -1))
 _HALVINGS = 8
 _LARGEST = 80.0  # beyond which e^(−z/2) is round-off
 _MOST_NODES_ACROSS = 700  # beyond, dense products along an axis cost more than they save
-_LARGEST_CONTRAST = 30  # between diffusivities, beyond which one constant fits them too badly
+_LARGEST_CONTRAST = 100  # between diffusivities, beyond which one constant fits them too badly
 _SHARE = 0.7  # of the largest diffusivity; the explicit rest is stable for anything above a half
 # Its estimate is that of a method of order 3, and this much above the error that it leaves.
 _OVERESTIMATE = 10
@@ -28,7 +28,7 @@ _OVERESTIMATE = 10
 
 def has_modes(space: Space) -> bool:
     grid = space.grid
-    if not grid or space.degree == 1 or np.any(getattr(space.plan.domain, "periodic", False)):
+    if not grid or space.degree == 1 or space.plan.domain.periodic.any():
         return False
     return space.comm.size <= min(grid.shape) and max(grid.shape) <= _MOST_NODES_ACROSS
 
