@@ -155,10 +155,12 @@ def test_unusable_functions_are_refused(build, message):
         build()
 
 
-@pytest.mark.parametrize("ufunc", autodiff._PARTIALS, ids=lambda ufunc: ufunc.__name__)
+@pytest.mark.parametrize("ufunc", autodiff.PARTIALS, ids=lambda ufunc: ufunc.__name__)
 def test_automatic_derivatives_match_differences(ufunc):
     def function(x):
-        return np.where(x > 0.5, 2, x) * ufunc(*[x, 0.4 + x**2 / 2][: ufunc.nin])
+        return np.where(x > 0.5, 2, x) * ufunc(
+            *[x + 2 * (ufunc is np.arccosh), 0.4 + x**2 / 2][: ufunc.nin]
+        )
 
     first = autodiff.differentiate(function)
     assert_close(first(POSITIVE), slope(function, POSITIVE), 1e-8)

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import rhoflow as rf
+from rhoflow.particles.ensemble.networks import Lessons
 from rhoflow.particles.ensemble.schedule import Schedule
-from rhoflow.particles.sgd.activation import activation_of
-from rhoflow.particles.sgd.training import Training
+from rhoflow.particles.sgd.training import BumpTraining
 
 START = "exp(-2*r**2)"
 SLOPES = {
@@ -24,7 +24,7 @@ def cube(dim):
 
 def training_of(net, neurons, step, batch=1):
     schedule = Schedule("neurons", neurons, net.domain.dim, [1], step, 1, 0, 0, 1, net.tau)
-    return Training(net, activation_of(net), START, schedule, 0.0, None, batch)
+    return BumpTraining(net, START, schedule, Lessons(batch))
 
 
 def plain_sgd(net, w, points, labels, step, slope, generator=None):

@@ -7,16 +7,20 @@ from typing import Any
 from mpi4py import MPI
 
 from rhoflow.case.loading import load
-from rhoflow.case.problem import Problem, build_problem
-from rhoflow.case.schema import Case, CaseSource, files, home_of, python_objects, resolve
+from rhoflow.case.problem import LAWS, Problem, build_problem
+from rhoflow.case.schema import STARTS, Case, CaseSource, files, home_of, python_objects, resolve
 from rhoflow.core.journal import Journal, State
+from rhoflow.core.logs import READINGS
 from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.core.parallel import together
 from rhoflow.core.sharing import once_per_machine
 from rhoflow.errors import InputError
 from rhoflow.fem.solve import solve
+from rhoflow.fields.columns import cloud_columns
 from rhoflow.fields.field import as_field, is_table_path
-from rhoflow.model.measures import Density
+from rhoflow.fields.tables import read_table
+from rhoflow.model.measures import Cloud
+from rhoflow.model.networks import Network
 from rhoflow.model.solution import Solution
 from rhoflow.particles.ensemble.runs import Runs
 
@@ -43,12 +47,12 @@ class PreparedCase:
     def _prepare(self) -> tuple[Problem, Any]:
         initial = self.case["initial"]
         self.problem = build_problem(self.case, self._trust)
-        self.start = initial["density"] if "density" in initial else _earlier_density(initial)
+        self.start = _start(initial)
         if is_table_path(self.start):
             domain = self.problem.domain
             self.start = as_field(self.start, domain, "initial density", is_density=True)
-        self.problem.start(self.start, initial.get("mass"))
         if self.has_pde:
+            self.problem.start(self.start, initial.get("mass"))
             _ = self.problem.flow  # built here, so that it is shared too
         if "sgd" in self.case:
             with suppress(_Accepted), prefixing_input_errors("[sgd]"):
@@ -57,9 +61,15 @@ class PreparedCase:
 
     @property
     def has_pde(self) -> bool:
-        """Particles run alone where there is no PDE: above 3D, or on data without a target."""
-        has_target = "network" not in self.case or "target" in self.case["network"]
-        return "sgd" not in self.case or (has_target and self.problem.domain.dim <= 3)
+        """Particles run alone where no PDE describes them."""
+        case, problem = self.case, self.problem
+        if "sgd" not in case:
+            return True
+        if "tau" in case["sgd"] or case["initial"].keys() & {"particles", "sphere"}:
+            return False
+        if "cloud" in case["initial"] and not problem.tau:
+            return False
+        return problem.has_pde if isinstance(problem, Network) else problem.domain.dim <= 3
 
     def solve(self, journal: Journal) -> Solution:
         case = self.case
@@ -75,7 +85,7 @@ class PreparedCase:
         keywords: dict[str, Any] = self.case["sgd"] | self.case["time"]
         keywords.pop("w2_tolerance", None)
         if "network" in self.case:
-            from rhoflow.particles.sgd.training import sgd
+            from rhoflow.particles.training import sgd
 
             method: Any = sgd
         else:
@@ -85,12 +95,23 @@ class PreparedCase:
         return method(self.problem, self.start, comm=comm, journal=journal, **keywords)
 
 
-def _earlier_density(initial: dict[str, Any]) -> Density:
-    with prefixing_input_errors("initial.result"):
-        results = load(initial["result"])
+def _start(initial: dict[str, Any]) -> Any:
+    (key,) = initial.keys() & set(STARTS)
+    if key == "density":
+        return initial[key]
+    with prefixing_input_errors(f"initial.{key}"):
+        if key in LAWS:
+            return LAWS[key](**initial[key])
+        if key == "cloud":
+            columns = cloud_columns(read_table(initial[key]))
+            READINGS.info("Read %s as the start: %s.", initial[key], columns)
+            return Cloud(columns.points, columns.values)
+        results = load(initial[key])
         if results.status in ("unfinished", "interrupted"):
             raise InputError(f"the run in {results.directory} is {results.status}; resume it first")
-        return results.density(initial.get("time"))
+        if key == "particles" and not results.sgd:
+            raise InputError(f"the run in {results.directory} holds no particles")
+        return results.sgd if key == "particles" else results.density(initial.get("time"))
 
 
 class _Accepted(Exception):

@@ -11,12 +11,17 @@ from rhoflow.domains.box import Box
 from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError
+from rhoflow.model.distributions import Gaussian, Sphere
 from rhoflow.model.flow import GradientFlow
+from rhoflow.model.measures import Cloud
 from rhoflow.model.network import BumpNetwork
+from rhoflow.model.networks import Network
 from rhoflow.model.terms import Entropy, Interaction, PorousMedium, Potential
+from rhoflow.model.two_layer import TwoLayerNetwork
 from rhoflow.storage.layout import INPUTS, Manifest
 
-Problem = BumpNetwork | GradientFlow
+Problem = Network | GradientFlow
+LAWS: dict[str, Any] = {"gaussian": Gaussian, "sphere": Sphere}
 
 _TERMS: dict[str, Any] = {
     "entropy": lambda tau: tau * Entropy(1),  # a stored term may have been subtracted
@@ -36,6 +41,19 @@ def _domain(table: dict[str, Any], trust: bool) -> Domain:
     )
 
 
+def _network(domain: Domain, table: dict[str, Any]) -> Network:
+    if "unit" not in table:
+        return BumpNetwork(domain, **table)
+    table = dict(table)
+    if isinstance(table.get("teacher"), dict):
+        table["teacher"] = Cloud(**table["teacher"])
+    for kind, law in table.get("inputs", {}).items():
+        table["inputs"] = LAWS[kind](**law) if kind in LAWS else _domain({kind: law}, False)
+    if table.get("penalty") == "0":
+        del table["penalty"]
+    return TwoLayerNetwork(domain, **table)
+
+
 def build_problem(case: Case, trust: bool = False) -> Problem:
     domain = _domain(case["domain"], trust)
     terms = [
@@ -44,7 +62,7 @@ def build_problem(case: Case, trust: bool = False) -> Problem:
         for each in (value if isinstance(value, list) else [value])
     ]
     if "network" in case:
-        return reduce(add, terms, BumpNetwork(domain, **case["network"]))
+        return reduce(add, terms, _network(domain, case["network"]))
     return GradientFlow(domain, reduce(add, terms))
 
 

@@ -78,12 +78,13 @@ def run(
     directory = Path(out).expanduser()
     with explaining_missing_packages(), catching_stop_signals() as stop:
         job = PreparedCase(case, settings, comm, trust)
-        source = job.case["initial"].get("result")
-        if source and Path(source).resolve() == directory.resolve():
-            raise InputError(f"initial.result is {directory} itself; use another --out")
+        for key in job.case["initial"].keys() & {"result", "particles"}:
+            if Path(job.case["initial"][key]).resolve() == directory.resolve():
+                raise InputError(f"initial.{key} is {directory} itself; use another --out")
         with together(comm):
-            domain, has_files = job.problem.domain, comm.rank == 0
-            manifest, copies = new_manifest(job.case, domain, job.start, job.home, has_files)
+            manifest, copies = new_manifest(
+                job.case, job.problem, job.start, job.home, comm.rank == 0
+            )
         missing = [_PDE] * job.has_pde + [_PARTICLES] * ("sgd" in job.case)
         report = partial(write_report_as, directory, job.problem)
         recording = Recording(directory, manifest, copies, comm, missing, report, resume, overwrite)

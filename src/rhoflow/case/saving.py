@@ -17,10 +17,13 @@ from rhoflow.case.schema import Case
 from rhoflow.core.parallel import together
 from rhoflow.domains.ball import Ball
 from rhoflow.domains.box import Box
+from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.result import DistributedSolution
-from rhoflow.model.network import BumpNetwork
+from rhoflow.model.distributions import Distribution
+from rhoflow.model.measures import Cloud
+from rhoflow.model.networks import Network
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.results import Results
@@ -69,7 +72,7 @@ def save(
     comm, case = pde.space.comm, as_case(pde.problem)
     case["time"] = {"save": pde.times[1:].tolist()}
     with together(comm):
-        manifest, copies = new_manifest(case, pde.problem.domain, None, Path())
+        manifest, copies = new_manifest(case, pde.problem, None, Path())
 
     folder = Path(directory).expanduser()
     report = partial(write_report_as, folder, pde.problem)
@@ -89,27 +92,36 @@ def save(
 
 def as_case(problem: Problem) -> Case:
     """The tables of a case that would build this problem."""
-    domain: dict[str, Any]
-    match problem.domain:
-        case Box(bounds=bounds):
-            domain = {"box": bounds.tolist()}
-            if problem.domain.periods:
-                domain["periodic"] = problem.domain.periodic.tolist()
-        case Ball(centroid=center, radius=radius):
-            domain = {"ball": {"center": center.tolist(), "radius": radius}}
-        case Mesh(name=name, refine=refine):
-            domain = {"mesh": name, "refine": refine}
-        case other:
-            raise InputError(f"only a Box, a Ball or a Mesh can be stored, not {other!r}")
-    case: Case = {"domain": domain}
-    if isinstance(problem, BumpNetwork):
-        numbers = {name: getattr(problem, name) for name in ("delta", "tau", "projection")}
-        sources = {name: plain_source(source) for name, source in problem.sources.items()}
-        case["network"] = sources | numbers
-    for term in (problem.added if isinstance(problem, BumpNetwork) else problem.energy).terms:
+    case: Case = {"domain": _domain_table(problem.domain)}
+    if isinstance(problem, Network):
+        case["network"] = {key: _value(source) for key, source in problem.stored().items()}
+    for term in (problem.added if isinstance(problem, Network) else problem.energy).terms:
         for key, value in term.stored().items():
             case.setdefault("energy", {}).setdefault(key, []).append(value)
     return case
+
+
+def _domain_table(domain: Domain) -> dict[str, Any]:
+    match domain:
+        case Box(bounds=bounds):
+            periodic = {"periodic": domain.periodic.tolist()} if domain.periods else {}
+            return {"box": bounds.tolist()} | periodic
+        case Ball(centroid=center, radius=radius):
+            return {"ball": {"center": center.tolist(), "radius": radius}}
+        case Mesh(name=name, refine=refine):
+            return {"mesh": name, "refine": refine}
+    raise InputError(f"only a Box, a Ball or a Mesh can be stored, not {domain!r}")
+
+
+def _value(source: Any) -> Any:
+    match source:
+        case Domain():
+            return _domain_table(source)
+        case Distribution():
+            return source.stored()
+        case Cloud(points=points, weights=weights):
+            return {"points": points.tolist(), "weights": weights.tolist()}
+    return plain_source(source)
 
 
 def plain_source(source: Any) -> Any:

@@ -12,7 +12,9 @@ from rhoflow.case.values import (
     REQUIRED,
     Table,
     UnknownKey,
+    by_form,
     choice,
+    data_set,
     flag,
     flags,
     function,
@@ -20,6 +22,7 @@ from rhoflow.case.values import (
     number,
     numbers,
     one_or_more,
+    schedule,
     text,
     times,
     whole,
@@ -34,12 +37,30 @@ CaseSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _POSITIVE, _NON_NEGATIVE = number(above=0), number(at_least=0)
 _POROUS_MEDIUM = Table(exponent=(number(above=1), 2), coefficient=(_NON_NEGATIVE, 1))
+_BALL = Table(center=(numbers, REQUIRED), radius=(_POSITIVE, REQUIRED))
+_LAWS = {
+    "gaussian": Table(mean=(numbers, 0), std=(numbers, 1), dim=whole(1)),
+    "sphere": Table(center=(numbers, 0), radius=(_POSITIVE, 1), dim=whole(1)),
+}
+STARTS = ("density", "result", "particles", "cloud", *_LAWS)
 
+# A [network] that has a unit has these keys, and not those of bumps.
+TWO_LAYER = Table(
+    unit=(function, REQUIRED),
+    data=data_set,
+    weights=by_form(str, text, numbers),
+    teacher=by_form(Mapping, Table(points=(numbers, REQUIRED), weights=numbers), function),
+    inputs=Table(box=numbers, ball=_BALL, **_LAWS),
+    quadrature=whole(1),
+    loss=(function, "squared"),
+    tau=(_NON_NEGATIVE, 0),
+    penalty=function,
+)
 TABLES = {
     "domain": Table(
         box=numbers,
         periodic=flags,
-        ball=Table(center=(numbers, REQUIRED), radius=(_POSITIVE, REQUIRED)),
+        ball=_BALL,
         mesh=text,
         h=_POSITIVE,
         refine=whole(0),
@@ -57,7 +78,15 @@ TABLES = {
         potential=one_or_more(function),
         interaction=one_or_more(function),
     ),
-    "initial": Table(density=function, result=text, time=_NON_NEGATIVE, mass=_POSITIVE),
+    "initial": Table(
+        density=function,
+        result=text,
+        particles=text,
+        cloud=text,
+        time=_NON_NEGATIVE,
+        mass=_POSITIVE,
+        **_LAWS,
+    ),
     "time": Table(save=(times, REQUIRED)),
     "solver": Table(
         tolerance=_POSITIVE,
@@ -71,11 +100,14 @@ TABLES = {
     "sgd": Table(
         neurons=whole(1),
         particles=whole(1),
-        step=(_POSITIVE, REQUIRED),
+        step=(schedule(above=0), REQUIRED),
+        batch=whole(1),
+        tau=schedule(at_least=0),
         replicas=(whole(1), 1),
         seed=(whole(0), 0),
         label_noise=_NON_NEGATIVE,
         data=text,
+        holdout=data_set,
         paths=(whole(0), 0),
         path_points=(whole(1), 100),
         w2_tolerance=number(at_least=1e-9),
@@ -83,10 +115,24 @@ TABLES = {
     "checkpoint": Table(interval=(_POSITIVE, 300)),
 }
 _OPTIONAL = ("network", "energy", "sgd")
-_CASE = Table(**{name: (t, None if name in _OPTIONAL else {}) for name, t in TABLES.items()})
 
-_ALWAYS_FILES = ("domain.mesh", "initial.result", "sgd.data")
-_MAYBE_FILES = ("network.target", "energy.potential", "initial.density")
+
+def _network(name: str, given: Any) -> dict[str, Any]:
+    is_two_layer = isinstance(given, Mapping) and given.keys() & {"unit", "teacher", "loss"}
+    return (TWO_LAYER if is_two_layer else TABLES["network"])(name, given)
+
+
+_READERS: dict[str, Any] = TABLES | {"network": _network}
+_CASE = Table(**{name: (t, None if name in _OPTIONAL else {}) for name, t in _READERS.items()})
+
+_ALWAYS_FILES = (
+    *("domain.mesh", "network.data", "sgd.data", "sgd.holdout"),
+    *("initial.result", "initial.particles", "initial.cloud"),
+)
+_MAYBE_FILES = (
+    *("network.target", "network.teacher", "network.penalty"),
+    *("energy.potential", "initial.density"),
+)
 
 
 def home_of(source: CaseSource) -> Path:
@@ -135,10 +181,12 @@ def _check_combinations(case: Case) -> None:
     _require_one("domain.", domain, "box", "ball", "mesh")
     if "network" not in case:  # which may have terms added to it
         _require_one("", case, "network", "energy")
-    _require_one("initial.", initial, "density", "result")
+    _require_one("initial.", initial, *STARTS)
     if sgd:
         _require_one("sgd.", sgd, "neurons", "particles")
-    is_network = "network" in case
+    is_network, network = "network" in case, case.get("network", {})
+    if "inputs" in network:
+        _require_one("network.inputs.", network["inputs"], "box", "ball", *_LAWS)
     faults = {
         "domain.periodic is for a box": "periodic" in domain and "box" not in domain,
         "domain.refine is for a mesh file; use domain.h": (
@@ -148,8 +196,10 @@ def _check_combinations(case: Case) -> None:
             case.get("energy") == {}
         ),
         "network.target is missing": (
-            is_network and "target" not in case["network"] and "data" not in sgd
+            "delta" in network and "target" not in network and "data" not in sgd
         ),
+        "sgd.holdout is for a [network]": not is_network and "holdout" in sgd,
+        "initial.particles needs [sgd]": "particles" in initial and not sgd,
         "initial.time goes with initial.result": "time" in initial and "result" not in initial,
         "initial.mass is for [energy]: a network's density has mass 1": (
             is_network and initial.get("mass", 1) != 1
@@ -184,7 +234,8 @@ def files(case: Case) -> dict[str, str]:
     return {
         key: value
         for key, value in flattened(case).items()
-        if key in _ALWAYS_FILES or (key.startswith(_MAYBE_FILES) and is_table_path(value))
+        if (key in _ALWAYS_FILES and isinstance(value, str))
+        or (key.startswith(_MAYBE_FILES) and is_table_path(value))
     }
 
 

@@ -1,10 +1,13 @@
 """How large a job is, found without solving it."""
 
+import numpy as np
+
 from rhoflow.case.job import PreparedCase
 from rhoflow.core.parallel import together
 from rhoflow.errors import InputError
 from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh, solves_once
 from rhoflow.fem.stepping.petsc_options import checked_options
+from rhoflow.particles.ensemble.clock import Clock
 
 _PROBES = {1: 4096, 2: 256, 3: 48}  # points across the domain
 _MOST_NODES_PROBED = 1_000_000
@@ -19,9 +22,10 @@ def describe_size(job: PreparedCase) -> list[str]:
     if sgd := job.case.get("sgd"):
         noun = "neurons" if "neurons" in sgd else "particles"
         stored = 8 * job.problem.domain.dim * sgd[noun] * sgd["replicas"] * (1 + len(times))
+        steps = Clock(sgd["step"], 0, times[-1]).nearest_steps(np.array(times))[-1]
         lines.append(
             f"Particles: {sgd['replicas']:,} replica(s) of {sgd[noun]:,} {noun}, "
-            f"{round(times[-1] / sgd['step']):,} steps each; {_bytes(stored)} of positions."
+            f"{steps:,} steps each; {_bytes(stored)} of positions."
         )
     return lines
 

@@ -12,7 +12,9 @@ from rhoflow.core import checks
 from rhoflow.core.headings import frame_names
 from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError
+from rhoflow.fields.data_sets import as_data_set
 from rhoflow.fields.formulas import Formula
+from rhoflow.model.measures import Cloud
 
 Reader = Callable[[str, Any], Any]
 
@@ -80,8 +82,8 @@ def choice(*options: str) -> Reader:
 
 
 def is_python_object(value: Any) -> bool:
-    is_term = hasattr(value, "stored")
-    return callable(value) or isinstance(value, np.ndarray) or is_term or bool(frame_names(value))
+    is_own = hasattr(value, "stored") or isinstance(value, Cloud)
+    return callable(value) or isinstance(value, np.ndarray) or is_own or bool(frame_names(value))
 
 
 def function(name: str, value: Any) -> Any:
@@ -93,6 +95,27 @@ def function(name: str, value: Any) -> Any:
     if not isinstance(value, str | os.PathLike):
         raise _refusal(name, "a formula or a file name, in quotes", value)
     return text(name, value)
+
+
+def schedule(**bounds: float) -> Reader:
+    """A number, or a formula or function that changes in the course of a run."""
+
+    def read(name: str, value: Any) -> Any:
+        varies = callable(value) or (isinstance(value, str) and Formula(value, name).variables)
+        return value if varies else number(**bounds)(name, value)
+
+    return read
+
+
+def data_set(name: str, value: Any) -> Any:
+    """The path of a table or, from Python, anything else that gives x…, y rows."""
+    if isinstance(value, str | os.PathLike):
+        return text(name, value)
+    return np.column_stack(as_data_set(name, value))
+
+
+def by_form(kind: type, read: Reader, otherwise: Reader) -> Reader:
+    return lambda name, value: (read if isinstance(value, kind) else otherwise)(name, value)
 
 
 def one_or_more(read: Reader) -> Reader:

@@ -14,7 +14,7 @@ _SWEPT = {
     "step": "SGD steps; default: sgd.step",
     "delta": "values of delta, each also compared with delta = 0; alone, it runs no SGD",
 }
-_FROM_CASE = ("seed", "label_noise", "tolerance", "max_nodes")
+_FROM_CASE = ("seed", "batch", "label_noise", "tolerance", "max_nodes")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -68,6 +68,8 @@ def _keywords(case: dict[str, dict[str, Any]], arguments: Namespace) -> dict[str
     sgd = case.get("sgd", {})
     if "network" not in case or "data" in sgd:
         raise InputError("a study needs a [network] that is trained on its target, not on sgd.data")
+    if "tau" in sgd or isinstance(sgd.get("step"), str):
+        raise InputError("a study needs a constant sgd.step, and the network's own tau")
     unused = ["domain.h"] if "h" in case["domain"] else []
     for key, value in case["solver"].items():
         if key not in _FROM_CASE and value != "auto":
@@ -83,7 +85,7 @@ def _keywords(case: dict[str, dict[str, Any]], arguments: Namespace) -> dict[str
     if not sweep and sgd:
         ladder = {-(-sgd["neurons"] // factor): factor * sgd["step"] for factor in (16, 4, 1)}
         sweep, paired = {"neurons": list(ladder), "step": list(ladder.values())}, True
-    elif not sweep and case["network"]["delta"]:
+    elif not sweep and case["network"].get("delta"):
         sweep = {"delta": [case["network"]["delta"] / factor for factor in (1, 2, 4)]}
     elif "neurons" in sweep or "step" in sweep:
         sweep = {name: sgd.get(name) for name in ("neurons", "step")} | sweep

@@ -7,6 +7,10 @@ import numpy as np
 from rhoflow.storage.results import Results
 
 _MAX_ROWS = 12
+_NO_PDE = (
+    "No PDE was solved: that needs a target, at most 3 dimensions, a start that has a density, "
+    "and no sgd.tau."
+)
 
 
 def summary(results: Results) -> str:
@@ -26,8 +30,9 @@ def summary(results: Results) -> str:
         add("error", pde.diagnostics[f"{main}_error"], ".1e")
         for name in ("free_energy",) if main == "risk" else ("variance", "mass"):
             add(name.replace("_", " "), pde.diagnostics[name])
-    if runs and hasattr(runs, "risk"):
-        add("SGD risk", runs.risk.mean(axis=1), ".4g")
+    for name, curve in runs.curves.items() if runs else ():
+        if not pde or "risk" in name:
+            add("SGD risk" if name == "risk" else name.replace("_", " "), curve.mean(axis=1), ".4g")
     if results.w2 is not None:
         add("W2", results.w2.mean(axis=1), ".4g")
     cells = [[title, *values] for title, values in columns.items()]
@@ -42,7 +47,8 @@ def _remarks(results: Results, shown: int) -> list[str]:
         remarks.append(f"These are {shown} of {len(results.times):,} times.")
     if runs and runs.replicas > 1:
         remarks.append(f"The particles' figures are means over {runs.replicas} replicas.")
+    remarks += runs.notes if runs else []
     if not pde:
-        return [*remarks, "No PDE was solved: that needs a target, and at most 3 dimensions."]
+        return [*remarks, _NO_PDE]
     error = "" if pde.reached is None else f"; estimated relative error {pde.reached:.1e}"
     return [*remarks, f"The PDE's mesh has {pde.meshes[-1]['nodes']:,} nodes{error}.", *pde.notes]

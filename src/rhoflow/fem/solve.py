@@ -16,6 +16,7 @@ from rhoflow.fem.accuracy.ladders import Ladder, LinearLadder, Rung, SpectralLad
 from rhoflow.fem.accuracy.refinement import Goal, Refinement, machine_share
 from rhoflow.fem.accuracy.resolution import first_linear_plan, first_spectral_plan
 from rhoflow.fem.energy.discrete import DiscreteEnergy
+from rhoflow.fem.failures import IncompleteSolve
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.evolution import Job
 from rhoflow.fem.run.initial import InitialDensity
@@ -25,7 +26,7 @@ from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
 from rhoflow.fem.stepping.integrator import StepControl
 from rhoflow.fem.stepping.petsc_options import checked_options
 from rhoflow.model.flow import GradientFlow, Start
-from rhoflow.model.network import BumpNetwork
+from rhoflow.model.networks import Network
 from rhoflow.model.solution import MAX_DEGREE, METHODS
 
 DEFAULT_TOLERANCE = 1e-3
@@ -36,7 +37,7 @@ _HIGHEST_CHOSEN = 8
 
 
 def solve(
-    problem: BumpNetwork | GradientFlow,
+    problem: Network | GradientFlow,
     start: Any,
     save: Any,
     *,
@@ -62,9 +63,10 @@ def solve(
     Parameters
     ----------
     problem
-        A `GradientFlow` or a `BumpNetwork`.
+        A `GradientFlow`, a `BumpNetwork` or a `TwoLayerNetwork`.
     start
-        The density at t = 0: a number, a formula, a callable, a table, an image or a `Density`.
+        The density at t = 0: a number, a formula, a callable, a table, an image, a `Density` or a
+        `Gaussian`. With entropy, it may be a `Cloud`.
     save
         The increasing times at which to keep the density and its diagnostics.
     tolerance
@@ -129,12 +131,12 @@ def solve(
     plan, least = first_mesh(flow, job.start, h, degree, is_single, comm)
     control = StepControl(0, method, checked_options(petsc_options, comm, flow.domain.dim))
 
+    def annotated(solution: DistributedSolution) -> DistributedSolution:
+        if isinstance(problem, Network):
+            solution.notes[:0] = problem.notes_after(solution)
+        return solution
+
     notes = []
-    if isinstance(problem, BumpNetwork):
-        notes.append(
-            f"The target was divided by its integral, {problem.target_scale:.6g}, and the initial "
-            "density scaled to mass 1."
-        )
     if is_single:
         if plan.subdivisions > 1:
             notes.append(
@@ -144,7 +146,7 @@ def solve(
         across = max(plan.nodes ** (1 / flow.domain.dim) - 1, 1)
         steps = np.clip(1 / across**2, 1e-8 if across > 2000 else 1e-6, 1e-4)
         steps = step_tolerance or (float(steps) if plan.degree == 1 else _SINGLE_RUN_STEPS)
-        return Refinement(problem, job, control, notes).once(Rung(plan, steps, "pde"))
+        return annotated(Refinement(problem, job, control, notes).once(Rung(plan, steps, "pde")))
 
     tolerance = tolerance or DEFAULT_TOLERANCE
     goal = Goal(tolerance, density_tolerance or tolerance, max_nodes)
@@ -157,7 +159,11 @@ def solve(
             degrees = range(degree or min(plan.degree, 4), (degree or _HIGHEST_CHOSEN) + 1)
             tightest = min(goal.tolerance, goal.density_tolerance)
             ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
-        return Refinement(problem, job, control, notes).to_tolerance(ladder, goal)
+        try:
+            return annotated(Refinement(problem, job, control, notes).to_tolerance(ladder, goal))
+        except IncompleteSolve as failure:
+            annotated(failure.solution)
+            raise
 
     solution = refined(job)
     if solution.was_stopped:  # the callback chose an earlier end
@@ -204,7 +210,7 @@ def first_mesh(
 
 
 def free_energy(
-    problem: BumpNetwork | GradientFlow,
+    problem: Network | GradientFlow,
     density: Any,
     *,
     h: float | None = None,
@@ -215,7 +221,7 @@ def free_energy(
     Parameters
     ----------
     problem
-        A `GradientFlow` or a `BumpNetwork`.
+        A `GradientFlow` or a network.
     density
         Anything that `solve` takes as a start. It is used as it is, on the flow's own domain.
     h
@@ -249,13 +255,13 @@ def free_energy(
         )
     elif not domain.has_own_mesh:
         h = own.cell_size if own else domain.default_cell_size
-    start = flow.start(density, 1 if isinstance(problem, BumpNetwork) else None)
+    start = flow.start(density, 1 if isinstance(problem, Network) else None)
     space = Space(first_mesh(flow, start, h, degree, True, comm)[0], comm, needs_walls=False)
     initial, energy = InitialDensity(start, space), DiscreteEnergy(flow, space)
     return initial.level(flow, energy.potential_and_level(initial.values)[1]).total
 
 
 def _flow_of(problem: Any) -> GradientFlow:
-    if not isinstance(problem, BumpNetwork | GradientFlow):
-        raise InputError(f"the problem must be a BumpNetwork or a GradientFlow, not {problem!r}")
+    if not isinstance(problem, Network | GradientFlow):
+        raise InputError(f"the problem must be a network or a GradientFlow, not {problem!r}")
     return problem.flow

@@ -69,6 +69,10 @@ class Formula:
         with np.errstate(all="ignore"):
             return np.asarray(self._evaluate(variables), dtype=float)
 
+    def of_symbols(self, variables: Mapping[str, Any]) -> Any:
+        """The result for objects that take NumPy's functions, but are not arrays."""
+        return self._evaluate(variables)
+
     def _refusal(self, reason: str) -> InputError:
         shown = self.text if len(self.text) <= 70 else self.text[:67] + "..."
         return InputError(f"{self.name} = {shown!r}: {reason}")

@@ -1,5 +1,6 @@
 """Gaussians and spheres in any dimension: starts of particles, and inputs of networks."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -53,11 +54,13 @@ class Distribution(ABC):
             points = self.from_normals(generator.standard_normal((max(count, 256), domain.dim)))
             kept.append(points[domain.contains(points)])
             found, tried = found + len(kept[-1]), tried + len(points)
-        return np.concatenate(kept)[:count]
+        return domain.periods.wrap(np.concatenate(kept)[:count])
 
 
 class Gaussian(Distribution):
-    """A Gaussian with independent axes. As a start, it is cut off at the walls and has mass 1.
+    """A Gaussian with independent axes. As a start, it has mass 1.
+
+    It is then cut off at the walls, and wrapped round periodic axes.
 
     Parameters
     ----------
@@ -93,7 +96,9 @@ class Gaussian(Distribution):
         self.require_dim(domain.dim, "the start")
         ends = (domain.bounds.T - self.mean) / self.std
         signs = np.where(ends.sum(axis=0) > 0, -1, 1)  # only the lower tail keeps its digits
-        low, high = np.sort(ndtr(signs * ends), axis=0)
+        low, high = np.where(
+            domain.periodic, [[1e-300], [1 - 1e-16]], np.sort(ndtr(signs * ends), 0)
+        )
         if (high - low).min() < _LEAST_SHARE_INSIDE**4:
             raise InputError(f"nearly all of the start, {self!r}, lies outside the domain")
         normals = signs * ndtri(high - (high - low) * generator.random((count, domain.dim)))
@@ -101,8 +106,18 @@ class Gaussian(Distribution):
 
     def as_evaluator(self, domain: Domain, name: str) -> Callable[[Array], Array]:
         self.require_dim(domain.dim, name)
-        scale = np.log(np.sqrt(2 * np.pi) * self.std * np.ones(domain.dim)).sum()
-        return lambda points: np.exp(-(((points - self.mean) / self.std) ** 2).sum(1) / 2 - scale)
+        stds, periods = self.std * np.ones(domain.dim), domain.periods.lengths(domain.dim)
+
+        def evaluate(points: Array) -> Array:
+            values, offsets = np.ones(len(points)), domain.periods.shortest(points - self.mean)
+            for along, std, period in zip(offsets.T, stds, periods, strict=True):
+                images = min(math.ceil(9 * std / period), 1000) if period else 0
+                shifts = period * np.arange(-images, images + 1)
+                values *= sum(np.exp(-(((along + shift) / std) ** 2) / 2) for shift in shifts)
+                values /= math.sqrt(2 * math.pi) * std
+            return values
+
+        return evaluate
 
 
 class Sphere(Distribution):

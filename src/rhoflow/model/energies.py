@@ -1,6 +1,7 @@
 """The free energy: a sum of terms, each of which knows its own mathematics and no mesh."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Protocol
@@ -18,6 +19,13 @@ class Nodes(Protocol):
     """What a term sees of a mesh."""
 
     points: Array  # (n, d): this rank's nodes
+    weights: Array  # their shares in an integral: 0 for copies of another rank's nodes
+
+    def total(self, values: Array) -> Array:
+        """Collective: the sum of the ranks' arrays."""
+
+    def together(self) -> AbstractContextManager[None]:
+        """Collective: bad input that one rank meets in the block is raised on all."""
 
     def integrate(self, values: Array) -> float:
         """Collective: the integral over the domain of the function with these nodal values."""
@@ -111,7 +119,8 @@ class Term(Energy):
     width = np.inf  # a length that a mesh must resolve
     is_convolved = False
     is_checked = False  # else each run tests `derivative` against `value`
-    risk_size = 0.0  # if not 0, twice the term is a network's risk, which is this for no fit
+    risk_size = 0.0  # if not 0, the term is a network's loss, and this is its risk for no fit
+    risk_factor = 2.0  # the risk over the term
 
     @property
     def terms(self) -> tuple["Term", ...]:

@@ -13,7 +13,7 @@ from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field
 from rhoflow.model.distributions import Distribution
 from rhoflow.model.energies import Energy
-from rhoflow.model.measures import Density
+from rhoflow.model.measures import Cloud, Density
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Start:
     density: Field
     mass: float | None
     result: Density | None = None  # the run that it comes from, which may have piles on its walls
+    cloud: Cloud | None = None  # point masses, in place of `density`
 
     @property
     def errors(self) -> dict[str, float]:
@@ -73,6 +74,8 @@ class GradientFlow:
         return self
 
     def start(self, density: Any, mass: float | None = None) -> Start:
+        if isinstance(density, Cloud):
+            return self._start_at_points(density, 1.0 if mass is None else mass)
         field = as_field(density, self.domain, "initial density", is_density=True)
         if mass is not None:
             is_result = isinstance(density, Density) and density.is_result
@@ -86,6 +89,16 @@ class GradientFlow:
                 "the mass that the rest should have"
             )
         return Start(field, density.mass, density if density.is_result else None)
+
+    def _start_at_points(self, cloud: Cloud, mass: float) -> Start:
+        if not self.tau:
+            raise InputError(
+                "a Cloud can start only a PDE that has entropy, which turns its points into a "
+                "density; add some, or use particles"
+            )
+        cloud.require_inside(self.domain)
+        flat = Field("initial density", lambda points: 1.0, is_density=True)
+        return Start(flat, number("mass", mass, above=0), cloud=cloud)
 
 
 def _share_outside(density: Density, domain: Domain) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rhoflow.core.checks import Array, as_points, finite_array, number
+from rhoflow.core.messages import format_point
 from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.domains.size import require_mesh_fits
@@ -153,6 +154,21 @@ class Cloud:
 
     def __repr__(self) -> str:
         return f"<Cloud: {len(self.points):,} points in {self.dim}D>"
+
+    def require_inside(self, *domains: Domain) -> None:
+        """For a start: each point must lie in one of these."""
+        if self.dim != domains[0].dim:
+            raise InputError(f"the start is {self.dim}D, but the domain is {domains[0].dim}D")
+        outside = np.ones(len(self.points), bool)
+        for domain in domains:
+            outside &= ~domain.contains(self.points)
+            if domain.is_convex:  # rounding in a file may carry a point on the wall just past it
+                outside &= domain.depth(self.points) < -1e-6 * domain.extents.min()
+        if outside.any():
+            raise InputError(
+                f"the start has {outside.sum():,} point(s) outside the domain, the first at "
+                f"{format_point(self.points[outside.argmax()])}"
+            )
 
     @property
     def dim(self) -> int:

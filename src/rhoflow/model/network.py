@@ -1,7 +1,5 @@
 """The two-layer network of bumps, and the gradient flow that training it tends to."""
 
-import copy
-import math
 from functools import cached_property
 from typing import Any
 
@@ -13,13 +11,15 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field
-from rhoflow.model.energies import Energy, Sum
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.kernels import DEFAULT_BUMP, Bump
+from rhoflow.model.measures import Cloud
+from rhoflow.model.networks import Network
+from rhoflow.model.solution import Solution
 from rhoflow.model.terms import Entropy, Misfit
 
 
-class BumpNetwork:
+class BumpNetwork(Network):
     """f̂(x) = (1/N) Σ K^δ(x − w_i), fitted to `target` on a convex `domain` at temperature `tau`.
 
     `network + term` is the network with that term added to its free energy.
@@ -46,8 +46,6 @@ class BumpNetwork:
     >>> net.neuron_domain
     Box([[-0.8, 0.8]])
     """
-
-    added: Energy = Sum(())  # terms beyond the risk and the entropy
 
     def __init__(
         self,
@@ -77,27 +75,24 @@ class BumpNetwork:
             self.target = Field("target", lambda points: raw(points) / total)
             self.target_scale, self.target_square = float(total), float(square / total**2)
 
-    def __repr__(self) -> str:
+    def _described(self) -> str:
         return (
             f"BumpNetwork({self.domain!r}, target={self.sources['target']!r}, delta={self.delta}, "
             f"tau={self.tau}, projection={self.projection})"
-        ) + "".join(f" + {term!r}" for term in self.added.terms)
+        )
 
-    def __add__(self, energy: Energy) -> "BumpNetwork":
-        if not isinstance(energy, Energy):
-            return NotImplemented
-        network = copy.copy(self)
-        vars(network).pop("flow", None)
-        vars(network).pop("neuron_domain", None)
-        tau = math.fsum([self.tau, *(term.tau for term in energy.terms)])
-        network.tau = number("tau", tau, at_least=0)
-        network.added = self.added + Sum(tuple(term for term in energy.terms if not term.tau))
-        return network
+    def stored(self) -> dict[str, Any]:
+        return self.sources | {"delta": self.delta, "tau": self.tau, "projection": self.projection}
 
-    __radd__ = __add__
+    @property
+    def has_pde(self) -> bool:
+        return self.target is not None and self.domain.dim <= 3
 
-    def __sub__(self, energy: Energy) -> "BumpNetwork":
-        return self + -energy
+    def notes_after(self, solution: Solution) -> list[str]:
+        return [
+            f"The target was divided by its integral, {self.target_scale:.6g}, and the initial "
+            "density scaled to mass 1."
+        ]
 
     def with_delta(self, delta: float) -> "BumpNetwork":
         """The same network with bumps of another radius."""
@@ -154,8 +149,9 @@ class BumpNetwork:
 
     def start(self, density: Any, mass: float | None = None) -> Start:
         """The density, given on Ω, moved onto Ω^δ. A result of another run stays where it is."""
-        if mass not in (None, 1):
-            raise InputError("mass cannot be set for a network: its neurons' density has mass 1")
+        self._require_unit_mass(mass)
+        if isinstance(density, Cloud):
+            return self.flow.start(density, 1.0)
         given = as_field(density, self.domain, "initial density", is_density=True)
         if getattr(density, "is_result", False):
             return Start(given, 1.0, density)

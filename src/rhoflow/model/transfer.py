@@ -8,9 +8,16 @@ from rhoflow.core.checks import Array
 from rhoflow.core.quadrature import simplex_rule
 from rhoflow.mesh.meshes import CellMesh
 from rhoflow.mesh.simplices import simplex_volumes
-from rhoflow.model.measures import Density
+from rhoflow.model.measures import Cloud, Density
 
 _SIMPLICES_AT_ONCE = 20_000
+
+
+def deposit(cloud: Cloud, mesh: CellMesh) -> Array:
+    """Values on `mesh`: each point's mass is shared by the nodes around it, keeping its mean."""
+    nodes, shares, _ = mesh.locate(cloud.points)
+    masses = np.bincount(nodes.ravel(), (shares * cloud.weights[:, None]).ravel(), mesh.node_count)
+    return masses.clip(0) / mesh.nodal_volumes
 
 
 def transfer(density: Density, mesh: CellMesh, evaluate: Callable[[Array], Array]) -> Array:

@@ -9,7 +9,7 @@ from rhoflow.plotting.style import BLUE, VERMILION, add_legend, set_title, style
 
 _MOST_MARKERS = 40
 _NAMES = {"w2": "W₂", "min_density": "least density"}
-_DECAYING = ("risk", "w2")
+_DECAYING = ("risk", "holdout_risk", "w2")
 
 
 def draw_estimate(

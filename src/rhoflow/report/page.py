@@ -4,7 +4,6 @@ from base64 import b64encode
 from html import escape
 from pathlib import Path
 
-from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.plotting.points import MOST_DOTS
 from rhoflow.plotting.sheet import as_png, sheet
 from rhoflow.report import tables
@@ -66,7 +65,9 @@ def _without_paths(parts: list[str], results: Results) -> str:
 
 
 def _summary(results: Results) -> list[str]:
-    pde, title = results.pde, "Bump network" if "network" in results.case else "Gradient flow"
+    pde, title = results.pde, "Gradient flow"
+    if network := results.case.get("network"):
+        title = "Two-layer network" if "unit" in network else "Bump network"
     if pde or results.sgd:
         title += f", to t = {results.times[-1]:g}"
     parts = [_tag("title", f"rhoflow: {title}"), _tag("h1", title)]
@@ -77,7 +78,7 @@ def _summary(results: Results) -> list[str]:
         if pde.reached is not None:
             facts += f" The diagnostics' estimated relative error is at most {pde.reached:.1e}."
         parts.append(_tag("p", " ".join([facts, *pde.notes])))
-    return parts
+    return parts + [_tag("p", note) for note in (results.sgd.notes if results.sgd else ())]
 
 
 def _caption(results: Results, dim: int) -> str:
@@ -95,7 +96,7 @@ def _numbers(results: Results) -> list[str]:
     pde, sections = results.pde, {}
     if pde:
         sections["Diagnostics"] = _table(tables.diagnostics(pde))
-    if isinstance(results.sgd, SGDRuns) or (results.sgd and results.w2 is not None):
+    if results.sgd and (results.sgd.curves or results.w2 is not None):
         sections["The ensemble"] = _table(tables.ensemble(results.sgd, results.w2))
     if sections and len(results.times) > tables.MOST_TIMES:
         remark = _tag("p", f"The CSV files have all {len(results.times):,} times.")

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from rhoflow.core.quadrature import lattice
 from rhoflow.mesh.pixels import pixel_axes
 from rhoflow.model.solution import Solution
-from rhoflow.particles.sgd.runs import SGDRuns
+from rhoflow.particles.ensemble.runs import NetworkRuns
 from rhoflow.plotting.densities import (
     bumps_picture,
     density_picture,
@@ -48,7 +48,8 @@ class Panels:
         """By the name of each one's file."""
         results, pde, runs = self.results, self.results.pde, self.results.sgd
         panels = self._fields(pde) if pde else self._particles_alone()
-        series = ["risk"] * ("risk" in pde.diagnostics if pde else isinstance(runs, SGDRuns))
+        series = ["risk"] * ("risk" in pde.diagnostics if pde else isinstance(runs, NetworkRuns))
+        series += ["holdout_risk"] * bool(runs and "holdout_risk" in runs.curves)
         series += ["free_energy"] * bool(pde)
         series += ["w2"] * (results.w2 is not None and bool(np.isfinite(results.w2).any()))
         series += ["paths"] * bool(runs and len(runs.path_times))
@@ -74,11 +75,15 @@ class Panels:
         return [partial(self.results.plot, t=t, plane=plane, top=top) for t in times]
 
     def _fields(self, pde: Solution) -> dict[str, Panel]:
-        is_network = "risk" in pde.diagnostics
+        is_network = "delta" in self.results.case.get("network", {})  # of bumps
         last = partial(self.results.plot, plane=self.planes[0])
         if self.dim == 1:
             return {
-                **({"fit": partial(self._draw_fit_on_line, pde)} if is_network else {}),
+                **(
+                    {"fit": partial(self._draw_fit_on_line, pde)}
+                    if is_network
+                    else self._prediction()
+                ),
                 "densities": self._draw_history_on_line,
                 **({"density": last} if self.results.sgd else {}),
             }
@@ -86,14 +91,20 @@ class Panels:
             return self._target_and_fit(pde) | {"density": last}
         panels = self.densities(self.spread_times(3), self.planes[0])
         names = [*("density_first", "density_middle")[: len(panels) - 1], "density"]
-        return dict(zip(names, panels, strict=True))
+        return self._prediction() | dict(zip(names, panels, strict=True))
 
     def _particles_alone(self) -> dict[str, Panel]:
-        runs = self.results.sgd
         panels = {"particles": partial(self._draw_particles, self.times[-1])}
-        if isinstance(runs, SGDRuns) and self.dim <= 2:
-            return {"fit": partial(self._draw_prediction, runs), **panels}
-        return {"particles_first": partial(self._draw_particles, 0), **panels}
+        return (
+            self._prediction() or {"particles_first": partial(self._draw_particles, 0)}
+        ) | panels
+
+    def _prediction(self) -> dict[str, Panel]:
+        runs = self.results.sgd
+        if not isinstance(runs, NetworkRuns) or runs.fit_bounds is None:
+            return {}
+        can_draw = len(runs.fit_bounds) <= 2 and np.ptp(runs.fit_bounds, axis=1).all()
+        return {"fit": partial(self._draw_prediction, runs)} if can_draw else {}
 
     @cached_property
     def _particle_bounds(self) -> np.ndarray:
@@ -108,8 +119,8 @@ class Panels:
         ax.update_datalim(corners.repeat(3 - corners.shape[1], axis=1), updatey=self.dim > 1)
         ax.autoscale()
 
-    def _draw_prediction(self, runs: SGDRuns, ax: Axes) -> None:
-        axes = pixel_axes(self._particle_bounds + runs.delta * np.array([-1, 1]), None)
+    def _draw_prediction(self, runs: NetworkRuns, ax: Axes) -> None:
+        axes = pixel_axes(runs.fit_bounds, None)
         picture = Picture(axes, runs.predict(lattice(axes)).reshape([len(axis) for axis in axes]))
         draw_picture(ax, picture, "fit, in the data's units", f"Fit at t = {self.times[-1]:g}")
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from rhoflow.model.solution import Solution
 from rhoflow.particles.ensemble.runs import Runs
-from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.report.panels import spread_indices
 
 Rows = list[list[str]]
@@ -36,7 +35,7 @@ def diagnostics(pde: Solution) -> Rows:
 
 
 def ensemble(runs: Runs, w2: np.ndarray | None) -> Rows:
-    columns = {"risk": runs.risk} if isinstance(runs, SGDRuns) else {}
+    columns = {name.replace("_", " "): curve for name, curve in runs.curves.items()}
     columns |= {} if w2 is None else {"W₂": w2}
     rows = [["t", *(f"{name}, {part}" for name in columns for part in ("mean", "range"))]]
     for index in spread_indices(len(runs.times), MOST_TIMES):

@@ -7,12 +7,14 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.particles.langevin.runs import LangevinRuns
+from rhoflow.particles.layers.runs import TwoLayerRuns
 from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.storage.files import Writer, read_arrays, reading
 from rhoflow.storage.layout import ENSEMBLE_TABLE, PARTICLES
 from rhoflow.storage.tables import write_table
 
-_KINDS = {"delta": SGDRuns, "potential_energy": LangevinRuns}  # by an array that only they have
+# Each kind of runs, by an array that only it has.
+_KINDS = {"delta": SGDRuns, "unit": TwoLayerRuns, "potential_energy": LangevinRuns}
 
 
 def write_ensemble(writer: Writer, directory: Path, runs: Runs, w2: Array | None) -> None:

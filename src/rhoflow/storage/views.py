@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
 from rhoflow.model.solution import Solution
-from rhoflow.particles.sgd.runs import Runs, SGDRuns
+from rhoflow.particles.ensemble.runs import NetworkRuns, Runs
 from rhoflow.plotting.densities import density_picture
 from rhoflow.plotting.fields import draw_picture
 from rhoflow.plotting.points import draw_particles
@@ -24,7 +24,7 @@ def particles_at(runs: Runs | None, t: float, replica: int = 0) -> Array | None:
 
 
 def particle_noun(runs: Runs | None) -> str:
-    return "neurons" if isinstance(runs, SGDRuns) else "particles"
+    return "neurons" if isinstance(runs, NetworkRuns) else "particles"
 
 
 def plot_results(
@@ -42,15 +42,15 @@ def plot_results(
     if show == "w2":
         if runs is None or w2 is None:
             raise InputError("the run holds no W2 distances")
-        label = "SGD" if isinstance(runs, SGDRuns) else noun
+        label = "SGD" if isinstance(runs, NetworkRuns) else noun
         draw_ensemble(ax := axes_or_new(ax), show, runs.times, w2, label, **style)
         set_title(ax, f"W₂ from the {noun} to the density")
-    elif pde is None or show in ("particles", "paths"):
+    elif pde is None or show in {"particles", "paths", *(runs.curves if runs else ())} - {"risk"}:
         if runs is None:
             raise InputError("the run holds no particles")
         show = "particles" if show == "density" else show
         ax = runs.plot(ax, show, t=t, replica=replica, **style)
-        if show != "risk":
+        if show not in runs.curves:
             set_title(ax, f"Paths of {noun}" if show == "paths" else f"{noun.title()} at t = {t:g}")
     elif show == "density" and (particles := particles_at(runs, t, replica)) is not None:
         density = pde.density(t)
@@ -63,6 +63,6 @@ def plot_results(
             draw_particles(ax, particles, picture)
     else:
         ax = pde.plot(ax, show, t=t, plane=plane, **style)
-        if show == "risk" and isinstance(runs, SGDRuns):
+        if show == "risk" and isinstance(runs, NetworkRuns):
             runs.plot(ax, show)
     return ax

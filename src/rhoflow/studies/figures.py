@@ -84,7 +84,7 @@ def _histories(
 def _subject(point: Comparison | LimitComparison) -> str:
     if isinstance(point, LimitComparison):
         return "δ-PDE against its limit"
-    return f"SGD against the PDE, δ = {point.delta:g}"
+    return "SGD against the PDE" + f", δ = {point.delta:g}" * bool(point.delta)
 
 
 def _draw_band(ax: Axes, x: Array, samples: Array, errors: Array, **style: object) -> None:

@@ -12,6 +12,11 @@ PARAMETERS = ("neurons", "step", "delta")
 QUANTITIES = ("w2", "risk_gap")
 
 
+def ensemble_label(delta: float, neurons: int, step: float) -> str:
+    """δ is 0 for units that are not bumps."""
+    return f"delta = {delta:g}, " * bool(delta) + f"{neurons:,} neurons, step {step:g}"
+
+
 @dataclass(frozen=True)
 class Comparison:
     """One ensemble beside its δ-PDE. The floor is what N independent draws from the PDE reach."""
@@ -37,7 +42,7 @@ class Comparison:
 
     @property
     def label(self) -> str:
-        return f"delta = {self.delta:g}, {self.neurons:,} neurons, step {self.step:g}"
+        return ensemble_label(self.delta, self.neurons, self.step)
 
     def summary(self, times: Array) -> dict[str, object]:
         columns: dict[str, object] = {**self._keys(), "t": times}

@@ -14,7 +14,7 @@ from rhoflow.core.tasks import share_out
 from rhoflow.fem.failures import ToleranceNotMet
 from rhoflow.fem.solve import solve
 from rhoflow.model.measures import Density
-from rhoflow.model.network import BumpNetwork
+from rhoflow.model.networks import Network
 from rhoflow.model.solution import Solution
 from rhoflow.transport.distance import w2
 
@@ -64,8 +64,9 @@ class Reference:
     """Collective. The solver's tolerance governs the risk but not the density, whose mesh may be
     far too coarse for W₂. So the densities come from a ladder of meshes of their own."""
 
-    def __init__(self, network: BumpNetwork, setup: Setup) -> None:
+    def __init__(self, network: Network, setup: Setup) -> None:
         self.network, self._setup = network, setup
+        self._name = "PDE" + f" for delta = {network.delta:g}" * bool(network.delta)
         self._h = 2 * self._solve_for_risk(setup.tolerance).mesh.cell_size
         self.fine = self._densities()
         self.refine()
@@ -78,9 +79,7 @@ class Reference:
         )
 
     def _solve_for_risk(self, tolerance: float) -> Solution:
-        self._setup.progress(
-            f"PDE for delta = {self.network.delta:g}, to tolerance {tolerance:.1g}"
-        )
+        self._setup.progress(f"{self._name}, to tolerance {tolerance:.1g}")
         try:
             solution = self._solve(tolerance=tolerance, max_nodes=self._setup.max_nodes)
             self._tolerance = tolerance
@@ -98,7 +97,7 @@ class Reference:
         return True
 
     def _densities(self) -> History:
-        self._setup.progress(f"PDE for delta = {self.network.delta:g}, with h = {self._h:.3g}")
+        self._setup.progress(f"{self._name}, with h = {self._h:.3g}")
         solution = self._solve(h=self._h)
         return [solution.density(t) for t in self._setup.times]
 

@@ -19,10 +19,10 @@ from rhoflow.core.parallel import WORLD, together
 from rhoflow.core.sharing import once_per_machine
 from rhoflow.errors import InputError
 from rhoflow.fields.field import as_field, is_table_path
-from rhoflow.model.network import BumpNetwork
+from rhoflow.model.networks import Network
 from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.studies.keeping import measure_into
-from rhoflow.studies.records import Comparison, LimitComparison
+from rhoflow.studies.records import Comparison, LimitComparison, ensemble_label
 from rhoflow.studies.reference import History, Reference, Setup, resolve
 from rhoflow.studies.result import Study
 from rhoflow.transport.distance import w2
@@ -33,7 +33,7 @@ _W2_TOLERANCE = {1: None, 2: 1e-3, 3: 1e-2}  # far below the scatter between rep
 
 
 def study(
-    network: BumpNetwork,
+    network: Network,
     start: Any,
     *,
     save: Any,
@@ -43,6 +43,7 @@ def study(
     paired: bool = False,
     replicas: int = 8,
     seed: int = 0,
+    batch: int = 1,
     label_noise: float = 0.0,
     tolerance: float = 1e-3,
     pde_error: float = 0.05,
@@ -61,8 +62,8 @@ def study(
 
     Parameters
     ----------
-    network : BumpNetwork
-        The network, in 1, 2 or 3 dimensions.
+    network : BumpNetwork or TwoLayerNetwork
+        The network, whose domain has 1, 2 or 3 dimensions.
     start : formula, function, table or Density
         The density from which the neurons are drawn.
     save : list of float
@@ -73,7 +74,7 @@ def study(
         Radii of the bumps; by default, the network's. Each one given is also compared with δ = 0.
     paired : bool, optional
         Run the k-th step with the k-th count of neurons only, in place of every combination.
-    replicas, seed, label_noise : optional
+    replicas, seed, batch, label_noise : optional
         As for `sgd`. At least 2 replicas are needed.
     tolerance : float, optional
         The first tolerance that is tried for the PDE's risk.
@@ -112,22 +113,22 @@ def study(
         if out is None and (resume or overwrite):
             raise InputError("resume and overwrite need a folder: give out")
         interval = _positive("checkpoint_interval", checkpoint_interval)
-        if not isinstance(network, BumpNetwork) or network.domain.dim not in _MAX_NODES:
-            raise InputError("a study needs a bump network in 1, 2 or 3 dimensions")
+        if not isinstance(network, Network) or network.domain.dim not in _MAX_NODES:
+            raise InputError("a study needs a network in 1, 2 or 3 dimensions")
         if neurons is None and step is None and delta is None:
             raise InputError("a study needs neurons and step, or delta, to sweep")
         sizes = _sizes(neurons, step, paired)
         deltas = [network.delta] if delta is None else _values("delta", delta, _positive)
-        if deltas == [0]:
-            raise InputError("SGD needs delta > 0: give the network or the study a delta")
         if len(deltas) * max(len(sizes), 1) > MAX_ENSEMBLES:
             raise InputError(f"a study can sweep at most {MAX_ENSEMBLES:,} combinations")
-        networks = [network.with_delta(value) for value in sorted(deltas, reverse=True)]
+        networks = [network]
+        if delta is not None:
+            networks = [network.with_delta(value) for value in sorted(deltas, reverse=True)]
         options: dict[str, Any] = {
             "replicas": whole_number("replicas", replicas, at_least=2 if sizes else 1),
             "seed": whole_number("seed", seed),
             "label_noise": number("label_noise", label_noise, at_least=0),
-        }
+        } | ({} if batch == 1 else {"batch": _count("batch", batch)})
         max_nodes = _MAX_NODES[network.domain.dim] if max_nodes is None else max_nodes
         for count, size in sizes:  # it refuses an ensemble that is too long or too large
             Schedule("neurons", count, network.domain.dim, save, size, replicas, seed, 0, 1)
@@ -169,7 +170,7 @@ def study(
         "study": options | sweep,
     }
     with together(comm):
-        manifest, _ = new_manifest(case, network.domain, start, Path(), comm.rank == 0)
+        manifest, _ = new_manifest(case, network, start, Path(), comm.rank == 0)
     return measure_into(
         Path(out).expanduser(), measure, manifest, resume=resume, overwrite=overwrite,
         interval=interval, comm=comm,
@@ -205,13 +206,11 @@ def _sizes(neurons: Any, step: Any, paired: bool) -> list[tuple[int, float]]:
     return sorted(itertools.islice(pairs, MAX_ENSEMBLES + 1), key=lambda pair: (-pair[0], pair[1]))
 
 
-def _train(
-    network: BumpNetwork, size: tuple[int, float], options: dict[str, Any], setup: Setup
-) -> Any:
-    from rhoflow.particles.sgd.training import sgd  # a sweep of δ alone needs no particles
+def _train(network: Network, size: tuple[int, float], options: dict[str, Any], setup: Setup) -> Any:
+    from rhoflow.particles.training import sgd  # a sweep of δ alone needs no particles
 
     neurons, step = size
-    setup.progress(f"SGD for delta = {network.delta:g}, {neurons:,} neurons, step {step:g}")
+    setup.progress(f"SGD for {ensemble_label(network.delta, neurons, step)}")
     journal = setup.journal_for("sgd", delta=network.delta, neurons=neurons, step=step)
     return sgd(
         network, setup.start, save=setup.times, neurons=neurons, step=step, comm=setup.comm,
@@ -234,8 +233,7 @@ def _independent_samples(
     reference: Reference, shape: tuple[int, ...], seed: int, setup: Setup
 ) -> tuple[Array, Array]:
     """W₂ and the risk of N independent draws from the density, by time and replica."""
-    from rhoflow.particles.sgd.activation import activation_of
-    from rhoflow.particles.sgd.risk import population_risk
+    from rhoflow.particles.training import risk_function
 
     network, (_, replicas, neurons, _) = reference.network, shape
     clouds = np.array([
@@ -243,7 +241,7 @@ def _independent_samples(
          for replica in range(replicas)]
         for k, density in enumerate(reference.fine)
     ])  # fmt: skip
-    risk = population_risk(network, activation_of(network), neurons)
+    risk = risk_function(network, neurons)
     risks = setup.share_out(risk, list(clouds.reshape(-1, *shape[2:])), [clouds])
     return _distances(reference.fine, clouds, setup), risks.reshape(shape[:2])
 
@@ -258,7 +256,7 @@ def _compare_ensembles(
     error = resolve([reference], measure, np.min(gaps, axis=0), setup)
     floors, comparisons = {}, []
     for (neurons, step), runs in sorted(ensembles.items(), key=lambda e: (e[0][0], -e[0][1])):
-        setup.progress(f"W2 for delta = {delta:g}, {neurons:,} neurons, step {step:g}")
+        setup.progress(f"W2 for {ensemble_label(delta, neurons, step)}")
         if neurons not in floors:
             floors[neurons] = _independent_samples(reference, runs.positions.shape, seed, setup)
         distances = _distances(reference.fine, runs.positions, setup)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,7 @@ class Refinement:
             self._meshes = [*self._meshes, record]
             risk = sum(term.risk_size for term in flow.terms)
             scales = Scales(risk, run.state.energy.size, flow.domain.periods)
-            found = ladder.estimate(self._meshes, watcher, scales)
+            found = self._estimate(partial(ladder.estimate, watcher=watcher, scales=scales))
             solution = self._best = self._solution(run, self._meshes, found, coarser)
             if run.ending == "stopped":
                 return solution
@@ -118,6 +119,21 @@ class Refinement:
                 rung.plan.nodes > limit / 10 and _is_hopeless(excesses, nodes, rung, limit)
             ):
                 raise _out_of_reach(solution, found, goal, limit)
+
+    def _estimate(self, estimate: Callable[[list[dict[str, Any]]], Estimate]) -> Estimate:
+        """No mesh holds a cloud, whose entropy is infinite, so its errors at t = 0 are unknown."""
+        if not self._job.start.cloud or len(self._meshes[-1]["diagnostics"]["t"]) < 2:
+            return estimate(self._meshes)
+
+        def without_start(mesh: dict[str, Any]) -> dict[str, Any]:
+            columns = mesh["diagnostics"]
+            later = {name: row[1:2] + row[1:] for name, row in columns.items()}
+            return mesh | {"diagnostics": later | {"t": columns["t"]}}
+
+        found = estimate([*map(without_start, self._meshes)])
+        for name, column in estimates.unknown(self._meshes[-1]).diagnostics.items():
+            found.diagnostics[name][0] = column[0]
+        return found
 
     def _run(
         self, rung: Rung, watch: Callable[[Evolution], Observer]

@@ -1,6 +1,7 @@
 """A free energy on a mesh: its value, and its derivatives with respect to the nodal masses."""
 
 import math
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,9 +41,14 @@ class MeshNodes:
 
     def __init__(self, space: Space) -> None:
         self._space, self.points, self.integrate = space, space.sites, space.integrate
+        self.total, self.together = space.sum, partial(together, space.comm)
+
+    @cached_property
+    def weights(self) -> Array:
+        return self._space.volumes * (np.arange(len(self.points)) < self._space.owned)
 
     def sample(self, field: Field) -> Array:
-        with together(self._space.comm):
+        with self.together():
             values = field(self.points)
         return values
 

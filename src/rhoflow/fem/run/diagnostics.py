@@ -13,7 +13,7 @@ from rhoflow.model.flow import GradientFlow
 class Diagnostics:
     def __init__(self, flow: GradientFlow, space: Space) -> None:
         self._space, self._center = space, flow.domain.centroid
-        self._risks = [k for k, term in enumerate(flow.terms) if term.risk_size]
+        self._risks = {k: term.risk_factor for k, term in enumerate(flow.terms) if term.risk_size}
         means = [f"mean_{axis}" for axis in "xyz"[: space.dim]]
         self.names = ["t", "mass", "min_density", "free_energy", *means, "variance"]
         self.names += [f"order_{'xyz'[axis]}" for axis, _, _ in space.periods.spans]
@@ -37,7 +37,7 @@ class Diagnostics:
             np.minimum.at(smooth, space.heads, 3 * values[space.tails])
             mean = mean + space.sum(smooth[: space.owned] @ self._offsets) / energy.mass
         lowest = -space.max(-density.min(initial=np.inf))
-        risks = [max(2 * energy.parts[k], 0) for k in self._risks]
+        risks = [max(factor * energy.parts[k], 0) for k, factor in self._risks.items()]
         mean = space.periods.mean_from(self._center + mean, phases)
         return np.array(
             [t, energy.mass, lowest, energy.total, *mean, variance, *np.abs(phases), *risks]

@@ -16,8 +16,8 @@ from rhoflow.fem.space.rules import ElementRule, SpectralRule, element_rule
 from rhoflow.fields.field import Field
 from rhoflow.mesh.meshes import windows
 from rhoflow.model.flow import GradientFlow, Start
-from rhoflow.model.measures import Density
-from rhoflow.model.transfer import transfer
+from rhoflow.model.measures import Cloud, Density
+from rhoflow.model.transfer import deposit, transfer
 
 _POINTS_AT_ONCE = 65_000
 _POINTS_ACROSS_JUMP = {1: 2048, 2: 40, 3: 8}  # per axis, between two nodes that a jump parts
@@ -46,18 +46,21 @@ class InitialDensity:
     def __init__(self, start: Start, space: Space) -> None:
         self._density, self._space = start.density, space
         self._is_cut, self._is_averaged = np.zeros(len(space.elements), bool), False
-        values, integral = self._transferred(start.result) if start.result else self._sampled()
+        given = start.result or start.cloud
+        values, integral = self._transferred(given) if given else self._sampled()
         nodal = space.integrate(values)
         if not nodal > 0:
             raise InputError("initial density has zero mass: it vanishes all over the mesh")
         self._scale = (start.mass or integral or nodal) / nodal
         self.values = self._scale * values
 
-    def _transferred(self, result: Density) -> tuple[Array, float]:
+    def _transferred(self, given: Density | Cloud) -> tuple[Array, float]:
         space, values, mass = self._space, np.empty(0), 0.0
         with together(space.comm):
-            if space.comm.rank == 0:
-                values, mass = transfer(result, space.plan.build(), self._density), result.mass
+            if space.comm.rank == 0 and isinstance(given, Cloud):
+                values, mass = deposit(given, space.plan.build()), 1.0
+            elif space.comm.rank == 0 and isinstance(given, Density):
+                values, mass = transfer(given, space.plan.build(), self._density), given.mass
         dealt = Exchange(space.comm, len(values), space.labels)
         return dealt.pull(np.ascontiguousarray(values)), space.sum(mass)
 

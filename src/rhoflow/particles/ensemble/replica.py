@@ -14,7 +14,7 @@ from rhoflow.core.journal import Journal
 from rhoflow.errors import InputError, SolverError
 from rhoflow.particles.ensemble.schedule import Schedule
 
-_BEFORE_THEY_WERE_STORED = {"batch": 1}
+_BEFORE_THEY_WERE_STORED = {"batch": 1, "holdout": "none"}
 
 
 def checksum(values: Array) -> str:

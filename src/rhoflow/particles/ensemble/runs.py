@@ -1,7 +1,10 @@
 """Results of particle runs: plain arrays, so that storage can rebuild them."""
 
-from dataclasses import dataclass, fields
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields
 from typing import Any
+
+import numpy as np
 
 from rhoflow.core.checks import Array, time_index, whole_number
 from rhoflow.errors import InputError
@@ -88,6 +91,11 @@ class Runs:
         """The arguments that rebuild it."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know, in sentences."""
+        return []
+
     def _summary(self) -> str:
         times, replicas, count, dim = self.positions.shape
         return (
@@ -96,4 +104,29 @@ class Runs:
         )
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self._summary()}>"
+        return f"<{type(self).__name__}: {self._summary()}>" + "".join(f"\n{n}" for n in self.notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkRuns(Runs, ABC):
+    """Trained networks of any kind, with their risks by time and replica."""
+
+    risk: Array
+    holdout_risk: Array = field(default_factory=lambda: np.empty(0), kw_only=True)  # may be empty
+
+    @abstractmethod
+    def predict(self, points: Any, t: float | None = None, replica: int = 0) -> Array: ...
+
+    @property
+    @abstractmethod
+    def fit_bounds(self) -> Array | None:
+        """A box of inputs on which to draw the prediction, if there can be one."""
+
+    @property
+    def curves(self) -> dict[str, Array]:
+        held_out = {"holdout_risk": self.holdout_risk} if self.holdout_risk.size else {}
+        return {"risk": self.risk} | held_out
+
+    def _summary(self) -> str:
+        first, last = self.risk.mean(axis=1)[[0, -1]]
+        return f"{super()._summary()}, mean risk {first:.4g} to {last:.4g}"

@@ -6,9 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rhoflow.core.checks import Array
-from rhoflow.core.messages import format_point
 from rhoflow.domains.domain import Domain
-from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
 from rhoflow.model.distributions import Distribution
 from rhoflow.model.measures import Cloud
@@ -71,17 +69,8 @@ class _Points:
 
     def __init__(self, clouds: list[Cloud], domain: Domain, home: Domain) -> None:
         self._clouds, self._home = clouds, home
-        if clouds[0].dim != domain.dim:
-            raise InputError(f"the start is {clouds[0].dim}D, but the domain is {domain.dim}D")
-        points = np.concatenate([cloud.points for cloud in clouds])
-        outside = ~(domain.contains(points) | home.contains(points))
-        if domain.is_convex:  # rounding in a file may carry a point on the wall just past it
-            outside &= home.depth(points) < -1e-6 * home.extents.min()
-        if outside.any():
-            raise InputError(
-                f"the start has {outside.sum():,} point(s) outside the domain, the first at "
-                f"{format_point(points[outside.argmax()])}"
-            )
+        for cloud in clouds:
+            cloud.require_inside(domain, home)
 
     def draw(self, generator: np.random.Generator, count: int, replica: int = 0) -> Array:
         """Evenly spaced quantiles of the weights: equal ones give every point once, in order."""

@@ -1,59 +1,11 @@
-"""Finite data sets, and the mass that a network needs to fit one."""
-
-import os
-from typing import Any, NamedTuple
+"""The mass that a network of bumps needs to fit a data set."""
 
 import numpy as np
 
-from rhoflow.core.checks import Array, as_points, finite_array
-from rhoflow.core.logs import READINGS
-from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
-from rhoflow.fields.columns import function_columns
-from rhoflow.fields.tables import as_table, has_names, read_table
+from rhoflow.fields.data_sets import DataSet
 from rhoflow.particles.sampling.starts import Source
-
-
-class DataSet(NamedTuple):
-    points: Array
-    labels: Array
-
-
-def as_data_set(name: str, data: Any, dim: int) -> DataSet:
-    """From a pair (X, y), an array of x…, y rows, or a table with a label in each row."""
-    is_path = isinstance(data, str | os.PathLike)
-    if is_path or has_names(data):
-        with prefixing_input_errors(f"{name}: table {data}" if is_path else name):
-            table = read_table(data) if is_path else as_table(data)
-            columns = function_columns(table, dim, ["y", "label", "target"])
-        if is_path:
-            READINGS.info("Read %s as the %s: %s.", data, name, columns)
-        data = columns.points, columns.values
-    if isinstance(data, tuple | list) and len(data) == 2 and not _are_two_rows(data):
-        points = as_points(f"X of {name}", data[0], dim)
-        labels = finite_array(f"y of {name}", data[1])
-        if labels.shape not in ((len(points),), (len(points), 1)):
-            raise InputError(f"{name} has {len(points)} points, but y has shape {labels.shape}")
-    else:
-        rows = finite_array(name, data)
-        if rows.ndim != 2 or rows.shape[1] != dim + 1:
-            raise InputError(
-                f"{name} must have {dim + 1} columns ({dim} for x, then y) or be a pair (X, y); "
-                f"it has shape {rows.shape}"
-            )
-        points, labels = rows[:, :-1], rows[:, -1]
-    if not len(points):
-        raise InputError(f"{name} is empty")
-    return DataSet(points.copy(order="C"), labels.flatten())
-
-
-def _are_two_rows(data: tuple | list) -> bool:
-    """A tuple is always a pair; a list is one unless it reads as two rows of plain numbers."""
-    return isinstance(data, list) and all(
-        isinstance(row, list | tuple) and all(isinstance(x, int | float) for x in row)
-        for row in data
-    )
 
 
 def require_inside(data: DataSet, domain: Domain) -> None:

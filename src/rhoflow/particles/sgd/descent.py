@@ -21,6 +21,7 @@ from rhoflow.core.lanes import (
     store,
     total,
 )
+from rhoflow.fields.data_sets import DataSet
 from rhoflow.particles.sgd.activation import Activation
 from rhoflow.particles.sgd.bumps import profile
 from rhoflow.particles.sgd.cells import (
@@ -33,7 +34,6 @@ from rhoflow.particles.sgd.cells import (
     squared_distances,
     unsort,
 )
-from rhoflow.particles.sgd.data import DataSet
 from rhoflow.particles.sgd.faces import forget
 from rhoflow.particles.sgd.noise import Noise
 from rhoflow.particles.sgd.walls import SIGMAS, Walls, clip, confine, diffuse, kick, may_meet_wall

@@ -10,10 +10,10 @@ from scipy.linalg import lapack
 from rhoflow.core.checks import Array, as_points, finite_array
 from rhoflow.core.limits import require_memory
 from rhoflow.errors import InputError
+from rhoflow.fields.data_sets import DataSet, as_data_set
 from rhoflow.model.network import BumpNetwork
 from rhoflow.particles.sgd.activation import Activation, activation_of
 from rhoflow.particles.sgd.bumps import Bumps
-from rhoflow.particles.sgd.data import DataSet, as_data_set
 from rhoflow.particles.sgd.runs import SGDRuns
 
 _RELATIVE_PENALTIES = np.logspace(-9, 2, 23)  # over the mean eigenvalue of ZᵀZ

@@ -17,10 +17,13 @@ _RULES = {1: (128, 32, 4096, 4e6), 2: (24, 8, 256, 2400), 3: (16, 4, 48, 128), 4
 _BUMP_POINTS = 2**18
 
 
-def mean_square_error(activation: Activation, points: Array, labels: Array, weights: Array) -> Risk:
+def mean_square_error(
+    activation: Activation, points: Array, labels: Array, weights: Array | None = None
+) -> Risk:
     def risk(neurons: Array) -> float:
         outputs = Bumps(activation, neurons).combine(points, 1 / len(neurons))
-        return float((weights * (labels - outputs) ** 2).sum())
+        squares = (labels - outputs) ** 2
+        return float(squares.mean() if weights is None else (weights * squares).sum())
 
     return risk
 

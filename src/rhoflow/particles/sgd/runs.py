@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from rhoflow.core.checks import Array, as_points
-from rhoflow.particles.ensemble.runs import Runs
+from rhoflow.particles.ensemble.runs import NetworkRuns
 from rhoflow.particles.sgd.activation import Activation
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SGDRuns(Runs):
+class SGDRuns(NetworkRuns):
     """Independently trained networks, as `sgd` returns them. The particles are their neurons.
 
     Beside the methods of `Runs`, it has `predict`.
@@ -20,8 +20,9 @@ class SGDRuns(Runs):
     ----------
     times, positions, path_times, path_positions
         As for `Runs`.
-    risk
-        The mean square error, of shape (times, replicas), in units of `scale` squared.
+    risk, holdout_risk
+        The mean square error, of shape (times, replicas), in units of `scale` squared. The second
+        is on the held-out data, and is empty without them.
     scale
         What the target or the labels were divided by, since a network has mass 1.
     delta, bump_height, bump_pieces
@@ -35,7 +36,6 @@ class SGDRuns(Runs):
     ((2, 3), (2,))
     """
 
-    risk: Array
     scale: float
     delta: float
     bump_height: float
@@ -55,9 +55,6 @@ class SGDRuns(Runs):
         return Bumps(self.activation, centres).combine(points, self.scale / len(centres))
 
     @property
-    def curves(self) -> dict[str, Array]:
-        return {"risk": self.risk}
-
-    def _summary(self) -> str:
-        first, last = self.risk.mean(axis=1)[[0, -1]]
-        return f"{super()._summary()}, mean risk {first:.4g} to {last:.4g}"
+    def fit_bounds(self) -> Array:
+        centres = self.positions[:, 0].reshape(-1, self.positions.shape[-1])
+        return np.column_stack([centres.min(axis=0) - self.delta, centres.max(axis=0) + self.delta])

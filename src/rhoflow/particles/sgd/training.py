@@ -6,22 +6,20 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
-from rhoflow.core.checks import Array, Indices, number, whole_number
-from rhoflow.core.journal import Journal
-from rhoflow.core.limits import require_memory
-from rhoflow.core.parallel import WORLD, together
+from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import InputError
+from rhoflow.fields.data_sets import DataSet, as_data_set
 from rhoflow.model.network import BumpNetwork
 from rhoflow.model.terms import Entropy
-from rhoflow.particles.ensemble.replica import Dynamics, checksum
-from rhoflow.particles.ensemble.running import run_ensemble
+from rhoflow.particles.ensemble.networks import Lessons, Training
+from rhoflow.particles.ensemble.replica import checksum
+from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.particles.sampling.starts import Source, density_source, direct_source
-from rhoflow.particles.sgd.activation import Activation, activation_of
+from rhoflow.particles.sgd.activation import activation_of
 from rhoflow.particles.sgd.cells import make_cells, most_blocks
-from rhoflow.particles.sgd.data import DataSet, as_data_set, fitting_mass, require_inside
+from rhoflow.particles.sgd.data import fitting_mass, require_inside
 from rhoflow.particles.sgd.descent import (
     at_pace,
     descend,
@@ -35,118 +33,15 @@ from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.particles.sgd.walls import make_walls
 
 
-def sgd(
-    network: BumpNetwork,
-    start: Any,
-    save: Any,
-    *,
-    neurons: int,
-    step: Any,
-    batch: int = 1,
-    tau: Any = None,
-    replicas: int = 1,
-    seed: int = 0,
-    label_noise: float = 0.0,
-    data: Any = None,
-    paths: int = 0,
-    path_points: int = 100,
-    comm: MPI.Intracomm = WORLD,
-    journal: Journal | None = None,
-) -> SGDRuns:
-    """Train networks of bumps by stochastic gradient descent.
-
-    The call is collective: every rank of `comm` makes it, and gets the whole result.
-
-    Parameters
-    ----------
-    network : BumpNetwork
-        The domain, the bump's radius, the temperature and, unless `data` is given, the target.
-    start : formula, callable, table, image, Density, Gaussian, Sphere, Cloud or Runs
-        The law that the neurons are drawn from, or the points at which they begin.
-    save : list of float
-        Increasing times to save. Time is the sum of the steps. Each stands for the nearest step.
-    neurons : int
-        How many neurons each network has.
-    step : float, formula or callable
-        The step size. A formula may use the time t and the step's number k; a function gets t.
-    batch : int
-        How many samples each step averages over.
-    tau : float, formula or callable
-        A temperature to use in place of the network's.
-    replicas : int
-        How many independent networks to train.
-    seed : int
-        A replica depends only on this and on its own index, not on the number of ranks.
-    label_noise : float
-        The standard deviation of Gaussian noise added to each label, in the labels' units.
-    data : pair (X, y), array of x…, y rows, or path of a table
-        Each step draws one of its rows, with replacement. The inputs must lie in the domain, and
-        need not be uniform. Without it, each step takes a fresh uniform sample of the target.
-    paths : int
-        How many neurons to follow between the saved times.
-    path_points : int
-        How often to record those neurons from one saved time to the next.
-    comm : MPI communicator
-        The ranks that share the replicas.
-    journal : Journal
-        Where checkpoints are kept.
-
-    Returns
-    -------
-    SGDRuns
-        `particles(t)` gives the neurons, and `predict(points)` the output in the labels' units.
-        `risk` is the mean square error over `scale`², for each time and replica. It averages over
-        the domain if the network has a target, and otherwise over the rows of `data`.
-
-    Examples
-    --------
-    >>> net = rf.BumpNetwork(rf.Box([(-1, 1)]), "1 - x**2", delta=0.2)
-    >>> runs = rf.sgd(net, "exp(-4*x**2)", save=[1], neurons=100, step=1e-4)
-    >>> runs.particles(t=1).shape
-    (100, 1)
-    >>> bool(runs.risk[-1, 0] < runs.risk[0, 0])
-    True
-    """
-    with together(comm):
-        activation = activation_of(network)
-        if network.added.terms:
-            raise InputError(f"sgd cannot train a network with an added {network.added!r}")
-        schedule = Schedule(
-            "neurons", neurons, network.domain.dim, save, step, replicas, seed, paths, path_points,
-            network.tau if tau is None else tau,
-        )  # fmt: skip
-        training = Training(network, activation, start, schedule, label_noise, data, batch)
-    runs, (risk,) = run_ensemble(training, schedule, comm, journal)
-    return SGDRuns(
-        **vars(runs),
-        risk=risk,
-        scale=training.scale,
-        delta=activation.delta,
-        bump_height=activation.height,
-        bump_pieces=activation.pieces,
-    )
-
-
-class Training(Dynamics):
-    task, score_count = "SGD", 1
-
+class BumpTraining(Training):
     def __init__(
-        self,
-        network: BumpNetwork,
-        activation: Activation,
-        start: Any,
-        schedule: Schedule,
-        label_noise: float,
-        data: Any,
-        batch: int = 1,
+        self, network: BumpNetwork, start: Any, schedule: Schedule, lessons: Lessons
     ) -> None:
+        activation, (batch, self.label_noise, data, holdout) = activation_of(network), lessons
         self.clock, is_noisy = schedule.clock, schedule.clock.is_noisy
         if is_noisy != bool(network.tau):  # where unprojected neurons may go depends on it
             network = network + (is_noisy - network.tau) * Entropy(1)
-        batch = whole_number("batch", batch, at_least=1)
-        require_memory(512.0 * batch * schedule.dim, f"a batch of {batch:,}", "use a smaller one")
         self.network, self.activation, self.neurons = network, activation, schedule.count
-        self.label_noise = number("label_noise", label_noise, at_least=0)
         if data is None and network.target is None:
             raise InputError("SGD needs the network to have a target, or data to train on")
         home, self.source = network.neuron_domain, _source(network, start)
@@ -158,6 +53,12 @@ class Training(Dynamics):
             require_inside(given, network.domain)
             self.scale = fitting_mass(given, network.domain, network.delta, self.source)
             self.data = DataSet(given.points, given.labels / self.scale)
+            batch = min(batch, len(given.labels))
+        self.holdout = None
+        if holdout is not None:
+            points, labels = as_data_set("holdout", holdout, network.domain.dim)
+            self.holdout = DataSet(points, labels / self.scale)
+        self.score_count = 1 + bool(self.holdout)
         cells = make_cells(home.bounds, self.neurons, network.delta)
         is_open = not network.projection and not is_noisy
         walls = make_walls(home, most_blocks(cells), is_open=is_open)
@@ -174,6 +75,7 @@ class Training(Dynamics):
             "batch": batch,
             "projection": str(network.projection),
             "label_noise": self.label_noise,
+            "holdout": checksum(np.column_stack(self.holdout)) if self.holdout else "none",
             "kernel": checksum(activation.pieces),
             "start": checksum(self.source.probes()),
             "target": checksum(network.target(probes)) if network.target else "none",
@@ -191,7 +93,9 @@ class Training(Dynamics):
             points = self.network.domain.sample(generator, count)
             labels = self.network.target(points)
         else:
-            rows = generator.integers(len(self.data.labels), size=count)
+            size = len(self.data.labels)
+            is_whole = self.batch.size == size
+            rows = np.arange(count) % size if is_whole else generator.integers(size, size=count)
             points, labels = (array.take(rows, axis=0) for array in self.data)
         if self.label_noise:
             labels = labels + generator.normal(0, self.label_noise / self.scale, len(labels))
@@ -215,18 +119,34 @@ class Training(Dynamics):
     @cached_property
     def _risk(self) -> Risk:
         if self.network.target is None and self.data is not None:
-            weights = np.full(len(self.data.labels), 1 / len(self.data.labels))
-            return mean_square_error(self.activation, *self.data, weights)
+            return mean_square_error(self.activation, *self.data)
         return population_risk(self.network, self.activation, self.neurons)
 
     def score(self, positions: Array, t: float) -> list[float]:
-        return [self._risk(positions)]
+        held_out = [mean_square_error(self.activation, *self.holdout)] if self.holdout else []
+        return [risk(positions) for risk in (self._risk, *held_out)]
+
+    @staticmethod
+    def risk_function(network: BumpNetwork, neurons: int) -> Risk:
+        return population_risk(network, activation_of(network), neurons)
+
+    def result(self, runs: Runs, scores: Array) -> SGDRuns:
+        return SGDRuns(
+            **vars(runs),
+            risk=scores[0],
+            holdout_risk=scores[1] if self.holdout else np.empty(0),
+            scale=self.scale,
+            delta=self.activation.delta,
+            bump_height=self.activation.height,
+            bump_pieces=self.activation.pieces,
+        )
 
 
 def _source(network: BumpNetwork, start: Any) -> Source:
     domain, home, center = network.domain, network.neuron_domain, network.domain.centroid
+    factors = np.where(domain.periodic, 1, network.shrink_factor)
     if source := direct_source(
-        start, domain, home, lambda points: center + network.shrink_factor * (points - center)
+        start, domain, home, lambda points: center + factors * (points - center)
     ):
         return source
     # Only a result reaches beyond Ω^δ, which in many dimensions is a speck of Ω + B(0, δ).

@@ -1,0 +1,1 @@
+"""SGD for any two-layer network."""
