@@ -53,6 +53,20 @@ density = "1 + x"
 save = [0.1, 0.2]
 """
 
+STOP_ON_LAST_RANK = """
+import sys
+from mpi4py import MPI
+from commands import run, signal_at
+from rhoflow.core.journal import Interrupted
+
+case, out, task, fraction, *settings = sys.argv[1:]
+is_last = MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1
+try:
+    run(case, out, *settings, resume=True, progress=is_last and signal_at(task, float(fraction)))
+except Interrupted:
+    print("interrupted")
+"""
+
 
 def write_case(folder, text=NETWORK, name="case.toml"):
     (folder / name).write_text(text, encoding="utf-8", newline="")

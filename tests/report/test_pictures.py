@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 import rhoflow as rf
 from rhoflow.core.quadrature import lattice
 from rhoflow.mesh.meshes import SimplexMesh
-from rhoflow.plotting.densities import bumps_picture, density_picture
+from rhoflow.mesh.spectral import SpectralGrid
+from rhoflow.plotting.densities import bumps_picture, density_picture, fit_picture
 
 MESHES = Path(__file__).parents[2] / "meshes"
 BELL = "exp(-4.5*r**2)"
@@ -158,3 +159,26 @@ def test_bad_requests_are_refused(ax, pde):
     for plane in ("xy", 0.5, ("w", 0), {"z": 0.5}):
         with pytest.raises(rf.InputError, match="plane must be"):
             cube.plot(ax, plane=plane)
+
+
+@pytest.mark.parametrize("domain", [rf.Box([(-1, 1)]), rf.Box([(-1, 1)] * 2), rf.Ball([0, 0], 1)])
+def test_a_density_of_high_order_is_drawn_between_its_nodes(domain):
+    flow = rf.GradientFlow(domain, rf.Entropy(1))
+    picture = density_picture(rf.solve(flow, "2 + cos(2*x)", [1e-6], h=1, degree=6).density(0))
+    points, values = lattice(picture.axes), picture.values.ravel()
+    assert np.isfinite(values[domain.depth(points) > 1e-4]).all()
+    assert np.isnan(values[domain.depth(points) < -1e-4]).all()
+    assert np.nanmax(np.abs(values - 2 - np.cos(2 * points[:, 0]))) < 1e-3
+
+
+def test_the_fit_does_not_show_the_nodes():
+    network = rf.BumpNetwork(rf.Box([(-1, 1)]), "1", delta=0.05, projection=False)
+    mesh = SpectralGrid([np.array([-1.0, 0, 1])], 4)
+    picture = fit_picture(network, rf.Density.on_mesh(mesh, np.full(9, 0.5)))
+    assert picture.values[np.abs(picture.axes[0]) < 0.9] == pytest.approx(0.5, 2e-3)
+
+
+def test_the_density_error_is_drawn(ax, pde):
+    (line,) = pde.plot(ax, "density_error").lines
+    assert np.array_equal(line.get_ydata(), pde.diagnostics["density_error"])
+    assert line.get_label() == "estimate"

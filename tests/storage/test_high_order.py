@@ -1,16 +1,19 @@
 import pickle
 
+import h5py
 import meshio
 import numpy as np
 import pytest
-from commands import launch
+from commands import FLOW, ROOT, STOP_ON_LAST_RANK, assert_same, launch, run, signal_at, write_case
 
 import rhoflow as rf
+from rhoflow.mesh.curved import signed_volumes
 from rhoflow.mesh.simplices import simplex_volumes
 
 DOMAINS = {
     "line": rf.Box([(-1, 2)]),
     "box": rf.Box([(-1, 1), (0, 1)]),
+    "ring": rf.Box([(0.5, 0.5 + 2 * np.pi)], periodic=True),
     "disc": rf.Ball([0, 0], 1),
 }
 
@@ -21,7 +24,7 @@ def no_report(monkeypatch):
 
 
 def solved(domain, **options):
-    flow = rf.GradientFlow(domain, rf.Entropy(0.5) + rf.Potential("x"))
+    flow = rf.GradientFlow(domain, rf.Entropy(0.5) + rf.Potential("sin(x)"))
     return rf.solve(flow, "2 + cos(x)", [0.02, 0.05], **options)
 
 
@@ -62,3 +65,55 @@ def test_the_xdmf_carries_the_mass(tmp_path, domain, degree):
     )
     assert sizes @ values[cells.data].mean(axis=1) == pytest.approx(density.mass, 1e-12)
     assert values == pytest.approx(density.values, 0.02 if degree > 1 else 0.5)
+
+
+def test_the_lagrange_cells_hold_the_density(tmp_path):
+    results = rf.save(tmp_path / "first", solved(DOMAINS["disc"], h=1, degree=3))
+    density = results.density(0.02)
+    with h5py.File((tmp_path / "first").rename(tmp_path / "moved") / "density.vtkhdf") as file:
+        root = file["VTKHDF"]
+        assert root["Steps/Values"][:].tolist() == [0, 0.02, 0.05]
+        assert root["Types"][:].tolist() == [70] * len(density.mesh.elements)
+        points, cells = root["Points"][:][:, :2], root["Connectivity"][:].reshape(-1, 16)
+        values = root["PointData/density"][root["Steps/PointDataOffsets/density"][1] :]
+    assert values[: len(points)] == pytest.approx(density(points), 1e-9)
+    # The central cell is a square. VTK takes corners, then edges, then the inside.
+    order = "00 30 33 03 10 20 31 32 13 23 01 02 11 21 12 22"
+    origin, right, _, top = points[cells[0, :4]]
+    steps = np.array([[*map(int, pair)] for pair in order.split()]) / 3
+    assert points[cells[0]] == pytest.approx(origin + steps @ [right - origin, top - origin])
+    assert signed_volumes(points[cells[:, [0, 1, 3]]]).min() > 0
+
+
+def test_a_run_resumes_on_other_ranks_and_extends(tmp_path):
+    case, out = write_case(tmp_path, FLOW), tmp_path / "out"
+    ball = ["domain.box=", "domain.ball={center = [0, 0], radius = 1}"]
+    settings = [*ball, "domain.h=", "solver.tolerance=3e-3"]
+    unbroken = run(case, tmp_path / "b", *settings)
+    last = f"PDE on {unbroken.pde.meshes[-1]['nodes']:,} "
+    arguments = ["-c", STOP_ON_LAST_RANK, case, out, last, 0.8, *settings]
+    stopped = launch(2, *arguments, cwd=ROOT / "tests")
+    assert stopped.stdout.count("interrupted") == 2, stopped.stderr
+    resumed = run(case, out, *settings, resume=True)
+    assert_same(resumed, unbroken)
+    assert resumed.density().coarser.values == pytest.approx(unbroken.density().coarser.values)
+    assert resumed.diagnostics["density_error"] == pytest.approx(
+        unbroken.diagnostics["density_error"], 1e-4
+    )
+    later = [*settings, "time.save=[0.1, 0.2, 0.25]"]
+    extended, whole = run(case, out, *later, resume=True), run(case, tmp_path / "c", *later)
+    for t in whole.times:
+        exact, density = whole.density(t), extended.density(t)
+        gap = exact.mesh.nodal_volumes @ np.abs(density(exact.points) - exact.values)
+        assert gap < 3e-3 * exact.mass and density.coarser.mass == pytest.approx(exact.mass)
+
+
+def test_the_error_at_a_mistyped_time_is_forgotten(tmp_path):
+    case, out, line = write_case(tmp_path), tmp_path / "out", ["sgd=", "domain.h="]
+    nodes = run(case, tmp_path / "b", *line, "time.save=[0.1, 8]").pde.meshes[-1]["nodes"]
+    with pytest.raises(rf.Interrupted):
+        run(case, out, *line, "time.save=[0.1, 8]", progress=signal_at(f"PDE on {nodes} ", 0.5))
+    assert len(list(out.rglob("*-gaps.npz"))) > 0
+    meshes = run(case, out, *line, "time.save=[0.1, 0.11]", resume=True).pde.meshes
+    for mesh in meshes[1:]:  # so short a time changes little
+        assert mesh["density_gaps"][2] == pytest.approx(mesh["density_gaps"][1], 0.3)

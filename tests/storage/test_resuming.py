@@ -6,7 +6,17 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from commands import FLOW, ROOT, assert_same, contents, launch, run, signal_at, write_case
+from commands import (
+    FLOW,
+    ROOT,
+    STOP_ON_LAST_RANK,
+    assert_same,
+    contents,
+    launch,
+    run,
+    signal_at,
+    write_case,
+)
 
 import rhoflow as rf
 from rhoflow.core.journal import Interrupted
@@ -127,21 +137,6 @@ def test_a_kill_at_every_rename_can_be_resumed(tmp_path):
             assert not results.pde or results.density().mass == pytest.approx(1)
         assert_same(run(case, copy, resume=True), expected)
         assert not list(copy.glob(".rhoflow*"))
-
-
-STOP_ON_LAST_RANK = """
-import sys
-from mpi4py import MPI
-from commands import run, signal_at
-from rhoflow.core.journal import Interrupted
-
-case, out, task, fraction, *settings = sys.argv[1:]
-is_last = MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1
-try:
-    run(case, out, *settings, resume=True, progress=is_last and signal_at(task, float(fraction)))
-except Interrupted:
-    print("interrupted")
-"""
 
 
 def test_resuming_on_two_then_three_then_one_rank(tmp_path):

@@ -8,7 +8,8 @@ from typing import Any
 
 from rhoflow.case.schema import flattened
 from rhoflow.errors import InputError
-from rhoflow.storage.files import read_arrays, read_json, reading
+from rhoflow.fem.solve import SINGLE_RUN
+from rhoflow.storage.files import Writer, read_arrays, read_json, reading
 from rhoflow.storage.layout import CHECKPOINTS, PARTICLES, SOLUTION, Manifest, read_manifest
 
 _FREE_KEYS = ("time.save", "checkpoint.interval", "solver.max_nodes")
@@ -23,7 +24,7 @@ def resumable(directory: Path, name_in_use: str, new: Manifest, resume: bool) ->
     remedy = "use another --out, or --overwrite to replace it"
     if not (old := read_manifest(directory)):
         raise InputError(f"{directory} already has a {name_in_use}; {remedy}")
-    if difference := _change(old, new) or _change_of_times(directory, old, new):
+    if difference := _change(directory, old, new) or _change_of_times(directory, old, new):
         if resume:
             raise InputError(f"cannot resume {directory}: {difference}")
         raise InputError(f"{directory} holds another run ({difference}); {remedy}")
@@ -45,9 +46,11 @@ def _settings(manifest: Manifest) -> dict[str, Any]:
     return flattened(manifest.case) | checksums
 
 
-def _change(old: Manifest, new: Manifest) -> str | None:
+def _change(directory: Path, old: Manifest, new: Manifest) -> str | None:
     """The first difference that stands in the way, in words."""
     before, after = _settings(old), _settings(new)
+    if (directory / CHECKPOINTS / f"{SINGLE_RUN}.npz").exists():  # whose degree is 1 unless given
+        before, after = ({"solver.degree": 1} | each for each in (before, after))
     for key in after | before:
         if key not in _FREE_KEYS and before.get(key) != after.get(key):
             if key in old.inputs and key in new.inputs:
@@ -79,14 +82,20 @@ def _change_of_times(directory: Path, old: Manifest, new: Manifest) -> str | Non
     return None
 
 
-def drop_overtaken_checkpoints(directory: Path, old: Manifest, new: Manifest) -> None:
-    """A mesh or a replica that has run past the first time that changed must start again."""
+def drop_overtaken_checkpoints(
+    directory: Path, old: Manifest, new: Manifest, writer: Writer
+) -> None:
+    """A mesh or a replica that has run past the first time that changed must start again, and
+    what was measured between two meshes from then on is forgotten."""
     if _times(new)[: len(_times(old))] == _times(old):
         return
     pairs = zip_longest(_times(old), _times(new), fillvalue=math.inf)
     changed = next(min(pair) for pair in pairs if pair[0] != pair[1])
     if len(_times(new)) < len(_times(old)):
         changed = min(changed, math.nextafter(_times(new)[-1], math.inf))
+    kept = 1 + sum(t < changed for t in _times(old))
+    for path in (directory / CHECKPOINTS).glob("*-gaps.npz"):
+        writer.write_arrays(path, {"gaps": read_arrays(path)["gaps"][:kept]})
     for path in (directory / CHECKPOINTS).glob("*.npz"):
         if path.name.startswith("w2-") or _time_reached(read_arrays(path)) >= changed:
             for each in (path, *path.parent.glob(f"{path.stem}-*.h5")):

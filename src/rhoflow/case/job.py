@@ -15,7 +15,7 @@ from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.core.parallel import together
 from rhoflow.core.sharing import once_per_machine
 from rhoflow.errors import InputError
-from rhoflow.fem.solve import solve
+from rhoflow.fem.solve import SINGLE_RUN, solve
 from rhoflow.fields.columns import cloud_columns
 from rhoflow.fields.field import as_field, is_table_path
 from rhoflow.fields.tables import read_table
@@ -72,10 +72,12 @@ class PreparedCase:
         return problem.has_pde if isinstance(problem, Network) else problem.domain.dim <= 3
 
     def solve(self, journal: Journal) -> Solution:
-        case = self.case
+        case, solver = self.case, self.case["solver"]
+        if self.comm.bcast(self.comm.rank == 0 and journal.load(SINGLE_RUN) is not None):
+            solver = {"degree": 1} | solver  # in format 1, a mesh file alone asked for such a run
         return solve(
             self.problem, self.start, case["time"]["save"], h=case["domain"].get("h"),
-            mass=case["initial"].get("mass"), comm=self.comm, journal=journal, **case["solver"],
+            mass=case["initial"].get("mass"), comm=self.comm, journal=journal, **solver,
         )  # fmt: skip
 
     def run_particles(self, journal: Journal) -> Runs:

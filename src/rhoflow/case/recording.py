@@ -89,7 +89,7 @@ class Recording:
     def _begin(self, folder: Folder) -> None:
         if (in_use := folder.existing()) and not self.overwrite:
             self._earlier = resumable(self.directory, in_use[0], self.manifest, self.resume)
-            drop_overtaken_checkpoints(self.directory, self._earlier, self.manifest)
+            drop_overtaken_checkpoints(self.directory, self._earlier, self.manifest, folder.writer)
             folder.write_manifest(self.manifest)
         else:
             try:

@@ -30,6 +30,7 @@ def summary(results: Results) -> str:
         add("error", pde.diagnostics[f"{main}_error"], ".1e")
         for name in ("free_energy",) if main == "risk" else ("variance", "mass"):
             add(name.replace("_", " "), pde.diagnostics[name])
+        add("density error", pde.diagnostics.get("density_error", times * math.nan), ".1e")
     for name, curve in runs.curves.items() if runs else ():
         if not pde or "risk" in name:
             add("SGD risk" if name == "risk" else name.replace("_", " "), curve.mean(axis=1), ".4g")
@@ -51,4 +52,5 @@ def _remarks(results: Results, shown: int) -> list[str]:
     if not pde:
         return [*remarks, _NO_PDE]
     error = "" if pde.reached is None else f"; estimated relative error {pde.reached:.1e}"
-    return [*remarks, f"The PDE's mesh has {pde.meshes[-1]['nodes']:,} nodes{error}.", *pde.notes]
+    size = "{nodes:,} nodes, in elements of degree {degree}".format_map(pde.meshes[-1])
+    return [*remarks, f"The PDE's mesh has {size}{error}.", *pde.notes]

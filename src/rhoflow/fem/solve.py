@@ -30,6 +30,7 @@ from rhoflow.model.networks import Network
 from rhoflow.model.solution import MAX_DEGREE, METHODS
 
 DEFAULT_TOLERANCE = 1e-3
+SINGLE_RUN = "pde"  # the key of its checkpoints
 _SINGLE_RUN_STEPS = 1e-6  # the step tolerance on one mesh of high order
 _FIRST_DEGREE, _FIRST_DEGREE_AT_FRONTS = 6, 4
 _FIRST_DEGREE_OF_A_FILE = 2  # whose cells are seldom too few
@@ -146,7 +147,9 @@ def solve(
         across = max(plan.nodes ** (1 / flow.domain.dim) - 1, 1)
         steps = np.clip(1 / across**2, 1e-8 if across > 2000 else 1e-6, 1e-4)
         steps = step_tolerance or (float(steps) if plan.degree == 1 else _SINGLE_RUN_STEPS)
-        return annotated(Refinement(problem, job, control, notes).once(Rung(plan, steps, "pde")))
+        return annotated(
+            Refinement(problem, job, control, notes).once(Rung(plan, steps, SINGLE_RUN))
+        )
 
     tolerance = tolerance or DEFAULT_TOLERANCE
     goal = Goal(tolerance, density_tolerance or tolerance, max_nodes)

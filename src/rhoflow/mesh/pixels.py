@@ -9,6 +9,7 @@ from rhoflow.core.quadrature import lattice
 from rhoflow.errors import InputError
 from rhoflow.mesh.meshes import CellMesh, GridMesh
 from rhoflow.mesh.simplices import barycentric_gradients
+from rhoflow.mesh.spectral import SpectralMesh
 
 Plane = tuple[str, float] | None  # such as ("z", 0.5), and needed only in 3D
 
@@ -41,10 +42,21 @@ class Pixels:
 
     def sample(self, values: Array) -> Array:
         """NaN outside the mesh."""
-        inside, nodes, weights = self._stencil
-        image = np.full(len(self._points), np.nan)
-        image[inside] = (values[nodes] * weights).sum(axis=1)
+        mesh, image = self.mesh, np.full(len(self._points), np.nan)
+        if isinstance(mesh, SpectralMesh):
+            inside, elements, places = self._places
+            image[inside] = mesh.evaluate(mesh.polynomials(values), elements, places).clip(0)
+        else:
+            inside, nodes, weights = self._stencil
+            image[inside] = (values[nodes] * weights).sum(axis=1)
         return image.reshape(self.shape)
+
+    @cached_property
+    def _places(self) -> tuple[Indices, Indices, Array]:
+        assert isinstance(self.mesh, SpectralMesh)
+        elements, places, outside = self.mesh.find(self._points)
+        (inside,) = np.nonzero(outside < 1e-9)
+        return inside, elements[inside], places[inside]
 
     @cached_property
     def _stencil(self) -> tuple[Indices, Indices, Array]:

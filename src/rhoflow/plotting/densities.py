@@ -1,23 +1,26 @@
 """What `plot` draws of densities and solutions. Importing this loads Matplotlib."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from rhoflow.core.checks import Array, number, time_index
-from rhoflow.core.quadrature import lattice
+from rhoflow.core.quadrature import interval_rule, lattice
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
+from rhoflow.mesh import lobatto
 from rhoflow.mesh.meshes import CellMesh, GridMesh
 from rhoflow.mesh.pixels import Pixels, Plane, pixel_axes
+from rhoflow.mesh.spectral import SpectralMesh
 from rhoflow.plotting.fields import Picture, draw_picture
 from rhoflow.plotting.series import draw_estimate
 from rhoflow.plotting.style import add_legend, axes_or_new, styled
 
 _FIT_GRID = {1: 4096, 2: 384, 3: 96}
+_LUMPS_PER_RADIUS, _MOST_LUMPS = 8, 1_000_000
 
 
 class Nodal(Protocol):
@@ -47,11 +50,13 @@ def plot_solution(
 ) -> Axes:
     columns, problem = solution.diagnostics, solution.problem
     series = [name for name in columns if name != "t" and not name.endswith("_error")]
+    series += ["density_error"] * ("density_error" in columns)
     fields = ["density", "fit", "target"] if hasattr(problem, "bump") else ["density"]
     if show not in fields + series:
         raise InputError(f"show must be one of {', '.join(fields + series)}, not {show!r}")
     if show in series:
         errors = columns.get(f"{show}_error")
+        style = styled(style, label="estimate") if show == "density_error" else style
         draw_estimate(ax := axes_or_new(ax), show, solution.times, columns[show], errors, **style)
         return ax
     density = solution.density(t)
@@ -81,7 +86,8 @@ def slice_plane(density: Nodal, plane: Any) -> Plane:
     along = density.mesh.points[:, "xyz".index(name)]
     masses = density.mesh.nodal_volumes * density.values
     centre = float(masses @ along / masses.sum())
-    if np.abs(along - centre).min() > density.mesh.cell_size / 2:  # between two parts of the mesh
+    reach = density.mesh.cell_size / max(2, density.mesh.degree)
+    if np.abs(along - centre).min() > reach:  # between two parts of the mesh
         centre = along[density.mesh.cells[density.values[density.mesh.cells[:, 0]].argmax()]].mean()
     centre = round(centre, 2 - int(np.ceil(np.log10(np.ptp(along))))) + 0.0
     return name, float(np.clip(centre, along.min(), along.max()))
@@ -99,7 +105,7 @@ def density_picture(density: Nodal, plane: Any = "z") -> Picture:
 
 def _on_mesh(mesh: CellMesh, values: Array, plane: Plane) -> Picture:
     pixels = _pixels(mesh, plane)
-    return Picture(pixels.axes, pixels.sample(values), mesh.cell_size)
+    return Picture(pixels.axes, pixels.sample(values), mesh.cell_size / mesh.degree)
 
 
 def target_picture(network: Network, density: Nodal, plane: Any = "z") -> Picture:
@@ -114,8 +120,29 @@ def fit_picture(network: Network, density: Nodal, plane: Any = "z") -> Picture:
     """K^δ ∗ ρ."""
     if not network.delta:
         return density_picture(density, plane)
-    masses = density.mesh.nodal_volumes * density.values
-    return bumps_picture(network, density.mesh.points, masses, slice_plane(density, plane))
+    lumps = _lumps(density, network.delta / _LUMPS_PER_RADIUS)
+    return bumps_picture(network, *lumps, slice_plane(density, plane))
+
+
+def _lumps(density: Nodal, spacing: float) -> tuple[Array, Array]:
+    """The density as point masses. Nodes of high order may be so far apart that a bump on each
+    would show, so there the points are those of a finer rule."""
+    mesh = density.mesh
+    if not isinstance(mesh, SpectralMesh):
+        return mesh.points, mesh.nodal_volumes * density.values
+    most = (_MOST_LUMPS / len(mesh.elements)) ** (1 / mesh.dim)
+    places, weights = lobatto.lobatto_rule(mesh.degree)
+    if (parts := int(min(mesh.cell_size / spacing / mesh.degree + 1, most / len(places)))) > 1:
+        places, weights = interval_rule(0, 1, parts * len(places), order=len(places))
+    resample = partial(lobatto.along, [lobatto.basis(mesh.degree, places)] * mesh.dim)
+    stretches = mesh.element_weights / lobatto.tensor(
+        lobatto.lobatto_rule(mesh.degree)[1], mesh.dim
+    )
+    masses = resample(mesh.polynomials(density.values) * stretches) * lobatto.tensor(
+        weights, mesh.dim
+    )
+    points = np.column_stack([resample(axis[mesh.elements]).ravel() for axis in mesh.points.T])
+    return points, masses.ravel()
 
 
 def bumps_picture(network: Network, centres: Array, masses: Array, plane: Plane) -> Picture:

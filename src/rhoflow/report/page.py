@@ -74,9 +74,12 @@ def _summary(results: Results) -> list[str]:
     if results.status != "done":
         parts.append(_tag("p", f"{results.status.title()}: {results.message}", ' class="warning"'))
     if pde:
-        facts = f"The density is on {pde.meshes[-1]['nodes']:,} nodes."
+        last = pde.meshes[-1]
+        facts = (
+            f"The density is on {last['nodes']:,} nodes, in elements of degree {last['degree']}."
+        )
         if pde.reached is not None:
-            facts += f" The diagnostics' estimated relative error is at most {pde.reached:.1e}."
+            facts += f" The estimated relative error is at most {pde.reached:.1e}."
         parts.append(_tag("p", " ".join([facts, *pde.notes])))
     return parts + [_tag("p", note) for note in (results.sgd.notes if results.sgd else ())]
 

@@ -27,10 +27,14 @@ def diagnostics(pde: Solution) -> Rows:
     columns = pde.diagnostics
     names = [name for name in ("risk", "free_energy", "variance") if name in columns]
     names += [name for name in ("mean_x", "mean_y", "mean_z") if name in columns]
-    rows = [["t", *(name.replace("_", " ") for name in names)]]
+    has_error = bool(np.isfinite(columns.get("density_error", np.nan)).any())
+    rows = [["t", *(name.replace("_", " ") for name in names + ["density_error"] * has_error)]]
     for index in spread_indices(len(pde.times), MOST_TIMES):
         cells = [_with_error(columns[n][index], columns[f"{n}_error"][index]) for n in names]
         rows.append([f"{pde.times[index]:g}", *cells])
+        if has_error:
+            error = columns["density_error"][index]
+            rows[-1].append(f"{error:.1e}" if error >= 0 else "")
     return rows
 
 
@@ -65,8 +69,13 @@ def checks(pde: Solution) -> Rows:
 
 
 def meshes(pde: Solution) -> Rows:
-    return [["nodes", "widest cell", "time steps"]] + [
-        [f"{mesh['nodes']:,}", f"{mesh['cell_size']:.3g}", f"{mesh['steps']:,}"]
+    return [["nodes", "degree", "widest element", "time steps"]] + [
+        [
+            f"{mesh['nodes']:,}",
+            str(mesh["degree"]),
+            f"{mesh['cell_size']:.3g}",
+            f"{mesh['steps']:,}",
+        ]
         for mesh in pde.meshes
     ]
 

@@ -31,7 +31,7 @@ class Folder:
     """Holds the folder's lock from construction until `close`, or until the process dies."""
 
     def __init__(self, directory: Path, writer: Writer) -> None:
-        self.directory, self._writer = directory, writer
+        self.directory, self.writer = directory, writer
         self._holds_earlier_files = True
         try:
             self._made = [path for path in (directory, *directory.parents) if not path.exists()]
@@ -56,7 +56,7 @@ class Folder:
         return [name for name in OWN_NAMES if os.path.lexists(self.directory / name)]
 
     def write_manifest(self, manifest: Manifest) -> None:
-        self._writer.write_json(self.directory / MANIFEST, asdict(manifest))
+        self.writer.write_json(self.directory / MANIFEST, asdict(manifest))
         if manifest.status == "unfinished":
             with suppress(OSError):  # room to say how the job ended, should the disk fill
                 size = _RESERVE + (self.directory / MANIFEST).stat().st_size
@@ -79,13 +79,13 @@ class Folder:
             (directory / name).rename(directory / _REPLACED / name)
         self._holds_earlier_files = False
         for name, content in copies.items():
-            with self._writer.replacing(directory / INPUTS / name) as file:
+            with self.writer.replacing(directory / INPUTS / name) as file:
                 file.write(content)
         self.write_manifest(manifest)
         (directory / CLEARING).unlink()
 
     def end(self, manifest: Manifest) -> None:
-        self._writer.end_grace()
+        self.writer.end_grace()
         os.ftruncate(self._lock, 0)
         self.write_manifest(manifest)
         self._drop_replaced()

@@ -10,6 +10,7 @@ from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
 from rhoflow.mesh.curved import signed_volumes
 from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh
+from rhoflow.mesh.periods import Periods
 from rhoflow.mesh.spectral import CurvedElements, SpectralGrid
 from rhoflow.model.measures import Density
 from rhoflow.storage.blocks import read_block
@@ -23,7 +24,8 @@ def mesh_arrays(mesh: CellMesh) -> tuple[Layout, dict[str, np.ndarray]]:
     layout = {"dim": mesh.dim, "nodes": mesh.node_count, "degree": mesh.degree, "grid": None}
     if isinstance(mesh, GridMesh):
         axes = mesh.edges if isinstance(mesh, SpectralGrid) else mesh.axes
-        return layout | {"grid": list(map(len, axes))}, {"axes": np.concatenate(axes)}
+        grid = {"grid": list(map(len, axes)), "periods": mesh.periods.spans}
+        return layout | grid, {"axes": np.concatenate(axes)}
     points = in_space(mesh.points)
     if isinstance(mesh, CurvedElements):
         return layout, {"points": points, "elements": mesh.elements}
@@ -65,7 +67,8 @@ class StoredMesh:
         degree = self._layout.get("degree", 1)  # format 1 has no other
         if shape := self._layout["grid"]:
             axes = np.split(self._read("axes"), np.cumsum(shape)[:-1])
-            return SpectralGrid(axes, degree) if degree > 1 else GridMesh(axes)
+            periods = Periods(tuple(map(tuple, self._layout.get("periods", ()))))
+            return SpectralGrid(axes, degree, periods) if degree > 1 else GridMesh(axes, periods)
         points = np.ascontiguousarray(self._read("points")[:, : self._layout["dim"]])
         if degree > 1:
             return CurvedElements(points, self._read("elements"), degree)
