@@ -8,10 +8,7 @@ import pytest
 
 import rhoflow as rf
 
-NOT_YET_DOCUMENTED = {
-    "BlowUp", "BumpNetwork", "Cloud", "Density", "Entropy", "GradientFlow", "Interaction",
-    "PorousMedium", "Potential", "Solution", "ToleranceNotMet", "free_energy", "langevin", "solve",
-}  # fmt: skip
+NOT_YET_DOCUMENTED = {"Cloud", "Density"}
 CALLS = {name: getattr(rf, name) for name in rf.__all__ if name != "linear"}
 CALLS |= {f"linear.{name}": getattr(rf.linear, name) for name in rf.linear.__all__}
 CALLS = {name: call for name, call in CALLS.items() if callable(call)}

@@ -132,7 +132,7 @@ def test_figures_and_animation(line, tmp_path):
         ),
         (
             case(2, [0.1], network={"target": "2 + x/2", "delta": 0})
-            | {"domain": {"mesh": str(MESHES / "plate_with_holes.msh")}},
+            | {"domain": {"mesh": str(MESHES / "plate_with_holes.msh")}, "solver": {"degree": 2}},
             "target fit density risk free_energy variance",
             2,
         ),

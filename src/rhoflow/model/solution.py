@@ -16,20 +16,37 @@ _INHERITED = [f"{name}_error" for name in ("density", "variance", "mean_x", "mea
 
 @dataclass(repr=False, eq=False)
 class Solution(ABC):
-    """`diagnostics` maps each column of diagnostics.csv to its values at t = 0 and the saved times.
+    """A solved flow, as `solve` returns it and as `load` gives it under the name `pde`.
 
-    `meshes` has a record for each mesh that was solved on, the last being that of the densities:
-    its size, its counts of steps, the worst of the checks on any step, and its own diagnostics.
+    Parameters
+    ----------
+    problem : GradientFlow or network
+        What was solved.
+    diagnostics : dict
+        For each column of diagnostics.csv, its values at t = 0 and at the saved times.
+    meshes : list of dict
+        A record for each mesh that was solved on, the last being that of the densities: its size
+        and degree, its counts of steps, the worst of the checks on any step, and its diagnostics.
+    extrapolated : dict
+        For each column, which of its values are Richardson's limits over the meshes.
+    reached : float or None
+        The tolerance that the error estimates meet, if there are any.
+    notes : list of str
+        What you should know about the result, in sentences.
+
+    Examples
+    --------
+    >>> pde = rf.solve(rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(1)), "1 + x", save=[0.5])
+    >>> pde.times.tolist(), round(pde.density(t=0.5).mass, 6), pde.reached < 1e-3
+    ([0.0, 0.5], 1.5, True)
     """
 
     problem: Any
     diagnostics: dict[str, Array]
     meshes: list[dict[str, Any]]
-    extrapolated: dict[
-        str, list[bool]
-    ]  # for each column, which of its values are Richardson limits
-    reached: float | None  # the tolerance that the error estimates meet, if there are any
-    notes: list[str]  # what the user should know, in sentences
+    extrapolated: dict[str, list[bool]]
+    reached: float | None
+    notes: list[str]
 
     @property
     def times(self) -> Array:
