@@ -3,7 +3,7 @@
 benchmarks/error_control.py checks them. The factors of the extrapolation were set on its problems.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ SAFETY = 1.5
 _FASTEST_CONTRACTION, _SLOWEST_CONTRACTION = 6.0, 1.4  # believed of one refinement
 _LOWEST_ORDER = 1.5  # as at the front of a porous medium
 _UNTRIED_CONTRACTION = 2.0  # believed before any has been seen
-_ERROR_PER_STEP_TOLERANCE = 3.0  # at most, unless the flow is unstable
+_ERROR_PER_STEP_TOLERANCE = 10.0  # at most, unless the flow is unstable
 
 
 class Scales(NamedTuple):
@@ -54,6 +54,7 @@ class Estimate:
     extrapolated: dict[str, list[bool]]
     relative: dict[str, Array]  # the errors that a tolerance may govern; empty if there are none
     error_per_gap: float | None = None  # the finest density's error, over its gap to the last one
+    changes: dict[str, Array] = field(default_factory=dict)  # like `relative`
 
     def worst(
         self, tolerance: float, density_tolerance: float, diffuses: bool
@@ -69,6 +70,10 @@ class Estimate:
             return None
         name, _, error = self.worst(tolerance, density_tolerance, diffuses)
         return error / (density_tolerance if name == "density" else tolerance)
+
+    def change(self, tolerance: float, density_tolerance: float, diffuses: bool) -> float | None:
+        """`excess`, of the latest refinement's changes in place of the errors."""
+        return replace(self, relative=self.changes).excess(tolerance, density_tolerance, diffuses)
 
     def reached(self, diffuses: bool) -> float | None:
         return self.excess(1, 1, diffuses)
@@ -164,15 +169,19 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
             in_time = np.minimum(in_time, remaining(before["step_tolerance"] / steps) * rows[-1])
         return np.maximum(factor * rows[-1], in_time) + 1e-12, factor
 
-    errors = errors_of(changes)[0]
-    errors[1:] = _with_neighbours(errors)[1:]  # the mass, in row 0, is kept exactly
+    errors, factor = errors_of(changes)
+    errors[1:] = _with_neighbours(errors)[1:]
+    errors[0] = factor * changes[-1, 0] + 1e-12  # steps keep the mass exactly
     later, factor = errors_of(gaps[:, 1:]) if gaps.shape[1] > 1 else (np.empty(0), 1.0)
     density_errors = np.r_[max(factor, 1) * gaps[-1, 0], later]
     columns, relative = _assembled(
         finest, history[-1], errors, scales, density_errors, sizes.periods
     )
     never = {name: [False] * history.shape[2] for name in _names(finest)}
-    return Estimate(columns, never, relative, factor)
+    latest = dict(zip(_names(finest), changes[-1], strict=True)) | {
+        "density": np.r_[0, gaps[-1, 1:]]
+    }
+    return Estimate(columns, never, relative, factor, latest)
 
 
 def by_extrapolation(

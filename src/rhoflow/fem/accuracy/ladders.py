@@ -25,7 +25,9 @@ _LOOSEST_STEPS = 0.016
 # run that misses it by about this factor, and then one that is this much better.
 _NEAR_MISS, _LAST_GAIN = 3.0, 6.0
 _LAST_STEPS = 0.5  # the step tolerance of that one, over the tolerance
-_FRONT_DEGREE, _FRONT_PACE = 4, 0.8
+_SHORTEST_STEPS = 0.02  # the same, beyond which shorter steps buy nothing
+_NEARLY_FREE = 500  # nodes that cost less than a run's own overhead
+_FRONT_DEGREE, _FRONT_PACE = 3, 0.8
 _LARGEST_GAIN = 200.0
 
 
@@ -56,9 +58,9 @@ class Ladder(ABC):
 
     @abstractmethod
     def after(
-        self, rung: Rung, watcher: Any, meshes: list[dict[str, Any]], excess: float | None
+        self, rung: Rung, watcher: Any, meshes: list[dict[str, Any]], change: float | None
     ) -> Rung:
-        """`excess` is the estimate over the tolerance."""
+        """`change` is the largest that the latest refinement made, over its tolerance."""
 
     @abstractmethod
     def may_end_at(self, rung: Rung) -> bool:
@@ -105,7 +107,7 @@ class LinearLadder(Ladder):
         return self.first.step_tolerance * (self._coarsest / subdivisions) ** 2
 
     def after(
-        self, rung: Rung, watcher: Any, meshes: list[dict[str, Any]], excess: float | None
+        self, rung: Rung, watcher: Any, meshes: list[dict[str, Any]], change: float | None
     ) -> Rung:
         assert isinstance(rung.plan, MeshPlan)
         plan = next(each for each in finer_plans(rung.plan) if each is not rung.plan)
@@ -145,7 +147,7 @@ class SpectralLadder(Ladder):
         return estimates.by_contraction(meshes, scales)
 
     def after(
-        self, rung: Rung, watcher: Indicator, meshes: list[dict[str, Any]], excess: float | None
+        self, rung: Rung, watcher: Indicator, meshes: list[dict[str, Any]], change: float | None
     ) -> Rung:
         """A resumed run follows the meshes that it took before, whatever later times would ask."""
         plan = rung.plan
@@ -156,25 +158,7 @@ class SpectralLadder(Ladder):
             plan = replace(plan, cuts=saved["cuts"], degree=int(saved["degree"]))
             self._pace, self._ideal_gain = saved["pace"].tolist()
             return Rung(plan, float(saved["steps"]), key)
-        tolerance, steps, modes = self._tolerance, rung.step_tolerance, meshes[-1]["missing_modes"]
-        miss = modes / tolerance
-        if len(meshes) > 1:
-            achieved = max(meshes[-2]["missing_modes"] / modes, 1.01)
-            if self._ideal_gain > 1.01:
-                self._pace = float(
-                    on_ladder(np.clip(np.log(achieved) / np.log(self._ideal_gain), 0.2, 1))
-                )
-            if excess is not None:
-                miss = float(on_ladder(excess / meshes[-1]["error_per_gap"] / achieved + 1e-9))
-        last_steps = _LAST_STEPS * tolerance
-        if miss < _NEAR_MISS:
-            gain = max(1 + 1.5 * estimates.SAFETY * miss, 2)
-            wanted = (
-                min(last_steps, steps / min(gain, _LAST_GAIN)) if steps > last_steps / 3 else steps
-            )
-        else:
-            gain = float(np.clip(2 * miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
-            wanted = min(_LAST_GAIN * last_steps * max(miss / gain / _NEAR_MISS, 1), steps)
+        gain, wanted = self._aim(meshes, rung.step_tolerance, change)
         degrees, pace = self._degrees, self._pace
         if self._has_front(meshes[-1]):
             degrees, pace = (
@@ -184,6 +168,27 @@ class SpectralLadder(Ladder):
         is_stiff = 2 * meshes[-1]["exponential_steps"] < meshes[-1]["steps"]
         plan, self._ideal_gain = Forecast(plan, watcher.tails, pace).finer(gain, degrees, is_stiff)
         return Rung(plan, wanted, key)
+
+    def _aim(
+        self, meshes: list[dict[str, Any]], steps: float, change: float | None
+    ) -> tuple[float, float]:
+        """The gain to ask of the next mesh, and its step tolerance."""
+        modes = [mesh["missing_modes"] for mesh in meshes[-2:]]
+        miss = modes[-1] / self._tolerance  # the latest run's own error, over the tolerance
+        if len(modes) > 1:
+            achieved = max(modes[0] / modes[1], 1.01)
+            if self._ideal_gain > 1.01:
+                self._pace = on_ladder(np.clip(np.log(achieved) / np.log(self._ideal_gain), 0.3, 1))
+            miss = miss if change is None else on_ladder(change / achieved + 1e-9)
+        last_steps = _LAST_STEPS * self._tolerance
+        if miss < _NEAR_MISS:
+            gain = max(1 + 1.5 * estimates.SAFETY * miss, 2)
+            wanted = min(last_steps, steps / min(gain, _LAST_GAIN))
+        else:
+            gain = float(np.clip(2 * miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
+            wanted = min(_LAST_GAIN * last_steps * max(miss / gain / _NEAR_MISS, 1), steps / 2)
+        gain *= min(1 + _NEARLY_FREE / meshes[-1]["nodes"], 4)
+        return float(gain), float(max(wanted, min(steps, _SHORTEST_STEPS * self._tolerance)))
 
     def _has_front(self, mesh: dict[str, Any]) -> bool:
         """Without entropy, the density has a kink wherever it meets a vacuum."""

@@ -21,7 +21,7 @@ from rhoflow.fem.run.evolution import Evolution, Job, Observer
 from rhoflow.fem.run.observers import Callback, Checkpoints, Progress, Saving, Tally
 from rhoflow.fem.stepping.integrator import StepControl
 
-MAX_NODES = {1: 20_000, 2: 300_000, 3: 1_000_000}
+MAX_NODES = {1: 20_000, 2: 500_000, 3: 2_000_000}
 _NOT_GOVERNED = (
     "With neither entropy nor pressure the density may be a point or a sheet, so density_error is "
     "a length: the estimated error in the sliced Wasserstein-1 distance. It is not governed."
@@ -108,7 +108,8 @@ class Refinement:
                 excesses.append(excess)
                 if excess <= 1 and ladder.may_end_at(rung):
                     return solution
-            nodes, rung = rung.plan.nodes, ladder.after(rung, watcher, self._meshes, excess)
+            change = found.change(goal.tolerance, goal.density_tolerance, flow.diffuses)
+            nodes, rung = rung.plan.nodes, ladder.after(rung, watcher, self._meshes, change)
             is_last = rung.plan.nodes > limit
             if collapses:
                 slack = min(0.05 * collapse, job.times[-1] - run.t)

@@ -19,13 +19,15 @@ from rhoflow.fem.space.graph import Space
 from rhoflow.model.kernels import Bump
 from rhoflow.model.terms import Misfit
 
-_MOST_NODES_ACROSS = 600
+_MOST_NODES_ACROSS = {1: 200, 2: 600, 3: 600}
 _NODES_PER_WAVE = 2.4  # of the shortest, which the nodes must still integrate
 
 
 def suits_series(space: Space, misfit: Misfit) -> bool:
     grid, is_plain = space.grid, misfit.bumps_stay_inside and misfit.target_is_smooth
-    return bool(grid and is_plain and space.degree > 1 and max(grid.shape) <= _MOST_NODES_ACROSS)
+    return bool(
+        grid and is_plain and space.degree > 1 and max(grid.shape) <= _MOST_NODES_ACROSS[space.dim]
+    )
 
 
 def _along(matrices: list[Array], values: Array) -> Array:

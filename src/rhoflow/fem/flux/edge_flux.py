@@ -243,7 +243,7 @@ def fastest_rates(
 ) -> tuple[float, float]:
     """Over the nodes with `volumes`: Gershgorin's bound on the local part of the Jacobian; and the
     rate at which drift, where it outruns diffusion, empties a node that holds more than a `trace`.
-    Both are multiplied by any `stiffening`.
+    The first is multiplied by any `stiffening`.
     """
     sums, outflows = np.zeros(len(density)), np.zeros(len(density))
     at_tails, at_heads = np.empty(BLOCK), np.empty(BLOCK)
@@ -266,5 +266,5 @@ def fastest_rates(
         factor = (stiffening[node] if len(stiffening) else 1.0) / volumes[node]
         stiffness = max(stiffness, 2 * sums[node] * factor)
         if outflows[node] > 0 and density[node] > trace:
-            drift = max(drift, outflows[node] * factor / density[node])
+            drift = max(drift, outflows[node] / (density[node] * volumes[node]))
     return stiffness, drift

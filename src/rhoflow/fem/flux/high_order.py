@@ -7,7 +7,6 @@ share of its flux to the two-point scheme, according to how rough its density is
 
 import math
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,34 +20,32 @@ from rhoflow.mesh import lobatto
 # A node's roughness is the mean density that acts on it, over its own. Up to this, a patch is
 # wholly of high order; beyond, its share falls so that it is never over 9/8 as stiff as here.
 SMOOTH = 3.0
+_EVEN = 1.2  # a contrast within a patch that leaves its stiffness about as it is
 _ODD_RECIPROCALS = tuple(2 / n for n in range(21, 1, -2))
 _NONE = np.empty(0)
 
 
-class Tables(NamedTuple):
-    slopes: Array  # [q, j]: the slope at node q of node j's polynomial
-    to_edges: Array  # [a, q]: the flux on edge a, from w ρ ∇μ at node q
-    influences: Array  # [j, q]: how much the density at q adds to node j's stiffness
-    weights: Array
-    stiffening: Array  # at each node, the true spectral radius over the two-point bound on it
+@cache
+def tables(degree: int) -> Array:
+    """Four squares. [0, q, j]: the slope at node q of node j's polynomial. [1, a, q]: the flux on
+    edge a, from w ρ ∇μ at node q. [2, j, q]: how much the density at q adds to node j's stiffness.
+    [3, any, q]: the weight w."""
+    weights, slopes = lobatto.lobatto_rule(degree)[1], lobatto.derivative_matrix(degree)
+    influences = slopes.T**2 * weights
+    influences /= influences.sum(axis=1, keepdims=True)
+    return np.array(np.broadcast_arrays(slopes, slopes.T.cumsum(axis=0), influences, weights))
 
 
 @cache
-def tables(degree: int) -> Array:
-    """The fields of `Tables`, each filled up to a square, so that one array carries them."""
-    points, weights = lobatto.lobatto_rule(degree)
-    slopes = lobatto.derivative_matrix(degree)
-    influences = slopes.T**2 * weights
+def _radius_over_bound(degree: int) -> Array:
+    """At each node of an interval: the true spectral radius, over the two-point flux's bound."""
+    (points, weights), slopes = lobatto.lobatto_rule(degree), lobatto.derivative_matrix(degree)
     stiffness = (slopes.T * weights) @ slopes / np.sqrt(np.outer(weights, weights))
     bounds = 2 * np.convolve(1 / np.diff(points), [1, 1]) / weights
     # An element between much larger ones has its ends held fast.
-    stiffening = np.full(degree + 1, np.linalg.eigvalsh(stiffness[1:-1, 1:-1])[-1] / bounds[1])
-    stiffening[[0, -1]] = np.linalg.eigvalsh(stiffness)[-1] / bounds[0]
-    parts = Tables(
-        slopes, slopes.T.cumsum(axis=0), influences / influences.sum(axis=1, keepdims=True),
-        weights, 1.05 * stiffening,
-    )  # fmt: skip
-    return np.array(np.broadcast_arrays(*parts))
+    ratios = np.full(degree + 1, np.linalg.eigvalsh(stiffness[1:-1, 1:-1])[-1] / bounds[1])
+    ratios[[0, -1]] = np.linalg.eigvalsh(stiffness)[-1] / bounds[0]
+    return 1.05 * ratios
 
 
 class HighOrderFlux:
@@ -64,6 +61,14 @@ class HighOrderFlux:
         work = lanes.empty_rows((2 + len(lines)) * (lines[0].size + 1))
         self._fixed = nodes, metrics, is_run, lines, tables(space.degree), work
 
+    def stiffness_factors(self) -> Array:
+        """For each node, how much stiffer this flux is than the two-point one, on an even density."""
+        nodes, _, _, lines, _ = self._patches
+        local, factors = np.zeros(lines[0].size), np.zeros(len(self._chemical))
+        np.maximum.at(local, lines, _radius_over_bound(lines.shape[2] - 1))
+        np.maximum.at(factors, nodes.ravel(), np.tile(local.repeat(WIDTH), len(self.smooth)))
+        return factors
+
     def chemical(self, density: Array, potential: Array) -> Array:
         """μ, in an array that the next call overwrites."""
         if self._tau:
@@ -75,7 +80,7 @@ class HighOrderFlux:
         inflows: Array = _NONE, stiffening: Array = _NONE,
     ) -> bool:  # fmt: skip
         """Add `duration` times the fluxes to `transfers`, and the fluxes to the nodes' `inflows`.
-        Raise `stiffening` to the factor on each node's two-point stiffness. True if any is rough.
+        Raise `stiffening` to what each node's roughness does to its stiffness. True if any is rough.
         """
         return self._loop(
             *self._fixed, density, self.chemical(density, potential), self.smooth, self.rough,
@@ -158,9 +163,7 @@ def _share(
             for j in range(size):
                 node = lines[axis, line, j]
                 ratio = load(work, (2 + axis) * count + node)
-                store(
-                    work, len(work) - 1, table[4, 0, j] * (1.0 - share + share / (ratio + 1e-280))
-                )
+                store(work, len(work) - 1, 1.0 - share + share / (ratio + 1e-280))
                 for lane in range(WIDTH):
                     at = nodes[batch * count + node, lane]
                     stiffening[at] = max(stiffening[at], work[len(work) - 1, lane])
@@ -178,7 +181,7 @@ def _prepare(
     if not len(rough):
         return before
     share = lanes.spread(1.0)
-    if len(stiffening) or lanes.any_below(SMOOTH * low, high + 1e-270):
+    if lanes.any_below((_EVEN if len(stiffening) else SMOOTH) * low, high + 1e-270):
         share = _share(nodes, batch, lines, table, work, stiffening)
     if lanes.any_below(0.0, lanes.magnitude(share - before)):
         store(smooth, batch, share)

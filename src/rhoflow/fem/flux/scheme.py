@@ -1,5 +1,6 @@
 """The semi-discrete flow: from a density to the flux on every edge."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ class State(NamedTuple):
     potential: Array
     flux: Array
     energy: Level
-    stiffening: Array  # each node's stiffness over that of the two-point flux; empty if none
+    stiffening: Array  # what roughness does to each node's stiffness; empty for linear elements
 
 
 class Scheme:
@@ -38,7 +39,7 @@ class Scheme:
 
     def state(self, density: Array) -> State:
         potential, level = self.energy.potential_and_level(density)
-        stiffening = np.zeros(len(density)) if self.high else _NONE
+        stiffening = np.ones(len(density)) if self.high else _NONE
         return State(
             density, potential, self(density, potential, True, stiffening), level, stiffening
         )
@@ -68,12 +69,20 @@ class Scheme:
     def _anywhere(self, is_rough: bool) -> bool:
         return bool(self.space.max(is_rough)) if self._low.communicates else is_rough
 
+    @cached_property
+    def _stiff_volumes(self) -> Array:
+        """With which the two-point flux would be as stiff as the whole."""
+        volumes = self.space.volumes / (
+            self.high.stiffness_factors().clip(1e-3) if self.high else 1
+        )
+        return volumes[: self.space.owned]
+
     def rates(self, state: State) -> tuple[float, float]:
         """A bound on the Jacobian's spectral radius, and drift's speed in cells."""
         space, density, mass = self.space, state.density, state.energy.mass
         local, drift = fastest_rates(
             space.graph, space.weights, self.energy.diffusivities(density), state.potential,
-            state.flux, density, space.volumes[: space.owned], state.stiffening,
+            state.flux, density, self._stiff_volumes, state.stiffening,
             _TRACE * mass / self._measure,
         )  # fmt: skip
         return space.max(local) + self.energy.nonlocal_stiffness(density, mass), space.max(drift)

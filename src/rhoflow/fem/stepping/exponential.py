@@ -1,7 +1,7 @@
 """Krogstad's exponential Runge–Kutta method of order 4, on boxes.
 
 A diffusion with a constant coefficient is integrated exactly, in the Laplacian's eigenfunctions,
-and the rest of the flow explicitly. So fine elements, as in a layer on a wall, do not shorten steps.
+and the rest of the flow explicitly. So fine elements, as in a wall's layer, do not shorten steps.
 """
 
 import math
@@ -21,6 +21,12 @@ _HALVINGS = 8
 _LARGEST = 80.0  # beyond which e^(−z/2) is round-off
 _MOST_NODES_ACROSS = 700  # beyond, dense products along an axis cost more than they save
 _LARGEST_CONTRAST = 100  # between diffusivities, beyond which one constant fits them too badly
+_NEARLY_EMPTY = 1e-6  # of the mean density
+_LEAST_STIFFNESS = 40  # of the diffusion over the drift, at which Chebyshev's stages cost more
+_CRAWL, _MOST_STEPS = (
+    1e-4,
+    1000,
+)  # the share of the domain crossed in a stable step, and their count
 _SHARE = 0.7  # of the largest diffusivity; the explicit rest is stable for anything above a half
 # Its estimate is that of a method of order 3, and this much above the error that it leaves.
 _OVERESTIMATE = 10
@@ -40,6 +46,7 @@ class ExponentialStepper:
         self._scheme, self._space, self._mover = scheme, scheme.space, mover
         self._modes = BoxModes(self._space)
         values = self._modes.eigenvalues
+        self._top = self._space.max(values.max())
         self._inverses = np.divide(1, values, out=np.zeros_like(values), where=values > 0)
         self._weights, self._work = np.empty((6, len(values))), np.empty((4, len(values)))
         self._no_transfers = np.zeros(len(self._space.tails))
@@ -59,15 +66,16 @@ class ExponentialStepper:
         return rates
 
     def prepare(self, state: State, t: float) -> bool:
-        """Whether it suits this state. It does not if the diffusion is too uneven, or once the
+        """Whether it suits this state. It does not if the diffusion is too uneven; if its errors,
+        which reach everywhere, would swamp a nearly empty region for little gain; or once the
         flow is so slow that the drift would hold steps far below what accuracy needs."""
         space, mass = self._space, state.energy.mass
         least, most = self._scheme.energy.diffusivity_range(state.density)
         if not most < _LARGEST_CONTRAST * least:
             return False
-        self._decays, explicit = _SHARE * most * self._modes.eigenvalues, 0.0
-        if most == least:
-            self._decays = most * self._modes.eigenvalues
+        # Roughness makes the finest modes stiffer. A pure, even diffusion is integrated exactly.
+        stiffest = most * space.max(state.stiffening[: space.owned].max(initial=1))
+        self._decays, explicit = max(_SHARE * stiffest, least) * self._modes.eigenvalues, 0.0
         for term, damping in self._dampings:
             rate = self._scheme.energy.term_stiffness(term, state.density, mass)
             if damping is None:
@@ -85,7 +93,11 @@ class ExponentialStepper:
         )
         rate = explicit + space.max(drift)
         speed = space.sum(transport) / mass / space.plan.domain.extents.max()
-        return not (speed < 1e-4 * rate and t * rate > 1000)
+        if speed < _CRAWL * rate and t * rate > _MOST_STEPS:
+            return False
+        lowest = -space.max(-state.density.min(initial=np.inf))
+        is_filled = lowest > _NEARLY_EMPTY * mass / space.plan.domain.measure
+        return is_filled or most * self._top > _LEAST_STIFFNESS * rate
 
     def _moved(self, density: Array, change: Array) -> Array:
         change = self._modes.at_nodes(change)
@@ -111,7 +123,7 @@ class ExponentialStepper:
             _squares(self._inverses, step, weights, first, self._rates_of(end), work)
         )
         error, change = np.sqrt(squares * space.plan.domain.measure).tolist()
-        return end, error / _OVERESTIMATE + withheld, change
+        return end, (error + withheld) / _OVERESTIMATE, change
 
     def _within_means(self, density: Array, change: Array) -> tuple[Array, float]:
         """The change as transfers down a potential, of which no node may send more than it has."""
@@ -181,7 +193,7 @@ def _advance(
     stage: int, step: float, weights: Array, first: Array, rates: Array, work: Array
 ) -> None:
     """From the `rates` at one stage to the next stage's change, which is row 0 of `work`. Row 1 is
-    the latest remainder: what the diffusion leaves of the change in rate. Row 2 sums two of them."""
+    the latest remainder: what the diffusion leaves of the change in rate. Row 2 sums two such."""
     if stage == 0:
         for mode in range(len(first)):
             work[0, mode] = 0.5 * step * weights[1, mode] * first[mode]
