@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rhoflow.core.checks import Array
+from rhoflow.core.checks import Array, Indices
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,10 @@ class Periods:
     @classmethod
     def of(cls, bounds: Array, periodic: np.ndarray) -> "Periods":
         return cls(tuple((k, *bounds[k].tolist()) for k in np.flatnonzero(periodic).tolist()))
+
+    @classmethod
+    def from_lengths(cls, lengths: Array, lows: Array | float = 0.0) -> "Periods":
+        return cls.of(np.column_stack([lows + 0 * lengths, lows + lengths]), lengths > 0)
 
     def __bool__(self) -> bool:
         return bool(self.spans)
@@ -36,6 +40,20 @@ class Periods:
             is_out = (along < low) | (along > high)
             along[is_out] = np.minimum(low + (along[is_out] - low) % (high - low), high)
         return points
+
+    def images(self, points: Array, reach: float = np.inf) -> tuple[Array, Indices]:
+        """The images of (n, d) points that are the nearest, and within `reach`, for some place
+        between the ends; and the row that each comes from, in order."""
+        points, rows = self.wrap(points), np.arange(len(points))
+        for axis, low, high in self.spans:
+            inwards = np.where(points[:, axis] < (low + high) / 2, 1.0, -1.0)
+            is_near = (high - low) / 2 - np.abs(points[:, axis] - (low + high) / 2) < reach
+            copies = points[is_near]
+            copies[:, axis] += (high - low) * inwards[is_near]
+            points, rows = np.concatenate([points, copies]), np.concatenate([rows, rows[is_near]])
+            order = rows.argsort(kind="stable")
+            points, rows = points[order], rows[order]
+        return points, rows
 
     def shortest(self, vectors: Array) -> Array:
         """Differences between points, taken to the nearest image."""

@@ -96,7 +96,7 @@ class RadialKernel:
     is_radial = True
 
     def __init__(self, source: Any, domain: Domain, scale: float = 1) -> None:
-        self._scale = scale
+        self._scale, self.periods = scale, domain.periods
         self.reach = domain.diameter
         self._profile = _profile(source, "interaction", self.reach)
         core = self(self.reach * np.array([1e-6, 1e-8, 1e-10]))
@@ -113,6 +113,20 @@ class RadialKernel:
 
     def __call__(self, distances: Array) -> Array:
         return self._scale * self._profile(np.maximum(distances, 1e-14 * self.reach))
+
+    @cached_property
+    def crease(self) -> float:
+        """The largest jump in its slope half a period away, where the nearest image changes."""
+        if not self.periods:
+            return 0.0
+        nearest = min(high - low for _, low, high in self.periods.spans) / 2
+        step = 1e-6 * self.reach
+        near, middle, far = (
+            self(np.linspace(nearest, self.reach, 200) - k * step) for k in range(3)
+        )
+        jump = float(np.abs(3 * near - 4 * middle + far).max() / step)
+        size = np.ptp(self(np.linspace(1e-2, 1, 200) * self.reach))
+        return jump if jump * self.reach > 1e-6 * size else 0.0
 
     def _refuse_poles(self) -> None:
         radii = self.reach * np.linspace(1e-3, 1, 1000)

@@ -157,10 +157,8 @@ class BumpNetwork(Network):
             return Start(given, 1.0, density)
         if not self.delta:
             return Start(given, 1.0)
-        center, factors = (
-            self.domain.centroid,
-            np.where(self.domain.periodic, 1, self.shrink_factor),
-        )
+        center = self.domain.centroid
+        factors = np.where(self.domain.periodic, 1, self.shrink_factor)
 
         def moved(points: Array) -> Array:
             sources = center + (points - center) / factors

@@ -154,8 +154,9 @@ def bumps_picture(network: Network, centres: Array, masses: Array, plane: Plane)
         for low, high in network.domain.bounds
     ]  # with that margin, no bump wraps round into the domain
     grid = GridMesh(axes)
+    centres, originals = network.domain.periods.images(centres, bump.delta)
     nodes, weights, outside = grid.locate(centres)
-    weights *= (masses * (outside == 0))[:, None]
+    weights *= (masses[originals] * (outside == 0))[:, None]
     gathered = np.bincount(nodes.ravel(), weights.ravel(), grid.node_count).reshape(grid.shape)
     spacings = [axis[1] - axis[0] for axis in axes]
     steps = np.fft.fftfreq(_FIT_GRID[dim], 1 / _FIT_GRID[dim])

@@ -8,7 +8,6 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.core.quadrature import interval_rule, lattice
 from rhoflow.domains.ball import sphere_area
-from rhoflow.domains.domain import Domain
 from rhoflow.fem.energy.slab_fft import SlabFFT
 from rhoflow.fem.energy.spline_grid import SplineGrid, Window
 from rhoflow.fem.space.graph import Space
@@ -88,9 +87,8 @@ class RadialConvolution(Convolution):
 
     def __init__(self, space: Space, kernel: RadialKernel) -> None:
         domain = space.plan.domain
-        crease = _crease(kernel, domain)
         spacing = space.spacing * _coarsening(
-            kernel, space.spacing.max(), 2 if space.degree == 1 else 4, crease
+            kernel, space.spacing.max(), 2 if space.degree == 1 else 4
         )
         # Four more points keep the sharpening stencil clear of the periodic wrap.
         padding = domain.extents + 4 * spacing
@@ -107,7 +105,7 @@ class RadialConvolution(Convolution):
         self.bound_rates(self.symbol * self.spline_symbol() ** 2 * self.grid.cell_volume)
         radii = np.arange(0.5, kernel.reach / spacing.min() + 2) * spacing.min()
         slopes = np.diff(kernel(radii), prepend=kernel(radii[0] / 2)) / spacing.min()
-        bend = max(np.abs(np.diff(slopes, prepend=0)).max(), crease)
+        bend = max(np.abs(np.diff(slopes, prepend=0)).max(), kernel.crease)
         self.rate_per_mass = 4 * bend / spacing.min()
 
     def _transform(self, kernel: RadialKernel) -> Array:
@@ -123,23 +121,13 @@ class RadialConvolution(Convolution):
         return fft.forward(samples).real
 
 
-def _crease(kernel: RadialKernel, domain: Domain) -> float:
-    """The largest jump in the kernel's slope where the nearest image changes."""
-    if not domain.periods:
-        return 0.0
-    step = 1e-6 * kernel.reach
-    radii = np.linspace(domain.extents[domain.periodic].min() / 2, kernel.reach, 200)
-    near, middle, far = (kernel(radii - k * step) for k in range(3))
-    return float(np.abs(3 * near - 4 * middle + far).max() / step)
-
-
-def _coarsening(kernel: RadialKernel, h: float, order: int, crease: float) -> int:
+def _coarsening(kernel: RadialKernel, h: float, order: int) -> int:
     """How many cells a grid spacing may span, with an error far below the mesh's own."""
     for factor in (16, 8, 4, 3, 2):
         step = factor * h
         values = kernel(np.abs(np.arange(-8, 2 * kernel.reach / step + 1)) * step / 2)
         error = np.abs(np.diff(values, 4)).max(initial=0)  # about the spline's error, times 25
-        error = max(error, crease * step)
+        error = max(error, kernel.crease * step)
         if step < kernel.reach / 24 and error < (h / kernel.reach) ** order * np.ptp(values):
             fine = kernel(np.arange(2 * kernel.reach / h) * h / 2)  # nothing hides between samples
             if np.abs(np.diff(fine, 4)).max() <= error + 1e-14 * np.abs(fine).max():

@@ -44,6 +44,7 @@ class RadialForces:
     """Σ_j ∇W(|x_i − x_j|) over all pairs, with |W′(r) / r| capped at `stiffest`."""
 
     def __init__(self, kernels: list[RadialKernel], stiffest: float) -> None:
+        self._periods = kernels[0].periods
         ends = (kernels[0].reach * np.array([_CLOSEST, 1])) ** 2
         first, last = ends.view(np.int64) >> _DROPPED_BITS
         self._squares = (np.arange(first, last + 1) << _DROPPED_BITS).view(float)
@@ -56,15 +57,17 @@ class RadialForces:
     def __call__(self, positions: Array) -> Array:
         coordinates = np.array(positions.T, order="C")
         sums, work = np.zeros_like(coordinates), np.empty(len(positions))
-        _sum_over_pairs(self._lines, self._squares[0], self._squares[-1], coordinates, sums, work)
+        ends, periods = (self._squares[0], self._squares[-1]), self._periods.lengths(len(sums))
+        _sum_over_pairs(self._lines, *ends, periods, coordinates, sums, work)
         return sums.T
 
     def from_sources(self, positions: Array, sources: Array) -> Array:
         """The sum over these sources only."""
         coordinates = np.array(positions.T, order="C")
         sums, work = np.zeros_like(coordinates), np.empty(len(positions))
-        ends = self._squares[0], self._squares[-1]
-        _sum_over_sources(self._lines, *ends, coordinates, np.array(sources, order="C"), sums, work)
+        ends, periods = (self._squares[0], self._squares[-1]), self._periods.lengths(len(sums))
+        sources = np.array(sources, order="C")
+        _sum_over_sources(self._lines, *ends, periods, coordinates, sources, sums, work)
         return sums.T
 
 
@@ -74,12 +77,21 @@ def pair_energy(kernel: Kernel, positions: Array) -> float:
     for first in range(0, len(positions), rows):
         part, rest = positions[first : first + rows], positions[first:]
         if isinstance(kernel, RadialKernel):
-            distances = cdist(part, rest)
+            if kernel.periods:
+                distances = np.linalg.norm(kernel.periods.shortest(part[:, None] - rest), axis=2)
+            else:
+                distances = cdist(part, rest)
             values = kernel(distances) * ((distances > 0) | (not kernel.is_unbounded))
         else:
             values = kernel.matrix(part, rest)
         total += values.sum() - np.tril(values[:, : len(part)]).sum()
     return total
+
+
+@inlined
+def _shortest(gap: float, period: float) -> float:
+    """To the nearest image, if `period` is not 0."""
+    return gap - period * np.rint(gap * (1 / period)) if period else gap
 
 
 @inlined
@@ -97,40 +109,47 @@ def _sum_over_sources(
     lines: Array,
     lowest: float,
     highest: float,
+    periods: Array,
     coordinates: Array,
     sources: Array,
     sums: Array,
     work: Array,
 ) -> None:
-    dim, count = coordinates.shape
+    count = coordinates.shape[1]
     for source in sources:
         work[:] = 0.0
-        for axis in range(dim):
+        for axis, period in enumerate(periods):
             for i in range(count):
-                work[i] += (coordinates[axis, i] - source[axis]) ** 2
+                work[i] += _shortest(coordinates[axis, i] - source[axis], period) ** 2
         _look_up(lines, lowest, highest, work, count)
-        for axis in range(dim):
+        for axis, period in enumerate(periods):
             for i in range(count):
-                sums[axis, i] += work[i] * (coordinates[axis, i] - source[axis])
+                sums[axis, i] += work[i] * _shortest(coordinates[axis, i] - source[axis], period)
 
 
 @compiled_sums
 def _sum_over_pairs(
-    lines: Array, lowest: float, highest: float, coordinates: Array, sums: Array, work: Array
+    lines: Array,
+    lowest: float,
+    highest: float,
+    periods: Array,
+    coordinates: Array,
+    sums: Array,
+    work: Array,
 ) -> None:
     dim, count = coordinates.shape
     for i in range(count):
         for j in range(i):
             work[j] = 0.0
         for axis in range(dim):
-            own = coordinates[axis, i]
+            own, period = coordinates[axis, i], periods[axis]
             for j in range(i):
-                work[j] += (own - coordinates[axis, j]) ** 2
+                work[j] += _shortest(own - coordinates[axis, j], period) ** 2
         _look_up(lines, lowest, highest, work, i)
         for axis in range(dim):
-            own, running = coordinates[axis, i], 0.0
+            own, period, running = coordinates[axis, i], periods[axis], 0.0
             for j in range(i):
-                force = work[j] * (own - coordinates[axis, j])
+                force = work[j] * _shortest(own - coordinates[axis, j], period)
                 running += force
                 sums[axis, j] -= force
             sums[axis, i] += running

@@ -14,6 +14,7 @@ from scipy import fft
 from rhoflow.core.checks import Array
 from rhoflow.core.compiling import compiled_sums, inlined
 from rhoflow.errors import InputError
+from rhoflow.mesh.periods import NO_PERIODS, Periods
 
 _ORDER = 6  # nodes along each axis in a particle's stencil
 _NODES = np.arange(_ORDER) - (_ORDER // 2 - 1.0)
@@ -26,7 +27,15 @@ _FEWEST_ACROSS = 8
 class GridSums:
     """`spacing` is None if no grid resolves the kernel: if it has a kink, say, or is singular."""
 
-    def __init__(self, profile: Callable[[Array], Array], reach: float, dim: int) -> None:
+    def __init__(
+        self,
+        profile: Callable[[Array], Array],
+        reach: float,
+        dim: int,
+        periods: Periods = NO_PERIODS,
+    ) -> None:
+        """With `periods`, the profile must be smooth where the nearest image changes."""
+        self._periods = periods
         self._profile, self._reach, self._dim = profile, reach, dim
         spacings = reach / 16 * 2 ** -np.arange(0, {1: 12, 2: 8, 3: 6}.get(dim, 0), 0.25)
         self.spacing = next(filter(self._resolves, spacings.tolist()), None)
@@ -77,8 +86,9 @@ class GridSums:
         return 1e5 + 20 * cells + count * (40 + _ORDER**self._dim)
 
     def _transform(self, spacing: float, shape: tuple[int, ...]) -> Array:
-        axes = np.meshgrid(*(np.arange(n + 1.0) for n in shape), indexing="ij", sparse=True)
-        distances = spacing * np.sqrt(sum(axis**2 for axis in axes))
+        gaps = self._periods.shortest(spacing * np.indices((max(shape) + 1, self._dim))[0])
+        axes = np.ix_(*(along[: n + 1] for along, n in zip(gaps.T, shape, strict=True)))
+        distances = np.sqrt(sum(axis**2 for axis in axes))
         used = self._reach + 2 * _ORDER * spacing  # no two stencils are further apart
         half = fft.dctn(self._profile(np.minimum(distances, used)), 1)  # it is even on each axis
         mirrored = [np.r_[: n + 1, n - 1 : 0 : -1] for n in shape[:-1]]

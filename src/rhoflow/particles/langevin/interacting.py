@@ -126,8 +126,9 @@ class _Langevin(Diffusion):
         self.radial = [kernel for kernel in forces.kernels if isinstance(kernel, RadialKernel)]
         self.general = [kernel for kernel in forces.kernels if isinstance(kernel, PairKernel)]
         self.grid = None
-        if self.radial:
-            self.grid = GridSums(self._profile, self.radial[0].reach, flow.domain.dim)
+        if self.radial and not any(kernel.crease for kernel in self.radial):
+            domain = flow.domain
+            self.grid = GridSums(self._profile, domain.diameter, domain.dim, domain.periods)
         if source := direct_source(start, flow.domain):
             mass = None if mass is None else number("mass", mass, above=0)
         else:

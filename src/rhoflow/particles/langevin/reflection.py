@@ -38,14 +38,15 @@ def reflection_in(domain: Domain, *, mirrors: bool) -> Reflection:
 class _ConvexReflection(Reflection):
     def __init__(self, domain: Domain, mirrors: bool) -> None:
         self._domain, self._bounces = domain, _MAX_BOUNCES * mirrors
-        self._havens = domain.centroid[None], domain.depth(domain.centroid[None])
+        radius = domain.depth(domain.centroid[None]).clip(max=domain.extents.min() / 2)
+        self._havens = domain.centroid[None], radius
         self._round_off = _ROUND_OFF * np.abs(domain.bounds).max()
 
     def enter(self, positions: Array) -> Array:
         return self._domain.nearest(positions)
 
     def move(self, positions: Array, displacements: Array) -> Array:
-        loose = positions + displacements
+        loose = self._domain.periods.wrap(positions + displacements)
         moved, indices = self._domain.nearest(loose), np.arange(len(loose))
         feet = moved
         for _ in range(self._bounces):

@@ -81,6 +81,7 @@ class _Points:
             levels = (np.arange(count) + generator.random()) / count
             chosen = cloud.weights[order].cumsum().searchsorted(levels, "right")
             points = points[np.sort(order[chosen.clip(max=len(points) - 1)])]
+        points = self._home.periods.wrap(points)
         points, outside = np.array(points, order="C"), ~self._home.contains(points)
         if outside.any():
             points[outside] = self._home.nearest(points[outside])

@@ -17,6 +17,7 @@ from rhoflow.core.lanes import (
     store,
     total,
 )
+from rhoflow.mesh.periods import Periods
 from rhoflow.particles.sgd.activation import Activation
 from rhoflow.particles.sgd.cells import Cells, distances, find, make_cells, most_blocks, sort
 
@@ -60,16 +61,18 @@ class Bumps:
     """The functions K^δ(· − w_i) of fixed (N, d) centres."""
 
     def __init__(self, activation: Activation, centres: Array) -> None:
-        self._activation = activation
+        self._activation, self._periods = activation, Periods.from_lengths(activation.periods)
+        centres, self._originals = self._periods.images(centres, activation.delta)
         bounds = np.column_stack([centres.min(axis=0), centres.max(axis=0)])
         self._cells = make_cells(bounds, len(centres), activation.delta)
         sort(self._cells, np.array(centres, order="C"))
 
     def _evaluate(self, points: Array, weights: Array | float, terms: Array) -> Array:
         slotted = np.zeros((most_blocks(self._cells), WIDTH))
+        weights = np.take(weights, self._originals) if np.ndim(weights) else weights
         slotted.flat[self._cells.slots] = self._activation.height * weights
         sums = np.empty(len(points))
-        points = np.require(points, float, ["C", "W"])
+        points = np.require(self._periods.wrap(points), float, ["C", "W"])
         _evaluate(self._cells, self._activation, slotted, points, sums, terms)
         return sums
 
@@ -81,4 +84,7 @@ class Bumps:
         """The (n, N) matrix K^δ(x_j − w_i)."""
         terms = np.zeros((len(points), most_blocks(self._cells) * WIDTH))
         self._evaluate(points, 1.0, terms)
-        return terms.take(self._cells.slots, axis=1)
+        terms = terms.take(self._cells.slots, axis=1)
+        if self._periods:
+            return np.add.reduceat(terms, np.unique(self._originals, return_index=True)[1], axis=1)
+        return terms

@@ -29,6 +29,8 @@ def fitting_mass(data: DataSet, domain: Domain, delta: float, start: Source) -> 
 
     points, groups = np.unique(data.points, axis=0, return_inverse=True)
     labels = np.bincount(groups.ravel(), data.labels) / np.bincount(groups.ravel())
+    points, originals = domain.periods.images(points, delta)
+    mean, labels = labels.mean(), labels[originals]
     generator, tree = np.random.default_rng(0), KDTree(points)
     count = 2**16 if domain.dim <= 6 else 2**12  # a search slows steeply with the dimension
     near_places, near_neurons = (
@@ -37,7 +39,7 @@ def fitting_mass(data: DataSet, domain: Domain, delta: float, start: Source) -> 
         for rows in [tree.query(probes, distance_upper_bound=delta)[1]]
     )
     # One more probe of each kind keeps the ratio defined where inputs are too sparse to be met.
-    values = np.append(labels[near_places], labels.mean())
+    values = np.append(labels[near_places], mean)
     if values.mean() <= 1e-9 * np.abs(values).mean():
         raise InputError(
             f"the labels of data must have a positive mean over the domain, not "

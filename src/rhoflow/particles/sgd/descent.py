@@ -94,7 +94,7 @@ def make_descent(activation: Activation, cells: Cells, walls: Walls) -> Descent:
 
 
 @kernel_merged
-def _begin_epoch(descent: Descent, positions: Array, now: int) -> None:
+def begin_epoch(descent: Descent, positions: Array, now: int) -> None:
     cells, walls, epoch = descent.cells, descent.walls, descent.epoch[0]
     delta = descent.activation.delta
     # A wider margin means fewer sorts but longer searches: keep the two costs alike.
@@ -142,7 +142,7 @@ def _pay_noise(descent: Descent, noise: Noise, block: int, now: int) -> None:
 
 
 @kernel_merged
-def _settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
+def settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
     """Write every neuron's position at step `now`."""
     for block in range(count_blocks(descent.cells) if descent.sigma else 0):
         _pay_noise(descent, noise, block, now)
@@ -150,7 +150,7 @@ def _settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
 
 
 @kernel_merged
-def _update_found(
+def update_found(
     descent: Descent, noise: Noise, points: Array, sample: int, now: int, found: int
 ) -> tuple[int, Lanes]:
     """Give their noise to the blocks that it may bring in reach, and keep those that are."""
@@ -190,19 +190,26 @@ def _end_step(descent: Descent, noise: Noise, block: int, now: int, dim: int) ->
 
 
 @kernel_inlined
-def _pull(
-    descent: Descent, samples: DataSet, sample: int, found: int, dim: int, is_default: bool
+def sum_bumps(
+    descent: Descent, points: Array, sample: int, found: int, dim: int, is_default: bool
 ) -> float:
-    """The factor in each neuron's move towards the sample, beside `descent.slopes`."""
+    """Σ κ over the blocks found. It also fills `descent.slopes`."""
     cells, activation, output = descent.cells, descent.activation, spread(0.0)
     for k in range(found):
-        radii = distances(cells, dim, cells.found[k], samples.points, sample)
+        radii = distances(cells, dim, cells.found[k], points, sample)
         values, slopes = profile(activation, is_default, radii)
         output += values
         store(descent.slopes, k, slopes)
+    return total(output)
+
+
+@kernel_inlined
+def pull_of(descent: Descent, output: float, label: float) -> float:
+    """The factor in each neuron's move towards the sample, beside `descent.slopes`."""
+    cells, activation = descent.cells, descent.activation
     rate = descent.step * activation.height / activation.delta**2
     share = rate * activation.height / len(cells.slots)
-    return share * total(output) - rate * samples.labels[sample]
+    return share * output - rate * label
 
 
 @kernel_inlined
@@ -221,8 +228,9 @@ def _run_epoch(
         found = find(cells, dim, points, now, radius, margin)
         epoch.visits += found + 1
         if is_noisy:
-            found, travel = _update_found(descent, noise, points, now, now, found)
-        pull = _pull(descent, samples, now, found, dim, is_default)
+            found, travel = update_found(descent, noise, points, now, now, found)
+        output = sum_bumps(descent, points, now, found, dim, is_default)
+        pull = pull_of(descent, output, samples.labels[now])
         for k in range(found):
             block, factors = cells.found[k], pull * load(descent.slopes, k)
             for axis in range(dim):
@@ -248,7 +256,7 @@ def descend(
     now, dim = first, descent.cells.dim
     while now < end:
         if now == 0 or now == descent.epoch[0].end:
-            _begin_epoch(descent, positions, now)
+            begin_epoch(descent, positions, now)
         # Constant arguments give the commonest cases a copy of the loop with nothing spare in it.
         if is_plain and dim == 1:
             now = _run_epoch(descent, noise, samples, now, end, np.int64(1), is_plain)
@@ -258,7 +266,7 @@ def descend(
             now = _run_epoch(descent, noise, samples, now, end, np.int64(4), is_plain)
         else:
             now = _run_epoch(descent, noise, samples, now, end, dim, is_plain)
-        _settle(descent, noise, positions, now)
+        settle(descent, noise, positions, now)
 
 
 @kernel_merged
@@ -272,18 +280,36 @@ def _step_with_batch(
         found = find(cells, dim, points, sample, radius, epoch.margin)
         epoch.visits += found + 1
         if descent.sigma:
-            found, drift = _update_found(descent, noise, points, sample, now, found)
+            found, drift = update_found(descent, noise, points, sample, now, found)
             travel = most(drift, travel)
-        pull = _pull(descent, samples, sample, found, dim, not len(descent.activation.pieces))
-        for k in range(found):
-            block, factors = cells.found[k], pull / batch.size * load(descent.slopes, k)
-            batch.pushed[count] = block
-            count += not batch.is_pushed[block]
-            batch.is_pushed[block] = True
-            for axis in range(dim):
-                row = block * dim + axis
-                push = factors * (points[sample, axis] - load(cells.rows, row))
-                store(batch.pushes, row, load(batch.pushes, row) + push)
+        output = sum_bumps(descent, points, sample, found, dim, not len(descent.activation.pieces))
+        pull = pull_of(descent, output, samples.labels[sample])
+        count = add_pushes(descent, batch, points, sample, found, pull, count)
+    return most(apply_pushes(descent, batch, noise, now, count), travel)
+
+
+@kernel_merged
+def add_pushes(
+    descent: Descent, batch: Batch, points: Array, sample: int, found: int, pull: float, count: int
+) -> int:
+    """`count` blocks have been pushed so far; return how many now."""
+    cells, dim = descent.cells, descent.cells.dim
+    for k in range(found):
+        block, factors = cells.found[k], pull / batch.size * load(descent.slopes, k)
+        batch.pushed[count] = block
+        count += not batch.is_pushed[block]
+        batch.is_pushed[block] = True
+        for axis in range(dim):
+            row = block * dim + axis
+            push = factors * (points[sample, axis] - load(cells.rows, row))
+            store(batch.pushes, row, load(batch.pushes, row) + push)
+    return count
+
+
+@kernel_merged
+def apply_pushes(descent: Descent, batch: Batch, noise: Noise, now: int, count: int) -> Lanes:
+    """Return the squared travel of the blocks that were pushed."""
+    cells, dim, travel = descent.cells, descent.cells.dim, spread(0.0)
     for k in range(count):
         block = batch.pushed[k]
         batch.is_pushed[block] = False
@@ -308,8 +334,8 @@ def descend_in_batches(
     epoch = descent.epoch[0]
     for now in range(first, end):
         if now == 0 or now == epoch.end:
-            _begin_epoch(descent, positions, now)
+            begin_epoch(descent, positions, now)
         if any_below(epoch.margin**2, _step_with_batch(descent, batch, noise, samples, now)):
             epoch.end = now + 1
         if now + 1 == epoch.end or now + 1 == end:
-            _settle(descent, noise, positions, now + 1)
+            settle(descent, noise, positions, now + 1)

@@ -1,6 +1,6 @@
 """Trained networks, as plain arrays, so that storage can rebuild them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,8 @@ class SGDRuns(NetworkRuns):
         What the target or the labels were divided by, since a network has mass 1.
     delta, bump_height, bump_pieces
         The bump's radius, its height, and the pieces of its profile.
+    periods
+        The length of each periodic axis, and 0 for each other.
 
     Examples
     --------
@@ -40,11 +42,12 @@ class SGDRuns(NetworkRuns):
     delta: float
     bump_height: float
     bump_pieces: Array
+    periods: Array = field(default_factory=lambda: np.empty(0))
 
     @property
     def activation(self) -> Activation:
         pieces = np.array(self.bump_pieces, float, order="C")
-        return Activation(float(self.delta), float(self.bump_height), pieces)
+        return Activation(float(self.delta), float(self.bump_height), pieces, self.periods)
 
     def predict(self, points: Any, t: float | None = None, replica: int = 0) -> Array:
         """The network's output at (n, d) points, in the units of the target or the labels."""

@@ -31,6 +31,7 @@ from rhoflow.particles.sgd.noise import make_noise
 from rhoflow.particles.sgd.risk import Risk, mean_square_error, population_risk
 from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.particles.sgd.walls import make_walls
+from rhoflow.particles.sgd.wrapping import descend_with_wrapping, make_images
 
 
 class BumpTraining(Training):
@@ -110,7 +111,10 @@ class BumpTraining(Training):
             for stage in self.clock.stages(int(start), int(stop)):
                 steps = stage.first - first, stage.end - first
                 descent = at_pace(descent, stage.step, stage.tau, steps[0])
-                if self.batch.size == 1:
+                if self.network.domain.periods:
+                    arrays = self.batch, make_images(self.network.domain), noise, positions
+                    descend_with_wrapping(descent, *arrays, samples, *steps)
+                elif self.batch.size == 1:
                     descend(descent, noise, positions, samples, *steps)
                 else:
                     descend_in_batches(descent, self.batch, noise, positions, samples, *steps)
@@ -139,6 +143,7 @@ class BumpTraining(Training):
             delta=self.activation.delta,
             bump_height=self.activation.height,
             bump_pieces=self.activation.pieces,
+            periods=self.activation.periods,
         )
 
 

@@ -54,6 +54,7 @@ def make_walls(domain: Domain, blocks: int, *, is_open: bool = False) -> Walls:
         bounds, radius = core.centroid[:, None].repeat(2, axis=1), core.radius
     elif not isinstance(core, Box):
         faces = core.halfspaces  # type: ignore[attr-defined]
+    bounds = np.where(domain.periodic[:, None], [-np.inf, np.inf], bounds)
     polytope = make_polytope(*faces, size=np.abs(domain.bounds).max())
     low, high = bounds.T.copy()
     lists = make_face_lists(len(faces[1]), blocks)
