@@ -159,7 +159,7 @@ def solve(
         if isinstance(plan, MeshPlan):
             ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
         else:
-            degrees = range(degree or min(plan.degree, 3), (degree or _HIGHEST_CHOSEN) + 1)
+            degrees = range(degree or min(plan.degree, 4), (degree or _HIGHEST_CHOSEN) + 1)
             tightest = min(goal.tolerance, goal.density_tolerance)
             ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
         try:

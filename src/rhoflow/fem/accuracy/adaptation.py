@@ -38,10 +38,10 @@ class Indicator(Observer):
         (counted,) = np.nonzero(space.elements[:, 0] < space.owned)  # each on one rank
         self._elements, self._volumes = space.elements[counted], space.element_volumes[counted]
         self._intervals = plan.blocks.intervals(plan.cuts)[1][space.element_numbers[counted]]
-        modes = np.arange(degree, max(degree - 4, 0), -1)
+        modes = degree - np.arange(4 if degree > 3 else 2)
         # A Legendre polynomial's mean size is about that of the root of its mean square.
         self._to_modes = lobatto.to_modes(degree)[modes] / np.sqrt(2 * modes + 1)[:, None]
-        is_high = np.arange(len(modes)) < min(2, len(modes) - 1)
+        is_high = np.arange(len(modes)) < len(modes) // 2
         self._groups = np.array([is_high, ~is_high, is_high], float)
         self._across = lobatto.tensor(lobatto.lobatto_rule(degree)[1], space.dim - 1)
         self.tails, self._sum = np.zeros((2, 3, len(plan.cuts) - 1))
@@ -99,7 +99,11 @@ class Forecast:
 
     def __init__(self, plan: SpectralPlan, tails: Array, pace: float = 1.0) -> None:
         high, low = on_ladder(tails[:2] + 1e-14)
-        self._plan, self._pace, self._decays = plan, pace, np.minimum(high / low, 1) ** 0.5
+        self._plan, self._pace, self._decays = (
+            plan,
+            pace,
+            np.minimum(high / low, 1) ** (0.5 if plan.degree > 3 else 1),
+        )
         self._errors = high * self._decays
         self.missing_modes = float(self._errors.sum())
         # Modes that decay slowly and add up at one end are those of a layer there.

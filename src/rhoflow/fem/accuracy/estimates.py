@@ -155,7 +155,7 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
 
     def errors_of(rows: Array) -> tuple[Array, float]:
         largest = rows.reshape(len(rows), -1).max(axis=1) + 1e-13
-        ratio = min(foretold[-1], _UNTRIED_CONTRACTION)
+        ratio = min(max(foretold[-1], growth**_LOWEST_ORDER), _UNTRIED_CONTRACTION)
         if len(rows) > 1:
             credit = np.log(largest[0] / largest[1]) / np.log(
                 max(foretold[-2], _SLOWEST_CONTRACTION)

@@ -24,10 +24,10 @@ _LOOSEST_STEPS = 0.016
 # An estimate is a share of the last refinement's change. So the cheapest way to a tolerance is a
 # run that misses it by about this factor, and then one that is this much better.
 _NEAR_MISS, _LAST_GAIN = 3.0, 6.0
-_LAST_STEPS = 0.5  # the step tolerance of that one, over the tolerance
-_SHORTEST_STEPS = 0.02  # the same, beyond which shorter steps buy nothing
+# Step tolerances over the tolerance: of the first run, of the last, and the least of use.
+_FIRST_STEPS, _LAST_STEPS, _SHORTEST_STEPS = 4.0, 0.5, 0.02
 _NEARLY_FREE = 500  # nodes that cost less than a run's own overhead
-_FRONT_DEGREE, _FRONT_PACE = 3, 0.8
+_FRONT_DEGREE, _FRONT_PACE = 4, 0.8
 _LARGEST_GAIN = 200.0
 
 
@@ -133,7 +133,9 @@ class SpectralLadder(Ladder):
     ) -> None:
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
         self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
-        self.first = Rung(plan, steps or min(20 * tolerance, _LOOSEST_STEPS), "spectral-1")
+        self.first = Rung(
+            plan, steps or min(_FIRST_STEPS * tolerance, _LOOSEST_STEPS), "spectral-1"
+        )
 
     def watch(self, run: Evolution) -> Observer:
         assert isinstance(run.space.plan, SpectralPlan)
@@ -179,14 +181,19 @@ class SpectralLadder(Ladder):
             achieved = max(modes[0] / modes[1], 1.01)
             if self._ideal_gain > 1.01:
                 self._pace = on_ladder(np.clip(np.log(achieved) / np.log(self._ideal_gain), 0.3, 1))
-            miss = miss if change is None else on_ladder(change / achieved + 1e-9)
+            if change is not None:
+                before = meshes[-2]["step_tolerance"]
+                in_space = change / achieved
+                if change * self._tolerance < 2 * before:  # which the time steps may explain
+                    in_space = max(min(in_space, 2 * miss), change * steps / before)
+                miss = on_ladder(in_space + 1e-9)
         last_steps = _LAST_STEPS * self._tolerance
         if miss < _NEAR_MISS:
             gain = max(1 + 1.5 * estimates.SAFETY * miss, 2)
             wanted = min(last_steps, steps / min(gain, _LAST_GAIN))
         else:
             gain = float(np.clip(2 * miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
-            wanted = min(_LAST_GAIN * last_steps * max(miss / gain / _NEAR_MISS, 1), steps / 2)
+            wanted = min(_LAST_GAIN * last_steps * max(miss / gain / _NEAR_MISS, 1), steps / 1.5)
         gain *= min(1 + _NEARLY_FREE / meshes[-1]["nodes"], 4)
         return float(gain), float(max(wanted, min(steps, _SHORTEST_STEPS * self._tolerance)))
 

@@ -65,7 +65,8 @@ class HighOrderFlux:
         """For each node, how much stiffer this flux is than the two-point one, on an even density."""
         nodes, _, _, lines, _ = self._patches
         local, factors = np.zeros(lines[0].size), np.zeros(len(self._chemical))
-        np.maximum.at(local, lines, _radius_over_bound(lines.shape[2] - 1))
+        ratios = _radius_over_bound(lines.shape[2] - 1)
+        np.maximum.at(local, lines.ravel(), np.resize(ratios, lines.size))
         np.maximum.at(factors, nodes.ravel(), np.tile(local.repeat(WIDTH), len(self.smooth)))
         return factors
 

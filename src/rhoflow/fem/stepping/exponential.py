@@ -20,7 +20,7 @@ _TAYLOR = tuple(1 / math.factorial(k) for k in range(12, 2, -1))
 _HALVINGS = 8
 _LARGEST = 80.0  # beyond which e^(−z/2) is round-off
 _MOST_NODES_ACROSS = 700  # beyond, dense products along an axis cost more than they save
-_LARGEST_CONTRAST = 100  # between diffusivities, beyond which one constant fits them too badly
+_LARGEST_CONTRAST = 50  # between diffusivities, beyond which one constant fits them too badly
 _NEARLY_EMPTY = 1e-6  # of the mean density
 _LEAST_STIFFNESS = 40  # of the diffusion over the drift, at which Chebyshev's stages cost more
 _CRAWL, _MOST_STEPS = (
@@ -28,8 +28,9 @@ _CRAWL, _MOST_STEPS = (
     1000,
 )  # the share of the domain crossed in a stable step, and their count
 _SHARE = 0.7  # of the largest diffusivity; the explicit rest is stable for anything above a half
-# Its estimate is that of a method of order 3, and this much above the error that it leaves.
-_OVERESTIMATE = 10
+# Its estimate is that of a method of order 3, and about this much above the error that it leaves.
+# It sees less of the error where the diffusivity is far below the constant.
+_OVERESTIMATE = 5
 
 
 def has_modes(space: Space) -> bool:
@@ -73,6 +74,7 @@ class ExponentialStepper:
         least, most = self._scheme.energy.diffusivity_range(state.density)
         if not most < _LARGEST_CONTRAST * least:
             return False
+        self._caution = math.sqrt(most / least) / _OVERESTIMATE
         # Roughness makes the finest modes stiffer. A pure, even diffusion is integrated exactly.
         stiffest = most * space.max(state.stiffening[: space.owned].max(initial=1))
         self._decays, explicit = max(_SHARE * stiffest, least) * self._modes.eigenvalues, 0.0
@@ -123,7 +125,7 @@ class ExponentialStepper:
             _squares(self._inverses, step, weights, first, self._rates_of(end), work)
         )
         error, change = np.sqrt(squares * space.plan.domain.measure).tolist()
-        return end, (error + withheld) / _OVERESTIMATE, change
+        return end, (error + withheld) * self._caution, change
 
     def _within_means(self, density: Array, change: Array) -> tuple[Array, float]:
         """The change as transfers down a potential, of which no node may send more than it has."""
