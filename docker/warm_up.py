@@ -16,18 +16,22 @@ def solve_flows(domain: Domain, h: float | None) -> None:
     smooth = rf.Entropy(0.1) + rf.Potential("x") + rf.Interaction("r**2/2")
     for energy in (smooth, rf.PorousMedium(2) + rf.Potential("x"), rf.Interaction("-log(r)")):
         for method in ("explicit", "implicit"):
-            rf.solve(rf.GradientFlow(domain, energy), START, SAVE, h=h, method=method)
+            for degree in (1, 3):
+                flow = rf.GradientFlow(domain, energy)
+                rf.solve(flow, START, SAVE, h=h and h * degree, degree=degree, method=method)
     flow = rf.GradientFlow(domain, smooth)
     rf.langevin(flow, START, save=SAVE, particles=20, step=1e-3)
-    rf.nonlinear_dynamics(rf.solve(flow, START, SAVE, h=h), particles=20, step=1e-3)
+    rf.nonlinear_dynamics(rf.solve(flow, START, SAVE, h=h, degree=1), particles=20, step=1e-3)
+    rf.solve(flow, START, SAVE, tolerance=0.1)  # which also compares meshes
 
 
 def train_network(domain: Domain, h: float | None) -> None:
     network = rf.BumpNetwork(domain, "4 - r**2", delta=0.4, tau=0.01)
-    density = rf.solve(network, START, SAVE, h=h).density()
     particles = rf.sgd(network, START, save=SAVE, neurons=200, step=1e-3).particles(SAVE[0], 0)
-    rf.transport_plan(density, particles, tolerance=0.1)
-    rf.w2(density, rf.Density(domain, "2 + x", h=h), tolerance=0.5)
+    for degree in (1, 3):
+        density = rf.solve(network, START, SAVE, h=h, degree=degree).density()
+        rf.transport_plan(density, particles, tolerance=0.1)
+        rf.w2(density, rf.Density(domain, "2 + x", h=h), tolerance=0.5)
 
 
 def main() -> None:

@@ -19,9 +19,9 @@ def main(out: Path, quick: bool = False) -> dict[str, float]:
     """The light run's mass and peak, and the time at which the heavy one stopped."""
     plate = rf.Mesh(MESH, refine=1 if quick else 2)
     flow = rf.GradientFlow(plate, rf.Entropy(1) + rf.Interaction("log(r)/(2*pi)"))
-    light = rf.solve(flow, START, save=[0.05, 0.5], mass=4 * np.pi)
+    light = rf.solve(flow, START, save=[0.05, 0.5], mass=4 * np.pi, degree=1)
     try:
-        heavy = rf.solve(flow, START, save=np.arange(1, 51) / 100, mass=16 * np.pi)
+        heavy = rf.solve(flow, START, save=np.arange(1, 51) / 100, mass=16 * np.pi, degree=1)
     except rf.BlowUp as blow_up:
         print(blow_up)
         heavy = blow_up.solution

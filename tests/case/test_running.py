@@ -62,8 +62,8 @@ def test_results_outlive_their_input_files(tmp_path):
     np.savetxt(home / "v.csv", domain.nodes[:, 0])
     settings = ["domain.box=", "domain.h=", "domain.mesh=disc.msh", "energy.potential=v.csv"]
     flow = rf.GradientFlow(domain, rf.Entropy(0.1) + rf.Potential(home / "v.csv"))
-    pde = rf.solve(flow, "1 + x", [0.1, 0.2])
-    run(write_case(home, FLOW), home / "out", *settings)
+    pde = rf.solve(flow, "1 + x", [0.1, 0.2], degree=2)
+    run(write_case(home, FLOW), home / "out", *settings, "solver.degree=2")
     with without_report():
         rf.save(tmp_path / "saved", pde)
     (home / "out").rename(tmp_path / "moved")

@@ -137,7 +137,7 @@ def test_five_ranks_on_four_cells(tmp_path):
     done = launch(5, "-m", "rhoflow", "run", case, "--out", out)
     assert done.returncode == 0 and done.stdout.count("Results are in") == 1, done.stderr
     assert_same(rf.load(out), run(case, tmp_path / "serial"))
-    for name in "points.h5", "cells.h5":
+    for name in "view-points.h5", "view-cells.h5":
         assert (
             next(out.rglob(name)).read_bytes()
             == next(tmp_path.glob(f"serial/**/{name}")).read_bytes()
