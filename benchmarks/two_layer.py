@@ -21,9 +21,9 @@ FORMULA = f"w1*max(0, {' + '.join(f'w{k + 2}*x{k + 1}' for k in range(INPUTS))})
 
 
 def seconds(run: Callable[[], object]) -> np.ndarray:
-    """The least CPU time and wall time of three runs, after one more."""
+    """The least CPU time and wall time of two runs, after one more."""
     times = []
-    for _ in range(4):
+    for _ in range(3):
         start = np.array([time.process_time(), time.perf_counter()])
         run()
         times.append(np.array([time.process_time(), time.perf_counter()]) - start)
@@ -86,9 +86,11 @@ def sgd_rows() -> list[list[object]]:
 
 def pde_rows() -> list[list[object]]:
     rows = []
-    for h, count in (0.1, 100), (0.1, 400), (0.1, 1600), (0.05, 400), (0.025, 400):
+    for h, count in (0.1, 100), (0.1, 400), (0.1, 1600), (0.05, 100), (0.025, 100):
         x = np.linspace(-2, 2, count)
-        net = rf.TwoLayerNetwork(rf.Box([(-3, 3)] * 2), "tanh", (x, np.sin(x)), tau=0.01)
+        net = rf.TwoLayerNetwork(
+            rf.Box([(-3, 3)] * 2), "w1*relu(x1 - w2)", (x, np.sin(x)), tau=0.01
+        )
         solve = partial(rf.solve, net, rf.Gaussian(0.3, 0.5), [0.5], h=h, method="explicit")
         mesh, cost = solve().meshes[-1], seconds(solve)[0]
         each = 1e9 * cost / (mesh["flux_evaluations"] * mesh["nodes"] * count)
@@ -112,7 +114,7 @@ def main() -> None:
     pde = ["nodes", "rows", "CPU s", "ns per node, row and evaluation"]
     show({
         "SGD of a ReLU network": f"{table(header, sgd_rows())}\n\n{note}",
-        "The PDE of a tanh network": table(pde, pde_rows()),
+        "The PDE of a ReLU network": table(pde, pde_rows()),
         "Langevin steps with a Gaussian kernel, in CPU ms": table(
             ["d", "N = 10,000", "N = 100,000"], langevin_rows()
         ),

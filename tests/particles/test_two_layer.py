@@ -1,5 +1,8 @@
 """Any two-layer network: its gradients, its SGD and its PDE, against plain NumPy and solve_ivp."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy import special
@@ -11,6 +14,7 @@ from rhoflow.fields.expressions import Graph, Program
 from rhoflow.fields.formula_words import FUNCTIONS
 from rhoflow.fields.formulas import Formula
 from rhoflow.model import mean_loss
+from rhoflow.particles.layers import training
 from rhoflow.particles.layers.compiled import can_compile
 from rhoflow.particles.layers.tapes import Rows, is_playable, play
 
@@ -236,3 +240,39 @@ def test_neurons_cross_a_periodic_seam_as_the_density_does(unit):
     assert runs.positions.min() >= 0 and np.median(runs.particles()) > 5
     assert runs.risk[:, 0] == pytest.approx(pde.diagnostics["risk"], rel=0.1)
     assert not pde.notes and not runs.notes
+
+
+@pytest.mark.parametrize("wall", [1.0, 1.6, 50])
+def test_single_samples_match_the_plain_steps_near_walls_and_far_from_them(wall, monkeypatch):
+    generator = np.random.default_rng(2)
+    data = generator.normal(size=(30, 5)), generator.normal(0, 2, 30)
+    net = rf.TwoLayerNetwork(rf.Box([(-wall, wall)] * 7), "relu", data)
+    start, options = rf.Cloud(generator.uniform(-1, 1, (21, 7))), {"neurons": 21, "step": 0.01}
+    monkeypatch.setattr(training, "_CHUNK_NUMBERS", 2**10)  # the same samples for both
+    fast = rf.sgd(net, start, [0.13, 4], **options)
+    monkeypatch.setattr(training, "can_compile", lambda network: False)
+    assert np.abs(rf.sgd(net, start, [0.13, 4], **options).positions - fast.positions).max() < 1e-12
+    assert fast.on_walls.any() == (wall < 50)
+
+
+def test_a_matrix_of_low_rank_is_kept_as_thin_factors():
+    smooth = np.tanh(np.outer(np.linspace(-2, 2, 500), np.linspace(-3, 3, 700)))
+    left, right = mean_loss._factors(smooth)
+    assert left.shape[1] <= 64 and np.abs(left @ right - smooth).max() < 1e-10
+    assert len(mean_loss._factors(np.abs(smooth - 0.5))) == 1
+
+
+def test_ranks_agree_on_the_pde_and_on_sgd():
+    script = """
+import numpy as np, rhoflow as rf
+from mpi4py import MPI
+x = np.linspace(-2, 2, 200)
+net = rf.TwoLayerNetwork(rf.Box([(-3, 3)] * 2), "tanh", (x, np.sin(x)), tau=0.02)
+start, found = rf.Gaussian(0.4, 0.5), []
+for comm in MPI.COMM_WORLD, MPI.COMM_SELF:
+    pde = rf.solve(net, start, [1], h=0.2, comm=comm)
+    runs = rf.sgd(net, start, [1], neurons=20, step=0.01, replicas=3, comm=comm)
+    found.append(np.r_[pde.diagnostics["risk"], pde.diagnostics["mass"], runs.risk.ravel()])
+assert np.allclose(*found, rtol=1e-8), found
+"""
+    subprocess.run(["mpirun", "-n", "2", sys.executable, "-c", script], check=True, timeout=300)

@@ -24,6 +24,9 @@ class Nodes(Protocol):
     def total(self, values: Array) -> Array:
         """Collective: the sum of the ranks' arrays."""
 
+    def complete(self, values: Array) -> None:
+        """Collective: give the copies of other ranks' nodes their owners' values, to the bit."""
+
     def together(self) -> AbstractContextManager[None]:
         """Collective: bad input that one rank meets in the block is raised on all."""
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.core.limits import machine_memory
+from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.model.energies import Nodes, Particles, Term
 from rhoflow.model.examples import Examples
@@ -13,6 +14,7 @@ from rhoflow.model.losses import Loss
 from rhoflow.model.units import Unit, tiles
 
 _SHARE_OF_MEMORY = 0.2  # that all ranks may fill with the unit's values
+_SKETCH, _MOST_RANK, _RANK_ERROR = 32, 256, 1e-11
 
 
 class MeanLoss(Term):
@@ -20,7 +22,8 @@ class MeanLoss(Term):
 
     is_checked = True
 
-    def __init__(self, unit: Unit, examples: Examples, loss: Loss) -> None:
+    def __init__(self, unit: Unit, examples: Examples, loss: Loss, domain: Domain) -> None:
+        self.nudges = 1e-3 * domain.extents
         self.unit, self.examples, self.loss = unit, examples, loss
         untrained = loss(np.zeros(len(examples.labels)), examples.labels)
         size = np.nan_to_num(examples.weights @ np.abs(untrained), posinf=0)
@@ -37,42 +40,55 @@ class MeanLoss(Term):
 
 
 class _OnNodes(Term):
-    """Each rank has the unit's values at its own nodes. Where they do not fit in memory, it works
-    them out again for each product."""
+    """Each rank has the unit's values at its own nodes, as a product of two thin matrices if
+    they have a low rank. Where they do not fit in memory, it works them out again for each use."""
 
     is_checked = True
 
     def __init__(self, term: MeanLoss, nodes: Nodes) -> None:
-        self._term, self._points, self._examples = term, nodes.points, term.examples
-        self._matrix: Array | None = None
-        shape = len(self._examples.labels), len(self._points)
+        self._term, self._nodes, self._examples = term, nodes, term.examples
+        self._seen = np.empty(0), np.empty(0)
+        self._factors: list[Array] = []
+        shape = len(self._examples.labels), len(nodes.points)
         fits = 8 * shape[0] * nodes.total(np.array(shape[1])) < _SHARE_OF_MEMORY * machine_memory()
-        matrix = np.empty(shape) if fits else None
+        matrix, self._steepness = np.empty(shape if fits else 0), np.zeros(shape[1])
         with nodes.together():
             for rows, columns, values in self._parts():
-                if matrix is not None:
+                self._steepness[columns] += self._squared_slopes(rows, columns, values)
+                if fits:
                     matrix[rows, columns] = values
-        self._matrix, self._seen = matrix, (np.empty(0), np.empty(0))
+        self._factors = _factors(matrix) if fits else []
+
+    def _squared_slopes(self, rows: slice, columns: slice, values: Array) -> Array:
+        """Σ_j p_j |∇φ(w, x_j)|², by differences that are wide enough to notice a jump."""
+        points, inputs = self._nodes.points[columns], self._examples.points[rows]
+        squares = np.zeros(len(points))
+        for nudge in np.diag(self._term.nudges):
+            rises = self._term.unit.values(points + nudge, inputs) - values
+            squares += self._examples.weights[rows] @ (rises * rises) / (nudge @ nudge)
+        return np.nan_to_num(squares, posinf=0)  # beyond a wall, the unit need not be defined
 
     def _parts(self) -> Iterator[tuple[slice, slice, Array]]:
-        if self._matrix is not None:
-            yield slice(None), slice(None), self._matrix
-            return
-        inputs, values = self._examples.points, self._term.unit.finite_values
-        for rows, columns in tiles(len(inputs), len(self._points)):
-            yield rows, columns, values(self._points[columns], inputs[rows])
+        inputs, points = self._examples.points, self._nodes.points
+        for rows, columns in tiles(len(inputs), len(points)):
+            yield rows, columns, self._term.unit.finite_values(points[columns], inputs[rows])
 
     def _outputs(self, density: Array, nodes: Nodes) -> Array:
         masses, outputs = nodes.weights * density, np.zeros(len(self._examples.labels))
+        if self._factors:
+            return nodes.total(np.linalg.multi_dot([*self._factors, masses]))
         for rows, columns, values in self._parts():
             outputs[rows] += values @ masses[columns]
         return nodes.total(outputs)
 
     def _weighed(self, factors: Array) -> Array:
         """Σ_j p_j c_j φ(w, x_j) at each node."""
-        factors, sums = self._examples.weights * factors, np.zeros(len(self._points))
-        for rows, columns, values in self._parts():
+        factors, sums = self._examples.weights * factors, np.zeros(len(self._nodes.points))
+        if self._factors:
+            sums = np.linalg.multi_dot([factors, *self._factors])
+        for rows, columns, values in () if self._factors else self._parts():
             sums[columns] += factors[rows] @ values
+        self._nodes.complete(sums)
         return sums
 
     def _current(self, density: Array, nodes: Nodes) -> Array:
@@ -92,3 +108,22 @@ class _OnNodes(Term):
     def hessian(self, density: Array, change: Array, nodes: Nodes) -> Array:
         curvatures = self._term.loss.curvature(self._current(density, nodes), self._examples.labels)
         return self._weighed(curvatures * self._outputs(change, nodes))
+
+    def stiffness(self, mass: float) -> float | None:
+        """The sum of all the rates, at the density that was last met."""
+        density, outputs = self._seen
+        if not len(outputs):
+            return None
+        curvature = self._term.loss.curvature(outputs, self._examples.labels).max()
+        return 2 * float(curvature) * self._nodes.integrate(self._steepness * density)
+
+
+def _factors(matrix: Array) -> list[Array]:
+    """Two thin matrices whose product it is, found by random sketches, or else itself."""
+    generator, basis = np.random.default_rng(0), np.empty((len(matrix), 0))
+    while basis.shape[1] + _SKETCH <= min(min(matrix.shape) / 3, _MOST_RANK):
+        sketch = matrix @ generator.standard_normal((matrix.shape[1], _SKETCH))
+        if np.abs(sketch - basis @ (basis.T @ sketch)).max() <= _RANK_ERROR * np.abs(sketch).max():
+            return [basis, basis.T @ matrix]
+        basis = np.linalg.qr(np.hstack([basis, sketch]))[0]
+    return [matrix]

@@ -186,8 +186,8 @@ class TwoLayerNetwork(Network):
                 f"the PDE is for up to 3 parameters a unit, and this unit has {self.domain.dim}; "
                 "use sgd"
             )
-        energy = MeanLoss(self.unit, self.examples, self.loss) + Entropy(self.tau) + self.added
-        return GradientFlow(self.domain, sum(map(Potential, self._penalty), energy))
+        energy = MeanLoss(self.unit, self.examples, self.loss, self.domain) + Entropy(self.tau)
+        return GradientFlow(self.domain, sum(map(Potential, self._penalty), energy) + self.added)
 
     def start(self, density: Any, mass: float | None = None) -> Start:
         self._require_unit_mass(mass)

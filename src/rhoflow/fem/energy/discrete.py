@@ -42,6 +42,7 @@ class MeshNodes:
     def __init__(self, space: Space) -> None:
         self._space, self.points, self.integrate = space, space.sites, space.integrate
         self.total, self.together = space.sum, partial(together, space.comm)
+        self.complete = space.update_ghosts
 
     @cached_property
     def weights(self) -> Array:

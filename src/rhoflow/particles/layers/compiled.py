@@ -1,6 +1,10 @@
 """The compiled steps, for a box and for formulas that tapes can play.
 
 One array holds everything that has a value for each neuron. Its first rows are the parameters.
+
+With one sample a step, the time would go into reading and writing the parameters of a dot product.
+So a few steps' moves of those are delayed, and the dot products are corrected for them instead.
+That is exact while no neuron can have met a wall.
 """
 
 import math
@@ -10,7 +14,17 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import kernel, kernel_inlined
-from rhoflow.core.lanes import WIDTH, empty_rows, load, spread, store, total
+from rhoflow.core.lanes import (
+    WIDTH,
+    any_below,
+    empty_rows,
+    least,
+    load,
+    magnitude,
+    spread,
+    store,
+    total,
+)
 from rhoflow.core.limits import require_memory
 from rhoflow.model.losses import LABEL, OUTPUT
 from rhoflow.model.two_layer import TwoLayerNetwork
@@ -22,6 +36,8 @@ from rhoflow.particles.layers.tapes import MOVABLE, Rows, is_playable, play, res
 from rhoflow.particles.sgd.noise import Noise, make_noise, normal
 
 _STRIP = 256  # columns that a tape works through at once, so that they stay in the cache
+_DELAY = 8  # steps
+_PAUSE = 64  # steps without delays, when a neuron is close to a wall
 
 
 class Tape(NamedTuple):
@@ -45,6 +61,9 @@ class Layout(NamedTuple):
     dot_parameters: Indices
     dot_inputs: Indices
     dots: Indices  # a row for each sample: its dot product, and later the derivative by that
+    may_delay: bool
+    room: int  # the row that bounds each neuron's distance from the walls of its dot parameters
+    overlaps: Array  # (1, _DELAY): the products of a sample with those before it
     inputs: Array  # (batch, dot_inputs), and its transpose
     transposed: Array
 
@@ -68,8 +87,10 @@ class CompiledSteps:
             penalty = Tape(*book.record(network.penalty_gradient, given), np.arange(size))
         tape = Tape(*book.record(unit.program, given), np.array(targets, np.int64))
         loss = Tape(*loss_book.record(slope, {OUTPUT: 0, LABEL: 1}), none)
-        batch *= bool(len(unit.dot_inputs))
-        dots = book.take(batch) + np.arange(batch)
+        is_apart = all(("w", k) not in unit.program.names for k in unit.dot_parameters.tolist())
+        may_delay = batch == 1 and is_apart and not (network.potentials or network.domain.periods)
+        batch = (_DELAY if may_delay else batch) * bool(len(unit.dot_inputs))
+        dots, room = book.take(batch) + np.arange(batch), book.take()
         width = neurons + -neurons % TILE + WIDTH  # an odd stride spreads rows over the cache
         require_memory(8.0 * book.count * width, "a step of SGD", "use fewer neurons or samples")
         rows = _filled(book, width)
@@ -82,7 +103,8 @@ class CompiledSteps:
             neurons, size, tape, penalty, loss, _filled(loss_book, WIDTH),
             np.array([[row, k] for k, row in moves.items()], np.int64).reshape(-1, 2),
             np.setdiff1d(np.arange(size), unit.dot_parameters), unit.dot_parameters,
-            unit.dot_inputs, dots, inputs, inputs.T.copy(),
+            unit.dot_inputs, dots, may_delay and batch > 0, room, np.empty((1, _DELAY)),
+            inputs, inputs.T.copy(),
         )  # fmt: skip
 
     def enter(self, positions: Array, generator: np.random.Generator) -> None:
@@ -124,7 +146,7 @@ def _mean(row: Array, count: int) -> float:
 
 
 @kernel_inlined
-def _add_multiple(out: Array, kept: float, factor: float, row: Array) -> None:
+def _add_multiple(out: Array, kept: bool, factor: float, row: Array) -> None:
     for k in range(len(out) // WIDTH):
         moved = factor * load(row, k)
         store(out, k, load(out, k) + moved if kept else moved)
@@ -146,6 +168,7 @@ def _learn_from(layout: Layout, inputs: Array, label: float, rate: float, dot: i
 
 @kernel_inlined
 def _move(layout: Layout, noise: Noise, step: float, sigma: float) -> None:
+    """All of the step but the gradient through the dot product."""
     rows, penalty, blocks = layout.rows, layout.penalty, layout.rows.shape[1] // WIDTH
     _play(layout, penalty, 0, layout.loss_rows[0])
     for k in range(len(penalty.results)):
@@ -158,29 +181,94 @@ def _move(layout: Layout, noise: Noise, step: float, sigma: float) -> None:
     for k in range(layout.size if sigma else 0):
         for block in range(k * blocks, k * blocks + (layout.neurons + WIDTH - 1) // WIDTH):
             store(rows, block, load(rows, block) + sigma * normal(noise))
-    combine(rows, layout.dot_parameters, layout.transposed, layout.dots, layout.limits, True)
     combine(rows, layout.loose, layout.transposed, layout.dots[:0], layout.limits, True)
+
+
+@kernel_inlined
+def _wrap(layout: Layout) -> None:
+    rows = layout.rows
     for k in range(len(layout.spans)):
         row, low, high = rows[int(layout.spans[k, 0])], layout.spans[k, 1], layout.spans[k, 2]
         for i in range(layout.neurons):
             row[i] -= (high - low) * np.floor((row[i] - low) / (high - low))
 
 
+@kernel_inlined
+def _gather(layout: Layout, samples: Samples, now: int, count: int) -> None:
+    """The inputs of so many samples, from step `now` on."""
+    batch = len(samples.shares)
+    for b in range(count):
+        point = samples.points[samples.rows[now + b // batch, b % batch]]
+        for j in range(len(layout.dot_inputs)):
+            layout.inputs[b, j] = layout.transposed[j, b] = point[layout.dot_inputs[j]]
+
+
+@kernel_inlined
+def _catch_up(layout: Layout, k: int) -> None:
+    """Correct the k-th dot product for the delayed moves before it."""
+    for earlier in range(k):
+        overlap = 0.0
+        for j in range(len(layout.dot_inputs)):
+            overlap += layout.inputs[earlier, j] * layout.inputs[k, j]
+        layout.overlaps[0, earlier] = overlap
+    dots = layout.dots
+    combine(layout.rows, dots[k : k + 1], layout.overlaps, dots[:k], layout.limits, True)
+
+
+@kernel_inlined
+def _measure_room(layout: Layout) -> None:
+    room = layout.rows[layout.room]
+    for i in range(len(room)):
+        room[i] = np.inf
+    for k in range(len(layout.dot_parameters)):
+        own = layout.dot_parameters[k]
+        row, low, high = layout.rows[own], layout.limits[own, 0], layout.limits[own, 1]
+        for block in range((layout.neurons + WIDTH - 1) // WIDTH):
+            gaps = least(load(row, block) - low, high - load(row, block))
+            store(room, block, least(gaps, load(room, block)))
+    for i in range(layout.neurons, len(room)):
+        room[i] = np.inf
+
+
+@kernel_inlined
+def _has_room_after(layout: Layout, k: int) -> bool:
+    room, pulls, reach = layout.rows[layout.room], layout.rows[layout.dots[k]], 0.0
+    for j in range(len(layout.dot_inputs)):
+        reach = max(reach, abs(layout.inputs[k, j]))
+    lowest = spread(np.inf)
+    for block in range(len(room) // WIDTH):
+        left = load(room, block) - reach * magnitude(load(pulls, block))
+        store(room, block, left)
+        lowest = least(left, lowest)
+    return not any_below(lowest, 0.0)
+
+
 @kernel
 def _take(
     layout: Layout, noise: Noise, samples: Samples, first: int, end: int, step: float, sigma: float
 ) -> None:
-    for now in range(first, end):
-        chosen = samples.rows[now]
-        for b in range(len(layout.dots)):
-            for j in range(len(layout.dot_inputs)):
-                value = samples.points[chosen[b], layout.dot_inputs[j]]
-                layout.inputs[b, j] = layout.transposed[j, b] = value
-        combine(
-            layout.rows, layout.dots, layout.inputs, layout.dot_parameters, layout.limits, False
-        )
-        for b in range(len(chosen)):
-            dot = layout.dots[b] if len(layout.dots) else 0
-            rate = step * samples.shares[b]
-            _learn_from(layout, samples.points[chosen[b]], samples.labels[now, b], rate, dot)
-        _move(layout, noise, step, sigma)
+    rows, limits, parameters, dots = layout.rows, layout.limits, layout.dot_parameters, layout.dots
+    batch, now = len(samples.shares), first
+    width = batch if len(dots) else 0  # a step's rows in `dots`
+    delays_from = first if layout.may_delay and not sigma and end - first >= _DELAY else end
+    while now < end:
+        if now == delays_from:
+            _measure_room(layout)
+        is_delaying = now >= delays_from
+        count = min(_DELAY, end - now) if is_delaying else 1
+        _gather(layout, samples, now, count * width)
+        combine(rows, dots[: count * width], layout.inputs, parameters, limits, False)
+        for k in range(count):
+            if k:
+                _catch_up(layout, k)
+            for b in range(batch):
+                point, label = samples.points[samples.rows[now, b]], samples.labels[now, b]
+                dot = dots[k + b] if width else 0
+                _learn_from(layout, point, label, step * samples.shares[b], dot)
+            _move(layout, noise, step, sigma)
+            now += 1
+            if is_delaying and not _has_room_after(layout, k):
+                count, delays_from = k + 1, now + _PAUSE * (now - delays_from < _DELAY)
+                break
+        combine(rows, parameters, layout.transposed, dots[: count * width], limits, True)
+        _wrap(layout)
