@@ -83,6 +83,12 @@ def radii(points):
     [
         (WIDE, "exp(-2*r**2)", np.ravel, stats.norm(0, 0.5)),
         (rf.Box([(-5, 5)] * 30), "exp(-20*r)", radii, stats.gamma(30, scale=1 / 20)),
+        (
+            rf.Box([(-5, 5)] * 40),
+            "exp(-2*r**2 - 2*x*y + 6*x)",
+            lambda p: p[:, 0],
+            stats.norm(2, 3**-0.5),
+        ),
         (rf.Ball([0] * 60, 9), "exp(-2*r**2)", radii, stats.chi(60, scale=0.5)),
         (
             rf.Box([(-5, 5)] * 20),

@@ -123,7 +123,16 @@ class TwoLayerNetwork(Network):
     def _checked_unit(self, source: Any, points: Array) -> Unit:
         generator, count = np.random.default_rng(0), self.domain.dim + points.shape[1] + 3
         unit = Unit(source, self.domain.sample(generator, count), generator.choice(points, count))
-        unit.finite_values(self._probes, points[:: 1 + len(points) // _PROBED_ROWS])
+        # Random points miss poles, which mostly lie where a parameter is 0, or on a wall.
+        special = self._probes.copy()
+        rows, axes = np.arange(len(special)), generator.integers(self.domain.dim, size=len(special))
+        special[rows, axes] = np.c_[self.domain.bounds, np.zeros(self.domain.dim)][axes, rows % 3]
+        special, inputs = (
+            special[self.domain.contains(special)],
+            points[:: 1 + len(points) // _PROBED_ROWS],
+        )
+        has_pole = np.isinf(unit.values(special, inputs)).any(axis=0)  # a lone 0/0 does no harm
+        unit.finite_values(np.concatenate([self._probes, special[has_pole]]), inputs)
         return unit
 
     def _teacher(self, source: Any, points: Array) -> Field:

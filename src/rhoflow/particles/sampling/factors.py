@@ -1,6 +1,6 @@
-"""Draws in many dimensions from a density that is a product along the axes, or is radial.
+"""Draws in many dimensions from a density that is a product, is radial, or is Gaussian.
 
-Both kinds reduce to laws on a line. The form is guessed from the density's values on lines, and
+Each kind reduces to laws on a line. The form is guessed from the density's values on lines, and
 kept only if it gives its values at other points, near its mass and far from it.
 """
 
@@ -12,9 +12,11 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.domains.domain import Domain
+from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
 
 _CELLS = 4096
+_HOPELESS_AXES = 30  # for rejection sampling of a density that random points miss
 _LOWEST_LOG = -700.0  # below it, values lose their digits or underflow
 _NEGLIGIBLE = 40.0  # in the logarithm, below its peak
 
@@ -69,7 +71,7 @@ class FactoredSampler:
 
 
 def factored_sampler(density: Field, domain: Domain) -> FactoredSampler | None:
-    """None if the density has neither form."""
+    """None if the density has none of the forms."""
 
     def logs(points: Array) -> Array:
         inside, values = domain.contains(points), np.zeros(len(points))
@@ -89,6 +91,7 @@ def factored_sampler(density: Field, domain: Domain) -> FactoredSampler | None:
         anchor = probes[seen.argmax()]
         forms = [_product(logs, domain, anchor)] if domain.is_box else []
         forms += [_radial(logs, domain, centre, anchor) for centre in centres]
+        forms += [_gaussian(logs, domain, anchor)]
         for form in filter(None, forms):
             draws = form.draw(generator, 4096)
             inside = domain.contains(draws)
@@ -96,6 +99,11 @@ def factored_sampler(density: Field, domain: Domain) -> FactoredSampler | None:
             found, wanted = (np.maximum(f(points), _LOWEST_LOG) for f in (form.logs, logs))
             if inside.mean() > 0.01 and np.abs(found - wanted).max() < 1e-6:
                 return FactoredSampler(form, domain, inside.mean())
+        if domain.dim > _HOPELESS_AXES and not np.isfinite(logs(uniform).max()):
+            raise InputError(
+                f"{density.name} is too concentrated to draw from in {domain.dim} dimensions, "
+                "unless it is a product along the axes, radial or Gaussian; start from a Cloud"
+            )
     return None
 
 
@@ -146,4 +154,23 @@ def _radial(logs: _Logs, domain: Domain, centre: Array, anchor: Array) -> _Form 
         draw,
         lambda points: profile(np.linalg.norm(points - centre, axis=1)),
         line.log_mass + np.log(2) + dim / 2 * np.log(np.pi) - math.lgamma(dim / 2),
+    )
+
+
+def _gaussian(logs: _Logs, domain: Domain, anchor: Array) -> _Form | None:
+    """Differences give a quadratic logarithm's derivatives exactly."""
+    width = domain.extents.min() / 500
+    steps, middle = width * np.eye(domain.dim), logs(anchor[None])[0]
+    ahead, behind = logs(anchor + steps), logs(anchor - steps)
+    both = np.array([logs(anchor + step + steps) for step in steps])
+    precision = (ahead + ahead[:, None] - both - middle) / width**2
+    if not np.isfinite(precision + behind).all() or np.linalg.eigvalsh(precision)[0] <= 0:
+        return None
+    offset = np.linalg.solve(precision, (ahead - behind) / (2 * width))
+    root, peak = np.linalg.cholesky(precision), middle + offset @ precision @ offset / 2
+    mean, spread = anchor + offset, np.linalg.inv(root)
+    return _Form(
+        lambda generator, count: mean + generator.standard_normal((count, domain.dim)) @ spread,
+        lambda points: peak - (((points - mean) @ root) ** 2).sum(axis=1) / 2,
+        peak + np.log(np.sqrt(2 * np.pi) / np.diag(root)).sum(),
     )
