@@ -41,6 +41,13 @@ class Periods:
             along[is_out] = np.minimum(low + (along[is_out] - low) % (high - low), high)
         return points
 
+    def wrap_once(self, points: Array) -> Array:
+        """As `wrap`, but the upper end becomes the lower, so that equal places are close."""
+        points = self.wrap(points)
+        for axis, low, high in self.spans:
+            points[points[:, axis] > high - 1e-14 * (high - low), axis] = low
+        return points
+
     def images(self, points: Array, reach: float = np.inf) -> tuple[Array, Indices]:
         """The images of (n, d) points that are the nearest, and within `reach`, for some place
         between the ends; and the row that each comes from, in order."""
@@ -70,6 +77,10 @@ class Periods:
             across = (high - low) / np.pi
             vectors[..., axis] = across * np.sin(vectors[..., axis] / across)
         return vectors
+
+    def offsets(self, points: Array, shares: Array) -> Array:
+        """The shortest way to each point from their mean, under `shares` that add up to 1."""
+        return self.shortest(points - self.mean_from(shares @ points, shares @ self.phases(points)))
 
     def phases(self, points: Array) -> np.ndarray:
         """(n, periodic axes): each coordinate as a point of the complex unit circle."""

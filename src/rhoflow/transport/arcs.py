@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import kernel_no_nan
+from rhoflow.transport.images import cheapest_of
 from rhoflow.transport.measures import Atoms, squared_norms
-from rhoflow.transport.tree import cheapest
 
 _NEAREST = 10  # arcs for each point in the smoothed problem
 _CHOSEN = 4  # and of those, how many go on
@@ -27,7 +27,7 @@ def union(*arcs: Indices) -> Indices:
 
 
 def arc_costs(a: Atoms, b: Atoms, i: Indices, j: Indices) -> Array:
-    return squared_norms(a.points.take(i, axis=0) - b.points.take(j, axis=0))
+    return squared_norms(a.periods.shortest(a.points.take(i, axis=0) - b.points.take(j, axis=0)))
 
 
 def likely_arcs(a: Atoms, b: Atoms, feasible: Indices, potentials: Array) -> tuple[Indices, Array]:
@@ -35,9 +35,9 @@ def likely_arcs(a: Atoms, b: Atoms, feasible: Indices, potentials: Array) -> tup
     n, m = len(a.masses), len(b.masses)
     masses, duals = np.r_[a.masses, b.masses], None
     for _ in range(1 if n + m < _MANY_POINTS else 2):
-        columns, of_a = cheapest(a.points, b.points, potentials, _NEAREST)
+        columns, of_a = cheapest_of(b, a.points, potentials, _NEAREST)
         duals = of_a[:, 0] if duals is None else duals
-        rows, of_b = cheapest(b.points, a.points, duals, _NEAREST)
+        rows, of_b = cheapest_of(a, b.points, duals, _NEAREST)
         offered = np.arange(n)[:, None] * m + columns, rows * m + np.arange(m)[:, None]
         arcs = union(feasible, *offered)
         i, j = np.divmod(arcs, m)

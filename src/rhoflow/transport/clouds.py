@@ -14,8 +14,9 @@ from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import SolverError, explaining_missing_packages
 from rhoflow.transport.arcs import arc_costs, likely_arcs, union
 from rhoflow.transport.bounds import Bracket, Goal, Moves
+from rhoflow.transport.images import cheapest_of
 from rhoflow.transport.measures import Atoms, group_equal_rows, monotone_coupling, squared_norms
-from rhoflow.transport.tree import cheapest, spatial_order
+from rhoflow.transport.tree import spatial_order
 
 _GROUP = 4  # points that become one on the next coarser level
 _ALL_ARCS = 10_000  # problems with no more arcs are solved whole
@@ -50,7 +51,7 @@ def _distinct(atoms: Atoms) -> tuple[Atoms, Indices]:
     points = np.empty((len(masses), atoms.points.shape[1]))
     points[groups] = atoms.points
     order = spatial_order(points)
-    return Atoms(points, masses).take(order), order.argsort()[groups]
+    return Atoms(points, masses, atoms.periods).take(order), order.argsort()[groups]
 
 
 def _ungroup(
@@ -97,7 +98,7 @@ def solve_ordered(a: Atoms, b: Atoms, goal: Goal) -> tuple[coo_array, Array, flo
         # Or the round-off in a far, light point's potential would undercut a heavy point's arcs.
         potentials -= 1e-15 * np.abs(potentials)
 
-        least = cheapest(a.points, b.points, potentials, 1)[1][:, 0]
+        least = cheapest_of(b, a.points, potentials, 1)[1][:, 0]
         paid = arc_costs(a, b, plan.row, plan.col)
         slack = (paid - potentials[plan.col] - least[plan.row]).clip(0)
         previous, upper = upper, float(plan.data @ paid)
@@ -119,9 +120,9 @@ def _offers(
 ) -> tuple[Indices, Indices]:
     """The cheapest arcs at both ends of those that undercut the potentials."""
     m, i = len(b.masses), np.flatnonzero(undercuts >= 1e-4 * undercuts.max())
-    columns = cheapest(a.points[i], b.points, potentials, _PRICED)[0]
+    columns = cheapest_of(b, a.points[i], potentials, _PRICED)[0]
     j = union(columns[:, :2])
-    rows = cheapest(b.points[j], a.points, duals, _PRICED)[0]
+    rows = cheapest_of(a, b.points[j], duals, _PRICED)[0]
     return i[:, None] * m + columns, rows * m + j[:, None]
 
 
@@ -130,7 +131,7 @@ def _in_whole_units(atoms: Atoms) -> Atoms:
     levels = np.cumsum(atoms.masses, dtype=np.longdouble)
     units = np.diff(np.round(levels / levels[-1] * _TOTAL_MASS), prepend=0).astype(float).clip(1)
     units[units.argmax()] += _TOTAL_MASS - units.sum()
-    return Atoms(atoms.points, units / _TOTAL_MASS)
+    return Atoms(atoms.points, units / _TOTAL_MASS, atoms.periods)
 
 
 def _from_coarse(a: Atoms, b: Atoms) -> tuple[Indices, Array]:
@@ -143,8 +144,8 @@ def _from_coarse(a: Atoms, b: Atoms) -> tuple[Indices, Array]:
     goal = Goal(tolerance=0, floor=max(_COARSE_GAP * lost, 1e-9), known=0)
     plan, potentials, _, _ = solve_ordered(coarse_a, coarse_b, goal)
     i, j, _ = _ungroup(plan, a, groups_a, b, groups_b)
-    own = cheapest(coarse_a.points, coarse_b.points, potentials, 1)[1][:, 0]
-    return i * m + j, cheapest(b.points, coarse_a.points, own, 1)[1][:, 0]
+    own = cheapest_of(coarse_b, coarse_a.points, potentials, 1)[1][:, 0]
+    return i * m + j, cheapest_of(coarse_a, b.points, own, 1)[1][:, 0]
 
 
 def _network_simplex(

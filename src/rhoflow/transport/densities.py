@@ -13,6 +13,7 @@ import numpy as np
 from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import InputError, SolverError
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal, Moves
+from rhoflow.transport.images import cells_over
 from rhoflow.transport.laguerre import Cells, Integrals, find_cells
 from rhoflow.transport.line import solve_on_line
 from rhoflow.transport.measures import Atoms, Pieces, monotone_coupling, squared_norms
@@ -150,7 +151,7 @@ def _transform(cells: Cells, b: Pieces) -> float:
     groups = group_close_points(cells.vertices, radius)
     members = np.unique(groups, return_index=True)[1]
     members = members[spatial_order(cells.vertices[members])]
-    dual = find_cells(cells.vertices[members], cells.lowest[members], b.box)
+    dual = cells_over(b, cells.vertices[members], cells.lowest[members])
     held = dual.integrate(b)
     # Allow for the vertices left out, and for any mass that round-off put in two cells or none.
     scale = (b.reach + np.sqrt(squared_norms(cells.vertices).max())) ** 2

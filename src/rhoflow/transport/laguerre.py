@@ -51,6 +51,14 @@ class Cells:
     def is_empty(self) -> np.ndarray:
         return self.uniform.masses == 0
 
+    def links(self) -> tuple[Indices, Indices, Indices, Array]:
+        """Each face once: its place among `neighbours`, its two sites, and their distance."""
+        i, j = np.repeat(np.arange(len(self.sites)), np.diff(self.starts)), self.neighbours
+        (once,) = np.nonzero(i < j)
+        i, j = i[once], j[once]
+        gaps = np.sqrt(squared_norms(self.sites.take(i, axis=0) - self.sites.take(j, axis=0)))
+        return once, i, j, gaps
+
     def opened_potentials(self) -> Array:
         """The potentials, with those of empty cells raised until the cells are about to open."""
         potentials, hidden = self.potentials.copy(), self.is_empty
@@ -60,18 +68,18 @@ class Cells:
         return potentials
 
     def integrate(self, density: Pieces) -> Integrals:
-        return self._sweep(density, room=0)[0]
+        return self.sweep(density, room=0)[0]
 
     def fragments(self, density: Pieces, masses: Array) -> tuple[Indices, Atoms]:
         """Each intersection of a piece with a cell: the cell, and its share of the cell's mass."""
-        count = self._sweep(density, room=0)[1]
-        owners, moments = self._sweep(density, room=count)[2:]
+        count = self.sweep(density, room=0)[1]
+        owners, moments = self.sweep(density, room=count)[2:]
         (real,) = np.nonzero((moments[:, 0] > 1e-30) & (masses[owners] > 0))
         owners, parts = owners[real], Integrals(moments[real], np.empty(0))
         shares = parts.masses / np.bincount(owners, parts.masses)[owners]
         return owners, Atoms(self.sites[owners] + parts.offsets, shares * masses[owners])
 
-    def _sweep(self, density: Pieces, room: int) -> tuple[Integrals, int, Indices, Array]:
+    def sweep(self, density: Pieces, room: int) -> tuple[Integrals, int, Indices, Array]:
         count, dim = self.sites.shape
         integrals = Integrals(np.zeros((count, 2 + dim)), np.zeros(len(self.neighbours)))
         owners, fragments = np.zeros(room, int), np.zeros((room, 2 + dim))

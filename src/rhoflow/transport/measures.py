@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
+from rhoflow.mesh.periods import NO_PERIODS, Periods
 from rhoflow.mesh.subdivision import reference_subdivision
 
 
@@ -21,6 +22,7 @@ def sum_by(groups: Indices, rows: Array) -> Array:
 class Atoms:
     points: Array
     masses: Array
+    periods: Periods = NO_PERIODS
 
     @property
     def dim(self) -> int:
@@ -38,12 +40,13 @@ class Atoms:
         return Atoms((self.points - origin) / unit, self.masses)
 
     def take(self, indices: Indices) -> "Atoms":
-        return Atoms(self.points[indices], self.masses[indices])
+        return Atoms(self.points[indices], self.masses[indices], self.periods)
 
     def merged(self, groups: Indices) -> "Atoms":
         """Each group as one atom, at its barycentre."""
         masses = np.bincount(groups, self.masses).astype(float)
-        return Atoms(sum_by(groups, self.points * (self.masses / masses[groups])[:, None]), masses)
+        points = sum_by(groups, self.points * (self.masses / masses[groups])[:, None])
+        return Atoms(points, masses, self.periods)
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Pieces:
     # that NumPy's inner loops run over the pieces.
     table: Array
     volumes: Array
+    periods: Periods = NO_PERIODS
 
     @property
     def dim(self) -> int:
@@ -82,8 +86,11 @@ class Pieces:
 
     @cached_property
     def box(self) -> Array:
-        """The lowest and the highest corner."""
-        return np.array([self.vertices.min(axis=(0, 1)), self.vertices.max(axis=(0, 1))])
+        """The lowest and the highest corner. They are a whole period apart."""
+        box = np.array([self.vertices.min(axis=(0, 1)), self.vertices.max(axis=(0, 1))])
+        for axis, low, high in self.periods.spans:
+            box[:, axis] = low, high
+        return box
 
     @property
     def reach(self) -> float:
@@ -115,7 +122,7 @@ class Pieces:
         return Pieces(table, self.volumes / unit**self.dim)
 
     def take(self, indices: Indices) -> "Pieces":
-        return Pieces(self.table.T.take(indices, axis=2).T, self.volumes[indices])
+        return Pieces(self.table.T.take(indices, axis=2).T, self.volumes[indices], self.periods)
 
     def refined(self, count: int) -> "Pieces":
         """The same density in about `count` pieces, if that is more."""
@@ -133,7 +140,7 @@ class Pieces:
         rows = np.einsum("nv,nvk->nk", shares, self.take(pieces).table)
         weights = rows[:, -1] ** power  # within a piece the points are uniform
         weights *= np.bincount(pieces)[pieces] / np.bincount(pieces, weights)[pieces]
-        return Atoms(rows[:, :-1].copy(), weights / count)
+        return Atoms(rows[:, :-1].copy(), weights / count, self.periods)
 
 
 def monotone_coupling(first: Array, second: Array) -> tuple[Indices, Indices, Array]:

@@ -12,9 +12,10 @@ from functools import cached_property
 import numpy as np
 
 from rhoflow.core.checks import Array
-from rhoflow.transport.laguerre import Cells, Integrals, find_cells
+from rhoflow.transport.images import cells_over
+from rhoflow.transport.laguerre import Cells, Integrals
 from rhoflow.transport.laplacian import solve_laplacian
-from rhoflow.transport.measures import Atoms, Pieces, squared_norms
+from rhoflow.transport.measures import Atoms, Pieces
 from rhoflow.transport.starts import discrete_start, marginal_start
 
 _ROUND_OFF_ERROR = 1e-7  # a search that stalls below this total error in mass has met round-off
@@ -59,10 +60,7 @@ class _State:
 
     def newton_direction(self) -> Array:
         cells, count = self.cells, len(self.wanted)
-        i, j = np.repeat(np.arange(count), np.diff(cells.starts)), cells.neighbours
-        (once,) = np.nonzero(i < j)
-        i, j = i[once], j[once]
-        gaps = np.sqrt(squared_norms(cells.sites.take(i, axis=0) - cells.sites.take(j, axis=0)))
+        once, i, j, gaps = cells.links()
         load = np.where(cells.is_empty, 0, self.residual)
         load -= self.blend.masses * load.sum()
         accuracy = float(np.clip(0.1 * self.error, 1e-4, 1e-2))
@@ -89,7 +87,7 @@ def _search(
     density: Pieces, atoms: Atoms, potentials: Array, floor: float, patience: int
 ) -> Generator[tuple[Cells, Integrals], None, float]:
     """Step until the damping, counted in halvings, has used up `patience`. Returns the error."""
-    cells = find_cells(atoms.points, potentials, density.box)
+    cells = cells_over(density, atoms.points, potentials)
     state, step = _State(cells, cells.integrate(density), atoms.masses, floor), 1.0
     yield state.cells, state.held
     allowance, stride = float(patience), 0.0
@@ -120,13 +118,13 @@ def _try_step(
     density: Pieces, state: _State, direction: Array, step: float
 ) -> tuple[_State, float] | None:
     """The state after a step of this length, or half of a full one, if it is an improvement."""
-    before, box = state.cells, density.box
-    cells = find_cells(before.sites, before.potentials + min(1, 2 * step) * direction, box, before)
+    before = state.cells
+    cells = cells_over(density, before.sites, before.potentials + min(1, 2 * step) * direction, before)
     if step < 1 or cells.is_empty.any():
         # Go half-way to a step twice as long, in which no cell is closed by more than a point. Each
         # cell keeps a half-size copy of itself, so a few small cells do not hold back the others.
         middle, step = (before.potentials + cells.opened_potentials()) / 2, min(step, 0.5)
-        cells = find_cells(before.sites, middle, box, before)
+        cells = cells_over(density, before.sites, middle, before)
     trial = _State(cells, cells.integrate(density), state.wanted, state.floor)
     least = 0.1 * np.minimum(state.blend.masses, state.aim) - 1e-6 * state.error / len(direction)
     if (trial.blend.masses < least).any() or (cells.is_empty > before.is_empty).any():
