@@ -184,7 +184,7 @@ def test_only_the_user_can_trust_a_cases_script(tmp_path):
         (SQUARE + "General.AbortOnError = 0; Disk(2) = ;", "syntax error"),
         ("", "no curve, surface or volume"),
         ('Include "absent.geo";', r"absent\.geo"),
-        (SQUARE + "Periodic Curve {2} = {4} Translate {1, 0, 0};", "it is periodic"),
+        (SQUARE + "Periodic Curve {4} = {1} Rotate {{0, 0, 1}, {0, 0, 0}, Pi/2};", "translation"),
         (SQUARE + "Disk(2) = {0.5, 0.5, 0, 0.3};", r"overlap near \(0\."),
     ],
 )

@@ -181,16 +181,6 @@ def test_a_prism_with_nodes_on_its_edges_only():
     )
 
 
-@pytest.mark.parametrize(("version", "binary"), [(2.2, 0), (2.2, 1), (4.1, 0), (4.1, 1)])
-def test_a_periodic_mesh_is_refused(path, version, binary):
-    with make.gmsh_model(path, 0.5, MshFileVersion=version, Binary=binary) as shapes:
-        shapes.addRectangle(0, 0, 0, 1, 1)
-        shapes.synchronize()
-        gmsh.model.mesh.setPeriodic(1, [2], [4], (np.eye(4) + np.eye(4, k=3)).ravel())
-    with pytest.raises(rf.InputError, match="it is periodic"):
-        rf.Mesh(path)
-
-
 @pytest.mark.parametrize("trick", ["link", "virtual", "raw"])
 def test_hdf5_data_from_another_file_is_refused(tmp_path, trick):
     points, other = np.array(SQUARE, float), str(tmp_path / "other.h5")

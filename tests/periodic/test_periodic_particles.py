@@ -52,6 +52,11 @@ def test_oscillators_follow_the_pde_across_the_seam(is_interacting):
     assert runs.positions.min() >= 0 and runs.positions.max() <= 2 * np.pi
 
 
+def test_particles_refuse_a_potential_that_jumps_at_a_seam():
+    with pytest.raises(rf.InputError, match=r"jumps by up to 6\.28"):
+        rf.langevin(rf.GradientFlow(RING, rf.Potential("x")), 1, [1], particles=5, step=0.1)
+
+
 def test_walls_still_reflect_beside_a_periodic_axis():
     flow = rf.GradientFlow(TUBE, rf.Entropy(1) + rf.Potential("y"))
     x, y = rf.langevin(flow, rf.Cloud([[7.0, 0.5]]), [1], particles=4000, step=2e-3).particles().T

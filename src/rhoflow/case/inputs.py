@@ -30,7 +30,8 @@ def new_manifest(
     for key, source in ((files(case) if has_files else {}) | objects).items():
         suffix = None
         if key == "domain.mesh" and isinstance(domain, Mesh):
-            suffix, content = ".npz", pack_mesh(domain.nodes, domain.blocks)
+            periodic = [axis for axis, _, _ in domain.periods.spans]
+            suffix, content = ".npz", pack_mesh(domain.nodes, domain.blocks, periodic)
         elif key == "initial.result":
             content = start.values.tobytes()
         elif key == "initial.particles":

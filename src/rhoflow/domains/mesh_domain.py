@@ -17,7 +17,9 @@ from rhoflow.mesh.blocks import Blocks, simplex_blocks
 from rhoflow.mesh.cell_shapes import CellBlock
 from rhoflow.mesh.curved import CurvedMesh, lagrange_nodes
 from rhoflow.mesh.meshes import SimplexMesh
+from rhoflow.mesh.periods import Periods
 from rhoflow.mesh.readers.dolfinx_objects import is_dolfinx
+from rhoflow.mesh.seams import check_seams
 from rhoflow.mesh.simplices import signed_volumes
 from rhoflow.mesh.splitting import Splitting
 from rhoflow.mesh.validation import check_cells, flat_coordinates, refuse_cells
@@ -33,7 +35,8 @@ class Mesh(Domain):
     """The domain that the cells of a mesh cover, in 1, 2 or 3 dimensions.
 
     Parts whose cells match where they touch are joined. Parts that touch or overlap in any other
-    way are refused, with the place. docs/meshes.md lists the formats and their limits.
+    way are refused, with the place. docs/meshes.md lists the formats and their limits. Opposite
+    sides that Gmsh marked periodic are joined, and `periodic` says along which axes.
 
     Parameters
     ----------
@@ -74,7 +77,7 @@ class Mesh(Domain):
         is_path = isinstance(source, str | os.PathLike)
         self.name = os.fspath(source) if is_path else f"<{type(source).__name__} object>"
         with prefixing_input_errors(f"mesh {self.name}"):
-            points, blocks = read_mesh(source, trust is True)
+            points, blocks, periodic = read_mesh(source, trust is True)
             self.nodes = flat_coordinates(points, blocks)
             self._split(blocks)
             is_as_a_run_used_it = self.name.endswith(".npz")  # its results must keep opening
@@ -85,6 +88,9 @@ class Mesh(Domain):
                     walls = walls.remaining(self.splitting.simplices)
                 walls.refuse_contacts()
             self._adopt(_curved_mesh(self.nodes, self.splitting))
+            if periodic:
+                self.periods = Periods.of(self.bounds, np.isin(range(self.dim), periodic))
+                check_seams(self._subdivided(1))
 
     def _split(self, blocks: list[CellBlock]) -> None:
         self.blocks, self.splitting = blocks, Splitting(self.nodes, blocks)
@@ -104,7 +110,7 @@ class Mesh(Domain):
         geometry, digest = self._geometry, hashlib.sha256(bytes([self.refine]))
         for array in (geometry.points, geometry.cells, geometry.bent):
             digest.update(array.tobytes())
-        digest.update(self.nodes.tobytes())
+        digest.update(self.nodes.tobytes() + np.flatnonzero(self.periodic).tobytes())
         return digest.hexdigest()
 
     @cached_property
@@ -117,9 +123,14 @@ class Mesh(Domain):
             parts *= math.ceil(min(self._cell_size / (parts * h) * (1 - 1e-9), 1e30))
         return parts * subdivisions
 
+    def _subdivided(self, parts: int) -> SimplexMesh:
+        mesh = self._geometry.subdivided(parts)
+        mesh.periods = self.periods
+        return mesh
+
     def mesh(self, h: float | None = None, subdivisions: int = 1) -> SimplexMesh:
         geometry, parts = self._geometry, self._count_parts(h, subdivisions)
-        mesh = geometry.subdivided(parts)
+        mesh = self._subdivided(parts)
         if parts > 1 and len(geometry.bent):
             cells = mesh.cells.reshape(len(geometry.cells), -1, self.dim + 1)[geometry.bent]
             straight = geometry.straight_child_signs(parts)
@@ -130,7 +141,13 @@ class Mesh(Domain):
         return mesh
 
     def cubes(self) -> Blocks:
-        return simplex_blocks(self._geometry.points, self._geometry.cells, self._geometry.place)
+        geometry = self._geometry
+        blocks = simplex_blocks(geometry.points, geometry.cells, geometry.place)
+        if not self.periods:
+            return blocks
+        return blocks.joined(
+            self.periods, self._subdivided(1).originals(np.arange(len(geometry.points)))
+        )
 
     def count_nodes(self, h: float | None = None, subdivisions: int = 1) -> float:
         vertices, cells = len(self._geometry.points), len(self._geometry.cells)
@@ -169,7 +186,7 @@ class Mesh(Domain):
 
     @property
     def is_convex(self) -> bool:  # type: ignore[override]
-        return self._outline.is_convex
+        return not self.periods and self._outline.is_convex
 
     @property
     def halfspaces(self) -> tuple[Array, Array]:
@@ -179,13 +196,13 @@ class Mesh(Domain):
         return self._outline.hull.normals, self._outline.hull.offsets
 
     def contains(self, points: Array) -> np.ndarray:
-        return self._outline.contains(points)
+        return self._outline.contains(self.periods.wrap(points))
 
     def nearest(self, points: Array) -> Array:
-        return self._outline.hull.nearest(points)
+        return self._outline.hull.nearest(self.periods.wrap(points))
 
     def depth(self, points: Array) -> Array:
-        return self._outline.hull.depth(points)
+        return self._outline.hull.depth(self.periods.wrap(points))
 
     def shrink_factor(self, margin: float) -> float:
         return 1 - margin / float(self.depth(self.centroid[None])[0])

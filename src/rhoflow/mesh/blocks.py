@@ -6,7 +6,7 @@ the `cuts`, describes a whole mesh: family f is cut where that array falls betwe
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,16 +19,24 @@ from rhoflow.mesh.spectral import CurvedElements, SpectralGrid, SpectralMesh
 
 @dataclass(frozen=True)
 class Blocks:
-    """A block's families increase from axis to axis, and all axes of a family point one way."""
+    """Blocks order the axes of a shared face alike, and all axes of a family point one way."""
 
     corners: Indices  # (blocks, 2^d) vertices, with the last axis running fastest
     families: Indices  # (blocks, d)
     lengths: Array  # of the longest axis in each family
     place: Callable[[Indices, Array], Array]  # from blocks and (n, d) places in the unit cube
+    periods: Periods = NO_PERIODS
 
     @property
     def dim(self) -> int:
         return self.families.shape[1]
+
+    def joined(self, periods: Periods, originals: Indices) -> "Blocks":
+        """With each family cut like its original, so that nodes match across the seams."""
+        numbers = np.unique(originals, return_inverse=True)[1]
+        lengths = np.zeros(numbers.max() + 1)
+        np.maximum.at(lengths, numbers, self.lengths)
+        return replace(self, families=numbers[self.families], lengths=lengths, periods=periods)
 
     def even_cuts(self, counts: Indices) -> Array:
         """Each family in so many equal parts."""
@@ -67,7 +75,7 @@ class Blocks:
         element, node = np.divmod(examples, len(local))
         lows = cuts[intervals[element]] - self.families[blocks[element]]
         places = lows + np.diff(cuts)[intervals[element]] * lobatto_rule(degree)[0][local[node]]
-        return CurvedElements(self.place(blocks[element], places), elements, degree)
+        return CurvedElements(self.place(blocks[element], places), elements, degree, self.periods)
 
     def _number(
         self, cuts: Array, degree: int, blocks: Indices, intervals: Indices, local: Indices
@@ -95,14 +103,15 @@ class BoxBlock(Blocks):
     def __init__(self, bounds: Array, periods: Periods = NO_PERIODS) -> None:
         low, lengths, dim = bounds[:, 0], np.diff(bounds)[:, 0], len(bounds)
         super().__init__(
-            np.arange(2**dim)[None], np.arange(dim)[None], lengths, lambda _, at: low + lengths * at
-        )
-        self._bounds, self._periods = bounds, periods
+            np.arange(2**dim)[None], np.arange(dim)[None], lengths,
+            lambda _, at: low + lengths * at, periods,
+        )  # fmt: skip
+        self._bounds = bounds
 
     def mesh(self, cuts: Array, degree: int) -> SpectralMesh:
         spans = enumerate(itertools.pairwise(self.firsts(cuts)))
         edges = [np.interp(cuts[a : b + 1], [k, k + 1], self._bounds[k]) for k, (a, b) in spans]
-        return SpectralGrid(edges, degree, self._periods)
+        return SpectralGrid(edges, degree, self.periods)
 
 
 def ball_blocks(dim: int, diameter: float, stretch: Callable[[Array], Array]) -> Blocks:

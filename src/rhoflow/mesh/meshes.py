@@ -10,7 +10,8 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.quadrature import lattice
-from rhoflow.mesh.periods import NO_PERIODS, Periods
+from rhoflow.errors import InputError
+from rhoflow.mesh.periods import NO_PERIODS, ON_SEAM, Periods
 from rhoflow.mesh.simplices import CELLS_IN_CACHE, boundary_facets, simplex_volumes
 
 
@@ -59,6 +60,20 @@ class CellMesh(ABC):
         A point outside the mesh takes a nearby boundary cell. Its distance is in cell widths.
         """
 
+    @abstractmethod
+    def originals(self, nodes: Indices) -> Indices:
+        """The same nodes, but each at the upper end of a periodic axis as that at the lower."""
+
+    def joined(self, values: Array) -> Array:
+        """With the copies of each node at their mean, which keeps the integral."""
+        if not self.periods:
+            return values
+        originals, volumes = self.originals(np.arange(self.node_count)), self.nodal_volumes
+        masses, shared = (
+            np.bincount(originals, each)[originals] for each in (volumes * values, volumes)
+        )
+        return masses / shared
+
     def interpolate(self, values: Array, points: Array) -> Array:
         nodes, weights, _ = self.locate(points)
         return (values[nodes] * weights).sum(axis=1)
@@ -96,7 +111,6 @@ class GridMesh(CellMesh):
         return np.column_stack([axis[at] for axis, at in zip(self.axes, indices, strict=True)])
 
     def originals(self, nodes: Indices) -> Indices:
-        """The same nodes, but each at the upper end of a periodic axis as that at the lower."""
         for axis, _, _ in self.periods.spans:
             last, stride = self.shape[axis] - 1, self.strides[axis]
             nodes = nodes - last * stride * (nodes // stride % (last + 1) == last)
@@ -151,8 +165,14 @@ class GridMesh(CellMesh):
 class SimplexMesh(CellMesh):
     """Intervals, triangles or tetrahedra."""
 
-    def __init__(self, points: Array, cells: Indices, volumes: Array | None = None) -> None:
-        self.points, self.cells = points, cells
+    def __init__(
+        self,
+        points: Array,
+        cells: Indices,
+        volumes: Array | None = None,
+        periods: Periods = NO_PERIODS,
+    ) -> None:
+        self.points, self.cells, self.periods = points, cells, periods
         self.node_count, self.dim = points.shape
         if volumes is None:
             volumes = np.concatenate([simplex_volumes(points[part]) for part in self._cell_runs()])
@@ -181,6 +201,37 @@ class SimplexMesh(CellMesh):
         """The nodes of each boundary facet, and the cell that it belongs to."""
         return boundary_facets(self.cells)
 
+    def is_seam(self, facets: Indices) -> np.ndarray:
+        found = np.zeros(len(facets), bool)
+        for axis, low, high in self.periods.spans:
+            for end in low, high:
+                found |= (abs(self.points[facets, axis] - end) < ON_SEAM * (high - low)).all(axis=1)
+        return found
+
+    def originals(self, nodes: Indices) -> Indices:
+        return self._originals[nodes]
+
+    @cached_property
+    def _originals(self) -> Indices:
+        from scipy.spatial import KDTree
+
+        originals = np.arange(self.node_count)
+        for axis, low, high in self.periods.spans:
+            period, step = high - low, np.arange(self.node_count)
+            lows, highs = (
+                np.flatnonzero(abs(self.points[:, axis] - end) < ON_SEAM * period)
+                for end in (low, high)
+            )
+            moved = self.points[highs] - period * np.eye(self.dim)[axis]
+            gaps, found = KDTree(self.points[lows]).query(moved)
+            if len(lows) != len(highs) or gaps.max() > ON_SEAM * period:
+                raise InputError(
+                    f"the mesh is periodic along {'xyz'[axis]}, but its two sides do not match"
+                )
+            step[highs] = lows[found]
+            originals = step[originals]
+        return originals
+
     @cached_property
     def elements(self) -> Indices:  # type: ignore[override]
         return self.cells
@@ -196,4 +247,4 @@ class SimplexMesh(CellMesh):
         return SimplexLocator(self.points, self.cells)
 
     def locate(self, points: Array) -> tuple[Indices, Array, Array]:
-        return self.locator.locate(points)
+        return self.locator.locate(self.periods.wrap(points))

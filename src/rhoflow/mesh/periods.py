@@ -6,6 +6,8 @@ import numpy as np
 
 from rhoflow.core.checks import Array, Indices
 
+ON_SEAM = 1e-7  # of a period: how far a mesh's node may lie from its place on a seam
+
 
 @dataclass(frozen=True)
 class Periods:

@@ -84,8 +84,10 @@ class SpectralGrid(SpectralMesh, GridMesh):
 class CurvedElements(SpectralMesh, SimplexMesh):
     """Elements whose shapes are polynomials of their own degree, through their nodes."""
 
-    def __init__(self, points: Array, elements: Indices, degree: int) -> None:
-        self.points, self.elements, self.degree = points, elements, degree
+    def __init__(
+        self, points: Array, elements: Indices, degree: int, periods: Periods = NO_PERIODS
+    ) -> None:
+        self.points, self.elements, self.degree, self.periods = points, elements, degree, periods
         self.node_count, self.dim = points.shape
 
     @cached_property
@@ -125,7 +127,7 @@ class CurvedElements(SpectralMesh, SimplexMesh):
     def find(self, points: Array) -> tuple[Indices, Array, Array]:
         """The small simplex that holds a point starts Newton's method for its place."""
         simplices, local = small_simplices(self.degree, self.dim), self._local_places
-        cells, feet = self.locator.find(points)
+        cells, feet = self.locator.find(points := self.periods.wrap(points))
         elements, within = np.divmod(cells, len(simplices))
         shares = self.locator.barycentric(feet, cells)
         places = np.einsum("nk,nkd->nd", shares, local[simplices[within]])

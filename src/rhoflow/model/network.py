@@ -102,6 +102,8 @@ class BumpNetwork(Network):
     def _shrink_factor(self) -> float:
         if not self.delta:
             return 1.0
+        if self.domain.periods and not self.domain.is_box:
+            raise InputError("delta > 0 is not supported on a periodic mesh; use a periodic Box")
         if not self.domain.is_convex:
             raise InputError(
                 "delta > 0 needs a convex domain, since neurons are projected onto a scaled copy "

@@ -17,7 +17,7 @@ def deposit(cloud: Cloud, mesh: CellMesh) -> Array:
     """Values on `mesh`: each point's mass is shared by the nodes around it, keeping its mean."""
     nodes, shares, _ = mesh.locate(cloud.points)
     masses = np.bincount(nodes.ravel(), (shares * cloud.weights[:, None]).ravel(), mesh.node_count)
-    return masses.clip(0) / mesh.nodal_volumes
+    return mesh.joined(masses.clip(0) / mesh.nodal_volumes)
 
 
 def transfer(density: Density, mesh: CellMesh, evaluate: Callable[[Array], Array]) -> Array:
@@ -47,6 +47,6 @@ def transfer(density: Density, mesh: CellMesh, evaluate: Callable[[Array], Array
         ):
             total += np.bincount(nodes.ravel(), (shares * amounts).ravel(), mesh.node_count)
     is_coarse = np.abs(covered / mesh.nodal_volumes - 1) < 0.2
-    return (
+    return mesh.joined(
         np.divide(masses, covered, out=nodal.copy(), where=is_coarse) + strays / mesh.nodal_volumes
     )

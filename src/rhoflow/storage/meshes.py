@@ -21,11 +21,11 @@ Layout = dict[str, Any]  # what solution.json says of a mesh's folder
 
 def mesh_arrays(mesh: CellMesh) -> tuple[Layout, dict[str, np.ndarray]]:
     """All that `StoredMesh` needs to rebuild it, to the last bit."""
-    layout = {"dim": mesh.dim, "nodes": mesh.node_count, "degree": mesh.degree, "grid": None}
+    layout: Layout = {"dim": mesh.dim, "nodes": mesh.node_count, "degree": mesh.degree}
+    layout |= {"grid": None, "periods": mesh.periods.spans}
     if isinstance(mesh, GridMesh):
         axes = mesh.edges if isinstance(mesh, SpectralGrid) else mesh.axes
-        grid = {"grid": list(map(len, axes)), "periods": mesh.periods.spans}
-        return layout | grid, {"axes": np.concatenate(axes)}
+        return layout | {"grid": list(map(len, axes))}, {"axes": np.concatenate(axes)}
     points = in_space(mesh.points)
     if isinstance(mesh, CurvedElements):
         return layout, {"points": points, "elements": mesh.elements}
@@ -65,14 +65,14 @@ class StoredMesh:
     @cached_property
     def mesh(self) -> CellMesh:
         degree = self._layout.get("degree", 1)  # format 1 has no other
+        periods = Periods(tuple(map(tuple, self._layout.get("periods", ()))))
         if shape := self._layout["grid"]:
             axes = np.split(self._read("axes"), np.cumsum(shape)[:-1])
-            periods = Periods(tuple(map(tuple, self._layout.get("periods", ()))))
             return SpectralGrid(axes, degree, periods) if degree > 1 else GridMesh(axes, periods)
         points = np.ascontiguousarray(self._read("points")[:, : self._layout["dim"]])
         if degree > 1:
-            return CurvedElements(points, self._read("elements"), degree)
-        return SimplexMesh(points, self._read("cells"), self._read("volumes"))
+            return CurvedElements(points, self._read("elements"), degree, periods)
+        return SimplexMesh(points, self._read("cells"), self._read("volumes"), periods)
 
     def values(self, index: int) -> Array:
         return self._read(f"density-{index}")

@@ -119,7 +119,9 @@ def _try_step(
 ) -> tuple[_State, float] | None:
     """The state after a step of this length, or half of a full one, if it is an improvement."""
     before = state.cells
-    cells = cells_over(density, before.sites, before.potentials + min(1, 2 * step) * direction, before)
+    cells = cells_over(
+        density, before.sites, before.potentials + min(1, 2 * step) * direction, before
+    )
     if step < 1 or cells.is_empty.any():
         # Go half-way to a step twice as long, in which no cell is closed by more than a point. Each
         # cell keeps a half-size copy of itself, so a few small cells do not hold back the others.

@@ -38,7 +38,9 @@ def solve_density_cloud(density: Pieces, cloud: Atoms, goal: Goal) -> Bracket:
             dual, cost = dual_value(cells, held, atoms), plan_cost(held, atoms, atoms.points)
             slack = spared + round_off(density, cells, held, atoms)
             lower = max(np.sqrt(max(dual - slack, 0)) - shift, 0) ** 2
-            upper = min((np.sqrt(cost + slack) + shift) ** 2, np.inf if density.periods else _INDEPENDENT)
+            upper = min(
+                (np.sqrt(cost + slack) + shift) ** 2, np.inf if density.periods else _INDEPENDENT
+            )
             if goal.is_met(lower, upper):
                 # The dual's error is of second order in the masses', so it is the better value.
                 return Bracket(lower, dual, upper, partial(_moves, density, atoms, cells))

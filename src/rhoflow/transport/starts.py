@@ -42,7 +42,9 @@ def _round_circle(
     """The increasing map whose potential is periodic: on average, it moves the circle nowhere."""
     from scipy.optimize import brentq
 
-    widths = np.convolve(np.diff(places, prepend=places[-1] - period, append=places[0] + period), [1, 1], "valid")
+    widths = np.convolve(
+        np.diff(places, prepend=places[-1] - period, append=places[0] + period), [1, 1], "valid"
+    )
 
     def moves(turn: float) -> Array:
         beyond_even = np.interp(ranks + turn, levels, quantiles - period * levels, period=1)

@@ -20,7 +20,11 @@ def shared_periods(sides: list[Density | Cloud], domain: Any) -> Periods:
     if domain is None:
         periods = next((mesh.periods for mesh in meshes if mesh.periods), NO_PERIODS)
         lengths = [mesh.periods.lengths(mesh.dim) for mesh in meshes]
-        if periods and sides[0].dim == sides[1].dim and not np.allclose(*lengths[:1], lengths[-1], 1e-12, 0):
+        if (
+            periods
+            and sides[0].dim == sides[1].dim
+            and not np.allclose(*lengths[:1], lengths[-1], 1e-12, 0)
+        ):
             raise InputError(
                 "the two densities have different periodic axes; give the domain to measure in"
             )

@@ -25,14 +25,14 @@ class Sliding:
         self._space, self._tau = space, tau
         depths = np.zeros(space.size, np.int64)  # 1 on a wall, 2 on a ridge
         for stratum in walls.strata:
-            depths += np.isin(space.labels, stratum.nodes)
+            depths += np.isin(space.wall_labels, stratum.nodes)
         (self.edges,) = np.nonzero(depths[space.tails] | depths[space.heads])
         # From here on, nodes are numbered among the ends of these edges alone.
         self._nodes, ends = np.unique(
             [space.tails[self.edges], space.heads[self.edges]], return_inverse=True
         )
         self._tails, self._heads = ends.astype(np.uint32)
-        self._depths, labels = depths[self._nodes], space.labels[self._nodes]
+        self._depths, labels = depths[self._nodes], space.wall_labels[self._nodes]
         (self._wall_ghosts,) = np.nonzero((self._nodes >= space.owned) & (self._depths > 0))
         ghosts = space.global_nodes[self._nodes[self._wall_ghosts]]
         self._exchange = Exchange(space.comm, space.owned, ghosts)
@@ -54,11 +54,11 @@ class Sliding:
         ends = np.sort([labels[self._tails], labels[self._heads]], axis=0)
         # High-order elements each have their own copy of an edge, and the copies share its weight.
         keys, edges, copies = np.unique(
-            ends[0] * space.node_count + ends[1], return_inverse=True, return_counts=True
+            ends[0] * walls.node_count + ends[1], return_inverse=True, return_counts=True
         )
         weights = np.zeros((len(keys), 2))
         for k, stratum in enumerate(walls.strata):
-            wanted = stratum.edges[0] * space.node_count + stratum.edges[1]
+            wanted = stratum.edges[0] * walls.node_count + stratum.edges[1]
             found, is_here = _find(keys, np.arange(len(keys)), wanted)
             weights[found, k] = stratum.weights[is_here]
         self._weights = (weights / copies[:, None])[edges]
@@ -73,7 +73,7 @@ class Sliding:
         shares = _piled_shares(self._tails, self._heads, self._depths, density)
         gradients = self._gradient(potential)
         _release(self._exit_nodes, self._exits, self._thickness[:, 0], gradients, self._tau, shares)
-        if self._space.is_parallel:
+        if self._space.has_ghosts:
             self._all_shares[self._nodes] = shares
             shares[self._wall_ghosts] = self._exchange.pull(self._all_shares[: self._space.owned])
         _slide(

@@ -17,6 +17,7 @@ from rhoflow.core.quadrature import lattice
 from rhoflow.fem.space.plan import Plan
 from rhoflow.fem.space.walls import WallGeometry
 from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh, windows
+from rhoflow.mesh.seams import unrolled
 
 # Under a convolution, ranks take slabs like the FFT's, so that little moves between the two.
 _THINNEST_SLAB = 12  # nodes
@@ -38,6 +39,7 @@ class Share:
     cell_size: float
     spacing: Array  # along each axis, between the nodes of an even lattice with as many
     walls: WallGeometry | None = None
+    wall_labels: Indices | None = None  # the nodes' numbers in `walls`, in which copies differ
     # On a grid: along each axis, the owned nodes; and the nodes and cross-section of each line
     # of an element that runs that way and touches an owned node.
     spans: list[slice] | None = None
@@ -105,17 +107,19 @@ def dealt_share(comm: MPI.Intracomm, plan: Plan, needs_walls: bool) -> Share:
 
 
 def _shares(plan: Plan, ranks: int, needs_walls: bool) -> Iterator[Share]:
-    mesh = plan.build()
-    assert isinstance(mesh, SimplexMesh)
+    whole = plan.build()
+    assert isinstance(whole, SimplexMesh)
+    mesh, originals, sources = unrolled(whole)
     walls = WallGeometry(mesh) if mesh.dim > 1 and needs_walls else None
-    volumes, dim = mesh.element_volumes, mesh.dim
+    volumes, dim = whole.element_volumes, mesh.dim
     cubes = (
         len(volumes) * mesh.degree**dim if mesh.degree > 1 else len(volumes) / (1, 2, 6)[dim - 1]
     )
     spacing = (max(volumes.sum(), plan.domain.extents.prod() / 4) / cubes) ** (1 / dim)
     owners, rows = np.zeros(mesh.node_count, np.int32), np.empty(mesh.node_count, np.int32)
     if ranks > 1:
-        np.maximum.at(owners, mesh.elements, _partition(mesh, ranks)[:, None])
+        np.maximum.at(owners, originals[whole.elements], _partition(whole, ranks)[:, None])
+    owners[originals != np.arange(mesh.node_count)] = -1
     for rank in range(ranks):
         part = (owners == rank)[mesh.elements].any(axis=1)
         is_used = np.zeros(mesh.node_count, bool)
@@ -124,10 +128,11 @@ def _shares(plan: Plan, ranks: int, needs_walls: bool) -> Iterator[Share]:
         labels = np.concatenate([own[_along_lines(mesh.points[own])], ghosts])
         rows[labels] = np.arange(len(labels))
         points = mesh.points[labels]
+        sites = whole.points[originals[labels]] if whole.periods else points
         yield Share(
-            labels, len(own), points, points, mesh.nodal_volumes[labels],
-            rows[mesh.elements[part]], volumes[part], np.flatnonzero(part),
-            mesh.node_count, mesh.cell_size, np.full(dim, spacing), walls,
+            originals[labels], len(own), points, sites, mesh.nodal_volumes[labels],
+            rows[mesh.elements[part]], volumes[sources[part]], sources[part],
+            whole.node_count, whole.cell_size, np.full(dim, spacing), walls, labels,
         )  # fmt: skip
 
 

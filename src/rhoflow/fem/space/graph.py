@@ -45,6 +45,7 @@ class Space:
         self.labels, self.points, self.volumes = share.labels, share.points, share.volumes
         self.elements, self.element_volumes = share.elements, share.element_volumes
         self.element_numbers, self.sites = share.element_numbers, share.sites
+        self.wall_labels = self.labels if share.wall_labels is None else share.wall_labels
         self.owned, self.size = share.owned, len(share.labels)
         self.global_nodes = np.arange(self.owned)
         if self.has_ghosts:
@@ -132,9 +133,13 @@ class Space:
 
     @cached_property
     def _originals(self) -> Exchange:
-        assert self.grid
-        nodes = np.arange(*block_bounds(self.node_count, self.comm.size)[self.comm.rank :][:2])
-        return Exchange(self.comm, len(nodes), self.grid.originals(nodes))
+        comm, bounds = self.comm, block_bounds(self.node_count, self.comm.size)
+        if self.grid:
+            nodes = self.grid.originals(np.arange(*bounds[comm.rank : comm.rank + 2]))
+        else:  # only rank 0 builds such a mesh
+            whole = None if comm.rank else self.plan.build().originals(np.arange(bounds[-1]))
+            nodes = comm.scatter(None if whole is None else np.split(whole, bounds[1:-1]))
+        return Exchange(comm, len(nodes), nodes)
 
     def to_block(self, values: Array) -> Array:
         """This rank's `block_bounds` share of nodal values in the mesh's own order."""

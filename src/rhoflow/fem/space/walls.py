@@ -26,7 +26,7 @@ class Stratum:
 
 class WallGeometry:
     def __init__(self, mesh: SimplexMesh) -> None:
-        facets, cells = mesh.boundary
+        (facets, cells), self.node_count = mesh.boundary, mesh.node_count
         opposite = mesh.cells[cells].sum(axis=1) - facets.sum(axis=1)
         normals = _directions_off(mesh.points[facets], mesh.points[opposite])
         nodal_normals = np.zeros_like(mesh.points)

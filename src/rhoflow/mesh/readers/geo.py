@@ -26,7 +26,7 @@ _STATEMENT = re.compile(
 )
 
 
-def read_geo(path: Path, trust: bool) -> tuple[Array, list[CellBlock]]:
+def read_geo(path: Path, trust: bool) -> tuple[Array, list[CellBlock], list[int]]:
     if not find_spec("gmsh"):
         raise InputError(
             "a .geo file needs Gmsh's Python module, which is not installed. Get it with `pip "

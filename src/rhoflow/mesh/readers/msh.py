@@ -13,15 +13,12 @@ from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
 from rhoflow.mesh.cell_shapes import CellBlock
 from rhoflow.mesh.readers.cell_types import top_blocks
+from rhoflow.mesh.readers.periodic_links import periodic_axes
 
 MAX_NODE_TAG = 100_000_000  # meshio makes an array as long as the largest tag
-PERIODIC = (
-    "it is periodic, and rhoflow cannot yet solve on a periodic mesh. To have walls there instead, "
-    "mesh it without Periodic"
-)
 
 
-def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
+def read_msh(path: Path) -> tuple[Array, list[CellBlock], list[int]]:
     import meshio
 
     content = path.read_bytes()
@@ -29,10 +26,10 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
         raise InputError("it is not a Gmsh mesh of format 2.2 or 4.1: it has no $MeshFormat")
     if b"$ParametricNodes" in content:
         raise InputError("it has parametric nodes; save it with Mesh.SaveParametric = 0")
-    if re.search(rb"\$Periodic\s(?![\s0\0]*\$End)", content):  # with any link in it
-        raise InputError(PERIODIC)
     # meshio trips over sections that do not matter here, such as groups that leave out some cells.
     sections = [_section(content, name) for name in ("MeshFormat", "Nodes", "Elements")]
+    if re.search(rb"\$Periodic\s(?![\s0\0]*\$End)", content):  # with any link in it
+        sections.append(_section(content, "Periodic"))
     sections[0] = re.sub(rb"\n4 ", b"\n4.0 ", sections[0])  # which meshio would take for 4.1
     if (tag := _largest_node_tag(*sections[:2])) > MAX_NODE_TAG:
         raise InputError(
@@ -53,7 +50,12 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock]]:
     if "not closed" in warnings.getvalue():
         raise InputError("it is damaged: a section is shorter than it says")
     cells = ((block.type, block.data) for block in mesh.cells)
-    return mesh.points, top_blocks(cells, is_from_gmsh=True)
+    blocks = top_blocks(cells, is_from_gmsh=True)
+    if not mesh.gmsh_periodic:
+        return mesh.points, blocks, []
+    corners = [block.nodes[:, (block.places % 1 == 0).all(axis=1)] for block in blocks]
+    used = np.unique(np.concatenate(corners, axis=None))
+    return mesh.points, blocks, periodic_axes(mesh.points[used], mesh.gmsh_periodic)
 
 
 def _largest_node_tag(header: bytes, nodes: bytes) -> int:

@@ -18,7 +18,6 @@ from rhoflow.mesh.cell_shapes import CellBlock
 from rhoflow.mesh.readers.archive import pack_mesh, read_archive
 from rhoflow.mesh.readers.cell_types import top_blocks
 from rhoflow.mesh.readers.isolation import run_isolated
-from rhoflow.mesh.readers.msh import PERIODIC
 
 SECONDS, SECONDS_PER_MEGABYTE = 5, 2
 
@@ -62,7 +61,7 @@ def read_other_format(path: Path) -> tuple[Array, list[CellBlock]]:
             raise InputError(
                 f"reading it did not end in {seconds} s; it may be truncated"
             ) from None
-        return read_archive(output)
+        return read_archive(output)[:2]
 
 
 def main(name: str, output: str) -> None:
@@ -119,5 +118,8 @@ def _read(path: Path, kind: str, scratch: Path) -> Any:
     if _DROPPED_CELLS.search(warnings := " ".join(said.getvalue().split())):
         raise InputError(f"part of it cannot be read ({warnings})")
     if kind == "netgen" and np.isin(2, (mesh.info or {}).get("netgen:identificationtypes", [])):
-        raise InputError(PERIODIC)
+        raise InputError(
+            "it is periodic, which rhoflow reads only from Gmsh. To have walls there instead, "
+            "mesh it without identifications"
+        )
     return mesh

@@ -18,10 +18,10 @@ from rhoflow.mesh.readers.xdmf import read_xdmf
 _KINDS = "it must be a .msh, .geo, .xdmf, .vtu or other file that meshio reads, or a DOLFINx mesh"
 
 
-def read_mesh(source: Any, trust: bool) -> tuple[Array, list[CellBlock]]:
-    """Every node in the source's order, and the cells of the highest dimension."""
+def read_mesh(source: Any, trust: bool) -> tuple[Array, list[CellBlock], list[int]]:
+    """Every node in the source's order, the cells of the highest dimension, and periodic axes."""
     if is_dolfinx(source, "mesh", "Mesh"):
-        return read_dolfinx_mesh(source)
+        return *read_dolfinx_mesh(source), []
     if not isinstance(source, str | os.PathLike):
         raise InputError(_KINDS)
     path = Path(source).expanduser()
@@ -29,29 +29,29 @@ def read_mesh(source: Any, trust: bool) -> tuple[Array, list[CellBlock]]:
         raise InputError("there is no such file")
     try:
         with explaining_missing_packages():
-            points, blocks = _read_file(path, trust)
+            points, blocks, periodic = _read_file(path, trust)
     except (InputError, ImportError):
         raise
     except OSError as error:
         raise InputError(f"it cannot be read: {error}") from None
     except Exception as error:
         raise InputError(describe_damage(error)) from None
-    return points.astype(float).reshape(len(points), -1), blocks
+    return points.astype(float).reshape(len(points), -1), blocks, periodic
 
 
-def _read_file(path: Path, trust: bool) -> tuple[Array, list[CellBlock]]:
+def _read_file(path: Path, trust: bool) -> tuple[Array, list[CellBlock], list[int]]:
     match path.suffix.lower():
         case ".geo":
             return read_geo(path, trust)
         case ".xdmf" | ".xmf":
-            return read_xdmf(path)
+            return *read_xdmf(path), []
         case ".npz":
             return read_archive(path)
         case ".msh" | ".msh2" | ".msh4" if not _is_from_ansys(path):
             return read_msh(path)
     if not format_of(path):
         raise InputError(_KINDS)
-    return read_other_format(path)
+    return *read_other_format(path), []
 
 
 def _is_from_ansys(path: Path) -> bool:

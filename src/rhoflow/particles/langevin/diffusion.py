@@ -7,7 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.errors import SolverError
+from rhoflow.domains.domain import Domain
+from rhoflow.errors import InputError, SolverError
+from rhoflow.fields.field import Field
 from rhoflow.model.flow import GradientFlow
 from rhoflow.particles.ensemble.clock import Clock
 from rhoflow.particles.ensemble.replica import Dynamics
@@ -16,10 +18,26 @@ from rhoflow.particles.langevin.reflection import reflection_in
 _CHUNK_NANOSECONDS = 3e7
 
 
+def _refuse_jumps(potential: Field, domain: Domain) -> None:
+    """A particle would not feel one at a seam, and would run downhill for ever."""
+    for axis, low, high in domain.periods.spans if potential.spacing is None else ():
+        points = np.array([domain.sample(np.random.default_rng(0), 200)] * 3)
+        points[:2, :, axis] = np.array([[low], [high]])
+        on_seam = domain.contains(points[0])
+        first, last, inside = (potential(each) for each in (*points[:2, on_seam], points[2]))
+        if (abs(first - last) > 0.01 * np.ptp(inside) + 1e-12 * abs(first)).any():
+            raise InputError(
+                f"particles need a potential that is periodic, but it jumps by up to "
+                f"{abs(first - last).max():.3g} between the ends of axis {axis + 1}"
+            )
+
+
 class Diffusion(Dynamics):
     def __init__(self, flow: GradientFlow, clock: Clock, step_nanoseconds: float) -> None:
         """`step_nanoseconds` is a guess from the sizes, and sets how often a run can stop."""
         self.clock = clock
+        for potential in flow.potentials:
+            _refuse_jumps(potential, flow.domain)
         self.reflection = reflection_in(flow.domain, mirrors=clock.is_noisy)
         self.chunk_steps = math.ceil(_CHUNK_NANOSECONDS / (5e4 + step_nanoseconds))
         self.settings = {"domain": str(flow.domain.bounds.tolist())}

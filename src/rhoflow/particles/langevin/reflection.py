@@ -71,21 +71,21 @@ class _Billiard(Reflection):
             mesh = domain.mesh(subdivisions=parts)
         vertices = mesh.points[mesh.cells]
         self._locator = SimplexLocator(mesh.points, mesh.cells)
-        self._neighbours = neighbours_of(mesh.cells)
+        self._neighbours = neighbours_of(mesh.originals(mesh.cells) if mesh.periods else mesh.cells)
+        self._periods = mesh.periods
         self._centres = vertices.mean(axis=1)
         self._slopes = self._locator.gradients
         self._radii = 1 / ((mesh.dim + 1) * np.linalg.norm(self._slopes, axis=2).max(axis=1))
         self._rebound = 2.0 if mirrors else 1.0
 
     def enter(self, positions: Array) -> Array:
-        self._cells, feet = self._locator.find(positions)
+        self._cells, feet = self._locator.find(self._periods.wrap(positions))
         return feet
 
     def move(self, positions: Array, displacements: Array) -> Array:
         moved, rest = np.array(positions, order="C"), np.array(displacements, order="C")
-        _trace(
-            self._centres, self._slopes, self._neighbours, self._rebound, self._cells, moved, rest
-        )
+        mesh = self._centres, self._slopes, self._neighbours, self._periods.lengths(moved.shape[1])
+        _trace(*mesh, self._rebound, self._cells, moved, rest)
         return moved
 
     def havens(self) -> tuple[Array, Array]:
@@ -97,6 +97,7 @@ def _trace(
     centres: Array,
     slopes: Array,  # of each cell's barycentric coordinates
     neighbours: Indices,
+    periods: Array,  # 0 along an axis with walls
     rebound: float,
     cells: Indices,
     positions: Array,
@@ -121,6 +122,10 @@ def _trace(
                 break
             if neighbours[cell, facet] >= 0:
                 cell = neighbours[cell, facet]
+                for axis, period in enumerate(periods):
+                    if period:
+                        turns = np.rint((centres[cell, axis] - positions[i, axis]) / period)
+                        positions[i, axis] += period * turns
                 continue
             square, bounces = 0.0, bounces + 1
             for axis in range(dim):
