@@ -23,3 +23,7 @@ def test_the_front_converges_to_barenblatts(run_example, tmp_path):
 def test_a_table_is_fitted_nearly_to_its_noise(run_example, tmp_path):
     numbers = run_example("fit_a_csv", tmp_path)
     assert 1.5 < numbers["error"] < 3.5 and numbers["error_of_the_mean"] > 10
+
+
+def test_oscillators_fall_into_step_at_kuramotos_temperature(run_example, tmp_path):
+    assert run_example("kuramoto", tmp_path)["order_error"] < 1e-3
