@@ -8,11 +8,10 @@ import pytest
 
 import rhoflow as rf
 
-NOT_YET_DOCUMENTED = {"Cloud", "Density"}
 CALLS = {name: getattr(rf, name) for name in rf.__all__ if name != "linear"}
 CALLS |= {f"linear.{name}": getattr(rf.linear, name) for name in rf.linear.__all__}
 CALLS = {name: call for name, call in CALLS.items() if callable(call)}
-NAMES = sorted(CALLS.keys() - NOT_YET_DOCUMENTED)
+NAMES = sorted(CALLS)
 
 
 def section(call, title):

@@ -36,6 +36,7 @@ _HOMES = {
     "solve": "fem.solve",
     "transport_plan": "transport.plans",
     "study": "studies.sweep",
+    "l1": "model.gaps",
     "w2": "transport.distance",
     "Runs": "particles.ensemble.runs",
     "SGDRuns": "particles.sgd.runs",

@@ -1,4 +1,5 @@
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -26,9 +27,9 @@ def test_a_case_gives_the_numbers_of_the_python_calls(tmp_path):
         np.testing.assert_array_equal(results.diagnostics[name], values)
     assert "nan" not in (tmp_path / "out/diagnostics.csv").read_text()
     header, *rows = (tmp_path / "out/sgd.csv").read_text().splitlines()
-    assert (header, len(rows)) == ("t,replica,risk,w2", 6)
+    assert (header, len(rows)) == ("t,replica,risk,w2,w2_error", 6)
     distance = float(rf.w2(pde.density(0.1), runs.particles(0.1, 1)))
-    assert rows[3] == f"0.1,1,{runs.risk[1, 1]},{distance}"
+    assert rows[3] == f"0.1,1,{runs.risk[1, 1]},{distance},"
     assert results.w2.max() < 0.15
     assert results.sgd.predict([0.3]) == runs.predict([0.3])
     assert results.pde.meshes == pde.meshes
@@ -110,3 +111,32 @@ def test_a_tolerance_out_of_reach_keeps_all_and_can_be_resumed(tmp_path):
     assert results.pde.reached > 2e-5 and np.isfinite(results.w2).all()
     resumed = run(case, tmp_path / "out", *settings, resume=True)
     assert_same(resumed, run(case, tmp_path / "unbroken", *settings))
+
+
+PILE = {
+    "domain": {"box": [[-1, 1]]},
+    "network": {"target": "1 - exp(x - 1)", "delta": 0.2, "tau": 0},
+    "initial": {"density": "exp(-4.5*x**2)"},
+    "time": {"save": [2]},
+    "sgd": {"neurons": 400, "step": 1e-4},
+}
+
+
+def test_the_pde_is_refined_until_its_error_is_small_beside_w2(tmp_path):
+    """A pile on the wall needs a far finer mesh for W₂ than for the risk."""
+    held = rf.run(PILE, tmp_path, settings=["solver.max_nodes=140"])
+    assert held.status == "done" and held.w2_error[-1, 0] > 0.02 * held.w2[-1, 0]
+    assert "may move W2 by up to" in held.pde.notes[-1]
+    assert "error from the PDE" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+    def stop_on_a_finer_mesh(task, _):
+        if "PDE" in task:
+            signal.raise_signal(signal.SIGUSR1)
+
+    with pytest.raises(rf.Interrupted):
+        rf.run(PILE, tmp_path, resume=True, progress=stop_on_a_finer_mesh)
+    results = rf.run(PILE, tmp_path, resume=True)
+    assert (results.w2_error < 0.02 * results.w2).all() and "W2" not in results.pde.notes[-1]
+    fine = rf.solve(results.pde.problem, PILE["initial"]["density"], [2], h=5e-4).density()
+    for each in held, results:
+        assert abs(each.w2[-1, 0] - rf.w2(fine, each.particles())) < each.w2_error[-1, 0]

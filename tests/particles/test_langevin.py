@@ -125,7 +125,8 @@ def test_nonlinear_dynamics_has_the_law_of_its_pde(case, tmp_path):
         problem, options = rf.GradientFlow(rf.Ball([0, 0], 1), energy), {"h": 0.06}
     elif case == "mesh":
         mesh = rf.Mesh(mesh_makers.clockwise_l_shape(tmp_path / "mesh.msh", h=0.08))
-        problem, options = rf.GradientFlow(mesh, rf.Entropy(0.2) + rf.Potential("-x - y/2")), {}
+        problem = rf.GradientFlow(mesh, rf.Entropy(0.2) + rf.Potential("-x - y/2"))
+        options = {"degree": 1}
     else:
         problem = rf.BumpNetwork(line, "1 - exp(x - 1)", delta=0.2 * (case == "network"), tau=0.05)
     pde = rf.solve(problem, "exp(-4.5*r**2)", save=np.linspace(0, 1, 21) ** 2, **options)
@@ -136,6 +137,15 @@ def test_nonlinear_dynamics_has_the_law_of_its_pde(case, tmp_path):
             assert stats.ks_2samp(runs.particles(t)[:, axis], expected[:, axis]).pvalue > 1e-3
     with pytest.raises(rf.InputError, match="last time"):
         rf.nonlinear_dynamics(pde, particles=9, step=0.1, save=[2])
+
+
+@pytest.mark.parametrize("domain", [rf.Box([(-1, 1)] * 2), rf.Ball([0, 0], 1)])
+def test_nonlinear_dynamics_feels_the_drift_of_high_order(domain):
+    """Under V = (x⁴ + y⁴)/4, each coordinate follows x' = −x³."""
+    flow = rf.GradientFlow(domain, rf.PorousMedium(2, 1e-12) + rf.Potential("(x**4 + y**4)/4"))
+    pde = rf.solve(flow, 1, save=[0.01], h=1, degree=8)
+    start, end = rf.nonlinear_dynamics(pde, particles=300, step=0.01).positions[:, 0]
+    assert (start - end) / 0.01 == pytest.approx(start**3, abs=2e-4)
 
 
 def sums_over_pairs(points, profile, slope):

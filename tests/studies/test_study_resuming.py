@@ -26,7 +26,7 @@ from mpi4py import MPI
 from rhoflow.cli import main, study
 
 def signal_at_the_pde(text, *_):
-    if "with h" in text and MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1:
+    if "PDE for" in text and MPI.COMM_WORLD.rank == MPI.COMM_WORLD.size - 1:
         signal.raise_signal(signal.SIGUSR1)
 
 study.say = signal_at_the_pde

@@ -1,6 +1,6 @@
 """A case made ready to run: its objects built, its files read, and its calls set up."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -71,13 +71,16 @@ class PreparedCase:
             return False
         return problem.has_pde if isinstance(problem, Network) else problem.domain.dim <= 3
 
-    def solve(self, journal: Journal) -> Solution:
+    def solve(
+        self, journal: Journal, criterion: Callable[[Solution], float] | None = None
+    ) -> Solution:
         case, solver = self.case, self.case["solver"]
         if self.comm.bcast(self.comm.rank == 0 and journal.load(SINGLE_RUN) is not None):
             solver = {"degree": 1} | solver  # in format 1, a mesh file alone asked for such a run
         return solve(
             self.problem, self.start, case["time"]["save"], h=case["domain"].get("h"),
-            mass=case["initial"].get("mass"), comm=self.comm, journal=journal, **solver,
+            mass=case["initial"].get("mass"), comm=self.comm, journal=journal, criterion=criterion,
+            **solver,
         )  # fmt: skip
 
     def run_particles(self, journal: Journal) -> Runs:

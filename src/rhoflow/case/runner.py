@@ -109,5 +109,6 @@ def _compute(job: PreparedCase, recording: Recording, journal: DiskJournal) -> S
     if "sgd" not in job.case:
         return failure
     runs, tolerance = job.run_particles(journal), job.case["sgd"].get("w2_tolerance")
+    solve_until = None if failure else partial(job.solve, journal)
     with recording.storing(_PARTICLES):
-        return store_with_distances(runs, tolerance, journal, job.comm) or failure
+        return store_with_distances(runs, tolerance, journal, job.comm, solve_until) or failure

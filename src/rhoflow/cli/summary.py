@@ -36,6 +36,8 @@ def summary(results: Results) -> str:
             add("SGD risk" if name == "risk" else name.replace("_", " "), curve.mean(axis=1), ".4g")
     if results.w2 is not None:
         add("W2", results.w2.mean(axis=1), ".4g")
+    if results.w2_error is not None:
+        add("W2 error", results.w2_error.mean(axis=1), ".1e")
     cells = [[title, *values] for title, values in columns.items()]
     padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
     lines = ["  ".join(row) for row in zip(*padded, strict=True)]

@@ -10,8 +10,10 @@ import numpy as np
 
 from rhoflow.core.checks import Array, time_index
 from rhoflow.fem.run.evolution import Evolution
+from rhoflow.fem.space.gradients import NodalGradient
 from rhoflow.fem.space.graph import Space
 from rhoflow.mesh.meshes import CellMesh
+from rhoflow.mesh.spectral import SpectralMesh
 from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
 
@@ -79,6 +81,15 @@ class DistributedSolution(Solution):
 
     def drift_potential(self, t: float | None = None) -> Array:
         """δF/δρ without the entropy's part, at the nodes of `mesh`."""
-        density = self.run.density(time_index(self.times, t))
-        block = self.space.to_block(self.run.energy.potential(density))
-        return self._joined(block)
+        return self._joined(self.space.to_block(self._potential(t)))
+
+    def drift_gradient(self, t: float | None = None) -> Array:
+        """(nodes, d): the gradient of `drift_potential`, to the order of the elements."""
+        space = self.space
+        if isinstance(self.mesh, SpectralMesh):
+            return self.mesh.gradients(self.drift_potential(t))
+        rows = NodalGradient(space.graph, space.points)(self._potential(t))
+        return np.column_stack([self._joined(space.to_block(row)) for row in rows])
+
+    def _potential(self, t: float | None) -> Array:
+        return self.run.energy.potential(self.run.density(time_index(self.times, t)))

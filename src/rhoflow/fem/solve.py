@@ -48,6 +48,7 @@ def solve(
     degree: int | None = None,
     mass: float | None = None,
     max_nodes: int | None = None,
+    criterion: Callable[[DistributedSolution], float] | None = None,
     callback: Callable[[Step], Any] | None = None,
     method: str = "auto",
     step_tolerance: float | None = None,
@@ -82,6 +83,9 @@ def solve(
         The mass to scale the start to. By default it keeps its own.
     max_nodes
         The largest mesh to try.
+    criterion
+        A function that is given each solution that meets the tolerance. While it returns more than
+        1, and `max_nodes` allows, the solver tries to divide its errors by that number.
     callback
         A function that sees every accepted step, and ends the run there by returning True.
     method
@@ -113,8 +117,9 @@ def solve(
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback must be a function, not {callback!r}")
+    for name, function in ("callback", callback), ("criterion", criterion):
+        if function is not None and not callable(function):
+            raise InputError(f"{name} must be a function, not {function!r}")
     given = {"tolerance": tolerance, "density_tolerance": density_tolerance, "h": h}
     tolerance, density_tolerance, h, step_tolerance = (
         None if value is None else number(name, value, above=0)
@@ -139,6 +144,8 @@ def solve(
 
     notes = []
     if is_single:
+        if criterion:
+            raise InputError("criterion needs a tolerance: h or degree alone gives one mesh")
         if plan.subdivisions > 1:
             notes.append(
                 f"The mesh was too coarse for delta: each edge was cut in {plan.subdivisions}."
@@ -152,7 +159,7 @@ def solve(
         )
 
     tolerance = tolerance or DEFAULT_TOLERANCE
-    goal = Goal(tolerance, density_tolerance or tolerance, max_nodes)
+    goal = Goal(tolerance, density_tolerance or tolerance, max_nodes, criterion)
 
     def refined(job: Job) -> DistributedSolution:
         ladder: Ladder

@@ -66,6 +66,14 @@ def slopes(degree: int, dim: int, values: Array) -> Array:
     )
 
 
+def cube_basis(degree: int, places: Array) -> Array:
+    """(n, nodes): each node's polynomial at (n, d) places in a cube."""
+    shares = np.ones((len(places), 1))
+    for axis in places.T:
+        shares = (shares[:, :, None] * basis(degree, axis)[:, None]).reshape(len(places), -1)
+    return shares
+
+
 def at_places(degree: int, values: Array, places: Array) -> Array:
     """Row n of (n, nodes) values, at the place in row n of (n, d) `places`."""
     for axis in places.T:

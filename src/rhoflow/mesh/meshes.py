@@ -74,8 +74,12 @@ class CellMesh(ABC):
         )
         return masses / shared
 
+    def stencil(self, points: Array) -> tuple[Indices, Array]:
+        """For each point, the nodes of its element and their basis functions there."""
+        return self.locate(points)[:2]
+
     def interpolate(self, values: Array, points: Array) -> Array:
-        nodes, weights, _ = self.locate(points)
+        nodes, weights = self.stencil(points)
         return (values[nodes] * weights).sum(axis=1)
 
 

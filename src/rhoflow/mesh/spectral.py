@@ -17,6 +17,7 @@ from rhoflow.mesh.simplices import determinants, simplex_volumes
 
 _NUMBERS_AT_ONCE = 2_000_000
 _NEWTON_STEPS = 8
+_MOST_CROSSINGS = 12
 
 
 class SpectralMesh(CellMesh):
@@ -47,6 +48,37 @@ class SpectralMesh(CellMesh):
 
     def interpolate(self, values: Array, points: Array) -> Array:
         return self.evaluate(values[self.elements], *self.find(points)[:2])
+
+    def place(self, elements: Indices, places: Array) -> Array:
+        """The points at these places in the elements' unit cubes."""
+        axes = (axis[self.elements] for axis in self.points.T)
+        return np.column_stack([self.evaluate(axis, elements, places) for axis in axes])
+
+    @cached_property
+    def wall_error(self) -> float:
+        """How far a true wall may lie from the elements: the size of their shapes' last modes."""
+        same, last = np.eye(self.degree + 1), lobatto.to_modes(self.degree)[-1:]
+        modes = [
+            lobatto.along([last if k == j else same for k in range(self.dim)], axis[self.elements])
+            for axis in (() if isinstance(self, GridMesh) else self.points.T)
+            for j in range(self.dim)
+        ]
+        return float(np.abs(modes).max(initial=1e-9 * self.cell_size))
+
+    def stencil(self, points: Array) -> tuple[Indices, Array]:
+        elements, places, _ = self.find(points)
+        return self.elements[elements], lobatto.cube_basis(self.degree, places)
+
+    def gradients(self, values: Array) -> Array:
+        """(nodes, d), of the interpolant. Where elements meet, it is their weighted mean."""
+        sums = np.zeros((self.node_count, self.dim))
+        chunks = 1 + 9 * self.elements.size // _NUMBERS_AT_ONCE
+        for run in np.array_split(np.arange(len(self.elements)), chunks):
+            nodes = self.elements[run]
+            slopes = lobatto.slopes(self.degree, self.dim, values[nodes])[..., None]
+            found = np.linalg.solve(jacobians(self.degree, self.points[nodes]).mT, slopes)[..., 0]
+            np.add.at(sums, nodes, self.element_weights[run, :, None] * found)
+        return sums / self.nodal_volumes[:, None]
 
 
 class SpectralGrid(SpectralMesh, GridMesh):
@@ -125,15 +157,44 @@ class CurvedElements(SpectralMesh, SimplexMesh):
         return np.bincount(self.elements.ravel(), self.element_weights.ravel())
 
     def find(self, points: Array) -> tuple[Indices, Array, Array]:
-        """The small simplex that holds a point starts Newton's method for its place."""
+        """The small simplex that holds a point starts Newton's method for its place.
+
+        That simplex is flat, so the point may turn out to lie across a face of its element.
+        """
         simplices, local = small_simplices(self.degree, self.dim), self._local_places
         cells, feet = self.locator.find(points := self.periods.wrap(points))
         elements, within = np.divmod(cells, len(simplices))
         shares = self.locator.barycentric(feet, cells)
         places = np.einsum("nk,nkd->nd", shares, local[simplices[within]])
-        for part in np.array_split(np.arange(len(points)), 1 + len(points) // 2000):
-            places[part] = self._invert(elements[part], points[part], places[part])
+        moving = np.arange(len(points))
+        for remaining in reversed(range(_MOST_CROSSINGS)):
+            for part in np.array_split(moving, 1 + len(moving) // 2000):
+                places[part] = self._invert(elements[part], points[part], places[part])
+            moving = moving[np.abs(places[moving] - 0.5).max(axis=1) > 0.5 + 1e-9]
+            slots = self._across(elements[moving], places[moving])
+            moving, slots = moving[slots >= 0], slots[slots >= 0]
+            if not (remaining and len(moving)):
+                break
+            elements[moving], nodes = np.divmod(slots, len(local))
+            places[moving] = local[nodes]
         return elements, places.clip(0, 1), np.abs(places - places.clip(0, 1)).max(axis=1)
+
+    def _across(self, elements: Indices, places: Array) -> Indices:
+        """For places outside their elements: a nearby node of the element that they lead into, as
+        an index into the flat `elements`. It is −1 if they lead only through walls."""
+        degree, rows = self.degree, np.arange(len(places))
+        inner = np.rint(places * degree).clip(1, degree - 1).astype(int)
+        strides = (degree + 1) ** np.arange(self.dim)[::-1]
+        firsts = elements * self.elements.shape[1] + inner @ strides
+        slots = firsts[:, None] + (degree * (places > 0.5) - inner) * strides
+        others = self._slot_sums[self.elements.flat[slots]] - slots - 2  # a face has two sides
+        excess = np.where(others >= 0, np.abs(places - 0.5) - 0.5, 0)
+        return np.where(excess.max(axis=1) > 1e-9, others[rows, excess.argmax(axis=1)], -1)
+
+    @cached_property
+    def _slot_sums(self) -> Indices:
+        """For each node, the sum of its positions in the flat `elements`, counted from 1."""
+        return np.bincount(self.elements.ravel(), np.arange(self.elements.size) + 1).astype(int)
 
     @cached_property
     def _local_places(self) -> Array:
@@ -147,10 +208,8 @@ class CurvedElements(SpectralMesh, SimplexMesh):
         slopes = jacobians(degree, nodes).reshape(*nodes.shape[:2], dim * dim)
         table = np.concatenate([nodes, slopes], axis=2)[which]
         for _ in range(_NEWTON_STEPS):
-            inside, shares = places.clip(0, 1), np.ones((len(places), 1, 1))
-            for axis in inside.T:
-                shares = shares.reshape(len(axis), -1, 1) * lobatto.basis(degree, axis)[:, None]
-            at = (shares.reshape(len(places), 1, -1) @ table)[:, 0]
+            inside = places.clip(0, 1)
+            at = (lobatto.cube_basis(degree, inside)[:, None] @ table)[:, 0]
             misses = (points - at[:, :dim])[..., None]
             places = inside + np.linalg.solve(at[:, dim:].reshape(-1, dim, dim), misses)[..., 0]
             if np.abs(places.clip(0, 1) - inside).max() < 1e-7:  # its square is round-off

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field
 from rhoflow.model.distributions import Distribution
 from rhoflow.model.energies import Energy
+from rhoflow.model.gaps import smooth_error
 from rhoflow.model.measures import Cloud, Density
 
 
@@ -29,6 +31,10 @@ class Start:
     def errors(self) -> dict[str, float]:
         """What that run said of its own errors, by column of the diagnostics."""
         return self.result.errors if self.result else {}
+
+    @cached_property
+    def w2_error(self) -> float:
+        return smooth_error(self.result) if self.result else 0.0
 
 
 class GradientFlow:

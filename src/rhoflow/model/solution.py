@@ -70,7 +70,11 @@ class Solution(ABC):
         errors = {name: float(error) for name, error in known.items() if error >= 0}
         factor = self.meshes[-1].get("error_per_gap")
         coarser = self._coarser_density(index) if factor else None
-        return Density.on_mesh(self.mesh, self._values(index), errors, coarser, coarser and factor)
+        density = Density.on_mesh(
+            self.mesh, self._values(index), errors, coarser, coarser and factor
+        )
+        density.inherited_error = self.meshes[-1].get("inherited_w2_error", 0.0)
+        return density
 
     def plot(
         self,

@@ -30,7 +30,7 @@ def transfer(density: Density, mesh: CellMesh, evaluate: Callable[[Array], Array
         return density.values
     nodal = evaluate(mesh.points)
     if mesh.degree > 1:
-        return nodal
+        return _unlifted(nodal, mesh, density)
     basis, weights = simplex_rule(mesh.dim, {1: 16, 2: 3, 3: 2}[mesh.dim])
     masses, covered, strays = np.zeros((3, mesh.node_count))
     vertices, values = density.pieces()
@@ -50,3 +50,19 @@ def transfer(density: Density, mesh: CellMesh, evaluate: Callable[[Array], Array
     return mesh.joined(
         np.divide(masses, covered, out=nodal.copy(), where=is_coarse) + strays / mesh.nodal_volumes
     )
+
+
+def _unlifted(values: Array, mesh: CellMesh, density: Density) -> Array:
+    """Lifting a polynomial off its dips spreads its mass a little, and over many restarts that
+    would add up. A smooth factor near 1 takes back what it did to the mean and the variance."""
+    masses, unit = density.nodal_masses, density.spread
+    if density.mesh.degree == 1 or not (unit and values.any()):
+        return values
+    centre = masses @ density.points / density.mass
+    old, new = (
+        np.column_stack([np.ones(len(at)), at, at**2])
+        for at in ((points - centre) / unit for points in (density.points, mesh.points))
+    )
+    changes = (density.mesh.nodal_volumes * density.values - masses) @ old
+    gram = new.T @ ((mesh.nodal_volumes * values)[:, None] * new)
+    return values * (1 + new @ np.linalg.lstsq(gram, changes)[0]).clip(0.5, 2)

@@ -100,7 +100,9 @@ def _numbers(results: Results) -> list[str]:
     if pde:
         sections["Diagnostics"] = _table(tables.diagnostics(pde))
     if results.sgd and (results.sgd.curves or results.w2 is not None):
-        sections["The ensemble"] = _table(tables.ensemble(results.sgd, results.w2))
+        sections["The ensemble"] = _table(
+            tables.ensemble(results.sgd, results.w2, results.w2_error)
+        )
     if sections and len(results.times) > tables.MOST_TIMES:
         remark = _tag("p", f"The CSV files have all {len(results.times):,} times.")
         sections = {heading: remark + table for heading, table in sections.items()}

@@ -38,7 +38,7 @@ def diagnostics(pde: Solution) -> Rows:
     return rows
 
 
-def ensemble(runs: Runs, w2: np.ndarray | None) -> Rows:
+def ensemble(runs: Runs, w2: np.ndarray | None, w2_error: np.ndarray | None) -> Rows:
     columns = {name.replace("_", " "): curve for name, curve in runs.curves.items()}
     columns |= {} if w2 is None else {"W₂": w2}
     rows = [["t", *(f"{name}, {part}" for name in columns for part in ("mean", "range"))]]
@@ -49,6 +49,10 @@ def ensemble(runs: Runs, w2: np.ndarray | None) -> Rows:
                 rows[-1] += [f"{values.mean():.4g}", f"{values.min():.4g} to {values.max():.4g}"]
             else:
                 rows[-1] += ["", ""]
+    if w2_error is not None and np.isfinite(w2_error).any():
+        errors = w2_error.max(axis=1)[spread_indices(len(runs.times), MOST_TIMES)]
+        cells = ["W₂, error from the PDE", *(f"{error:.1e}" for error in errors)]
+        return [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
     return rows
 
 

@@ -39,6 +39,8 @@ class Results:
         The particles, likewise.
     w2 : array or None
         W₂ from each replica to the PDE, with a row for each time and a column for each replica.
+    w2_error : array or None
+        How far the PDE's own error may move each of those: NaN if that was not estimated.
     input_names : dict
         For the full path of each input file, its name relative to the case.
 
@@ -58,6 +60,7 @@ class Results:
     pde: Solution | None
     sgd: Runs | None
     w2: Array | None
+    w2_error: Array | None
     input_names: dict[str, str] = field(default_factory=dict)
 
     def _part(self, name: str) -> Any:

@@ -16,7 +16,6 @@ from rhoflow.fem.solve import solve
 from rhoflow.model.measures import Density
 from rhoflow.model.networks import Network
 from rhoflow.model.solution import Solution
-from rhoflow.transport.distance import w2
 
 Item = TypeVar("Item")
 History = list[Density]  # one for each time
@@ -61,32 +60,39 @@ class Setup:
 
 
 class Reference:
-    """Collective. The solver's tolerance governs the risk but not the density, whose mesh may be
-    far too coarse for W₂. So the densities come from a ladder of meshes of their own."""
+    """Collective. Each solve has a journal of its own, so a resumed study retraces its steps."""
 
     def __init__(self, network: Network, setup: Setup) -> None:
-        self.network, self._setup = network, setup
-        self._name = "PDE" + f" for delta = {network.delta:g}" * bool(network.delta)
-        self._h = 2 * self._solve_for_risk(setup.tolerance).mesh.cell_size
-        self.fine = self._densities()
-        self.refine()
+        self.network, self._setup, self._solves = network, setup, 0
+        self.densities: History = []
+        self._solve_for_risk(setup.tolerance)
 
-    def _solve(self, **options: Any) -> Solution:
-        setup = self._setup
-        journal = setup.journal_for("pde", delta=self.network.delta, **options)
-        return solve(
-            self.network, setup.start, setup.times, comm=setup.comm, journal=journal, **options
-        )
+    def _history(self, solution: Solution) -> History:
+        return [solution.density(t) for t in self._setup.times]
 
-    def _solve_for_risk(self, tolerance: float) -> Solution:
-        self._setup.progress(f"{self._name}, to tolerance {tolerance:.1g}")
+    def _solve(
+        self, purpose: str, tolerance: float, criterion: Callable[[Solution], float] | None = None
+    ) -> tuple[Solution, bool]:
+        """The solution, and whether it met the tolerance."""
+        setup, delta = self._setup, self.network.delta
+        setup.progress("PDE" + f" for delta = {delta:g}" * bool(delta) + f", {purpose}")
+        self._solves += 1
+        journal = setup.journal_for("pde", delta=delta, tolerance=tolerance, solve=self._solves)
         try:
-            solution = self._solve(tolerance=tolerance, max_nodes=self._setup.max_nodes)
-            self._tolerance = tolerance
+            return solve(
+                self.network, setup.start, setup.times, tolerance=tolerance,
+                density_tolerance=setup.tolerance, max_nodes=setup.max_nodes, criterion=criterion,
+                comm=setup.comm, journal=journal,
+            ), True  # fmt: skip
         except ToleranceNotMet as failure:  # its error is still known, and goes in the tables
-            solution, self._tolerance = failure.solution, 0.0
-        self.risk, self.risk_error = (solution.diagnostics[name] for name in ("risk", "risk_error"))
-        return solution
+            return failure.solution, False
+
+    def _solve_for_risk(self, tolerance: float) -> None:
+        solution, is_met = self._solve(f"to tolerance {tolerance:.1g}", tolerance)
+        self._tolerance, columns = tolerance * is_met, solution.diagnostics
+        self.risk, self.risk_error = columns["risk"], columns["risk_error"]
+        if not self.densities or solution.mesh.node_count > len(self.densities[0].values):
+            self.densities = self._history(solution)
 
     def tighten(self, allowed: Array) -> bool:
         """Solve again if the risk's error is above what is allowed, and can still be lowered."""
@@ -96,55 +102,17 @@ class Reference:
         self._solve_for_risk(max(min(needed, self._tolerance / 2), _TIGHTEST_TOLERANCE))
         return True
 
-    def _densities(self) -> History:
-        self._setup.progress(f"{self._name}, with h = {self._h:.3g}")
-        solution = self._solve(h=self._h)
-        return [solution.density(t) for t in self._setup.times]
-
-    @property
-    def nodes(self) -> int:
-        return self.fine[0].mesh.node_count
-
-    @property
-    def can_refine(self) -> bool:
-        return self.nodes * 2**self.network.domain.dim <= self._setup.max_nodes
-
-    def refine(self) -> None:
-        self.coarse, self.ratio = self.fine, 1.0
-        while self.ratio < 1.4:  # a mesh that was too coarse for δ is finer than its h says
-            self._h /= 2
-            self.fine = self._densities()
-            self.ratio = (self.nodes / len(self.coarse[0].values)) ** (1 / self.fine[0].dim)
+    def refine(self, excess: Callable[[History], float]) -> None:
+        """Until `excess`, the error of the distances over what is allowed, is at most 1."""
+        if self._tolerance and excess(self.densities) > 1:
+            solution, _ = self._solve(
+                "as finely as W2 needs", self._tolerance, lambda each: excess(self._history(each))
+            )
+            self.densities = self._history(solution)
 
 
-def resolve(
-    references: list[Reference], measure: Callable[..., Array], risk_gaps: Array, setup: Setup
-) -> Array:
-    """Collective: refine until the PDEs' errors are small beside the distances and the gaps in the
-    risk. Returns the distances' error by time.
-
-    `measure` takes a history for each reference and returns (times, samples) distances.
-    """
-    while True:
-        fine = [reference.fine for reference in references]
-        values, errors = measure(*fine), []
-        for k, reference in enumerate(references):
-            if reference.network.domain.dim == 1:  # where W₂ between two meshes is exact and quick
-                change = np.array(list(map(w2, reference.coarse, reference.fine)))
-            else:
-                coarse = measure(*fine[:k], reference.coarse, *fine[k + 1 :])
-                change = np.abs(coarse - values).max(axis=1)
-            # First order is all that a pile on a wall allows.
-            errors.append(change / (min(reference.ratio, 2) - 1))
-        allowed = setup.pde_error * values.min(axis=1) / len(references)
-        rough = [
-            reference
-            for reference, error in zip(references, errors, strict=True)
-            if reference.can_refine and (error > allowed).any()
-        ]
-        for reference in rough:
-            reference.refine()
-        allowed = setup.pde_error * risk_gaps / len(references)
-        were_tightened = [reference.tighten(allowed) for reference in references]
-        if not rough and not any(were_tightened):
-            return np.sum(errors, axis=0)
+def tighten(references: list[Reference], risk_gaps: Array, setup: Setup) -> None:
+    """Collective: until the errors of the risks are small beside the gaps in the risk."""
+    for reference in references:
+        while reference.tighten(setup.pde_error * risk_gaps / len(references)):
+            pass

@@ -23,7 +23,7 @@ from rhoflow.model.networks import Network
 from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.studies.keeping import measure_into
 from rhoflow.studies.records import Comparison, LimitComparison, ensemble_label
-from rhoflow.studies.reference import History, Reference, Setup, resolve
+from rhoflow.studies.reference import History, Reference, Setup, tighten
 from rhoflow.studies.result import Study
 from rhoflow.transport.distance import w2
 
@@ -218,15 +218,17 @@ def _train(network: Network, size: tuple[int, float], options: dict[str, Any], s
     )  # fmt: skip
 
 
-def _distances(densities: History, clouds: Array, setup: Setup) -> Array:
-    """From (times, replicas, N, d) clouds to each time's density."""
+def _distances(densities: History, clouds: Array, setup: Setup, errors: bool = False) -> Array:
+    """From (times, replicas, N, d) clouds to each time's density, and their errors if asked."""
     tolerance = _W2_TOLERANCE[densities[0].dim]
-    pairs = list(np.ndindex(clouds.shape[:2]))
-    data = [clouds, *(density.values for density in densities)]
-    values = setup.share_out(
-        lambda at: float(w2(densities[at[0]], clouds[at], tolerance)), pairs, data
-    )
-    return values.reshape(clouds.shape[:2])
+
+    def row(at: tuple[int, ...]) -> list[float]:
+        distance = w2(densities[at[0]], clouds[at], tolerance)
+        return [distance, distance.error] if errors else [distance]
+
+    data = [clouds, *(density.values for density in densities), np.array([errors])]
+    rows = setup.share_out(row, list(np.ndindex(clouds.shape[:2])), data, width=1 + errors)
+    return rows.T.reshape(-1, *clouds.shape[:2])
 
 
 def _independent_samples(
@@ -239,11 +241,11 @@ def _independent_samples(
     clouds = np.array([
         [density.sample(np.random.default_rng([seed, neurons, k, replica]), neurons)
          for replica in range(replicas)]
-        for k, density in enumerate(reference.fine)
+        for k, density in enumerate(reference.densities)
     ])  # fmt: skip
     risk = risk_function(network, neurons)
     risks = setup.share_out(risk, list(clouds.reshape(-1, *shape[2:])), [clouds])
-    return _distances(reference.fine, clouds, setup), risks.reshape(shape[:2])
+    return _distances(reference.densities, clouds, setup)[0], risks.reshape(shape[:2])
 
 
 def _compare_ensembles(
@@ -252,14 +254,20 @@ def _compare_ensembles(
     delta = reference.network.delta
     closest = next(iter(ensembles.values())).positions[:, :2]
     gaps = [np.abs(runs.risk - reference.risk[:, None]).mean(axis=1) for runs in ensembles.values()]
-    measure = partial(_distances, clouds=closest, setup=setup)
-    error = resolve([reference], measure, np.min(gaps, axis=0), setup)
+    tighten([reference], np.min(gaps, axis=0), setup)
+
+    def excess(densities: History) -> float:
+        values, errors = _distances(densities, closest, setup, errors=True)
+        return float((errors / values).max()) / setup.pde_error
+
+    reference.refine(excess)
+    error = _distances(reference.densities, closest, setup, errors=True)[1].max(axis=1)
     floors, comparisons = {}, []
     for (neurons, step), runs in sorted(ensembles.items(), key=lambda e: (e[0][0], -e[0][1])):
         setup.progress(f"W2 for {ensemble_label(delta, neurons, step)}")
         if neurons not in floors:
             floors[neurons] = _independent_samples(reference, runs.positions.shape, seed, setup)
-        distances = _distances(reference.fine, runs.positions, setup)
+        distances = _distances(reference.densities, runs.positions, setup)[0]
         comparisons.append(
             Comparison(
                 delta, neurons, step, distances, runs.risk, *floors[neurons], reference.risk,
@@ -271,17 +279,25 @@ def _compare_ensembles(
 
 def _compare_with_limit(reference: Reference, limit: Reference, setup: Setup) -> LimitComparison:
     def brackets(first: History, second: History) -> Array:
+        """By time: the distance, its bounds, and the error that each side gives it."""
+
         def bracket(k: int) -> list[float]:
             distance = w2(first[k], second[k])
-            return [float(distance), distance.lower, distance.upper]
+            return [distance, distance.lower, distance.upper, *distance.errors]
 
         data = [density.values for density in first + second]
-        return setup.share_out(bracket, range(len(first)), data, width=3)
+        return setup.share_out(bracket, range(len(first)), data, width=5).T
+
+    def excess(first: History, second: History, side: int) -> float:
+        rows = brackets(first, second)[:, 1:]  # at t = 0 the distance may be nothing but error
+        return float((rows[3 + side] / rows[0]).max()) / (setup.pde_error / 2)
 
     setup.progress(f"W2 from delta = {reference.network.delta:g} to the limit")
-    gaps = np.abs(reference.risk - limit.risk)
-    error = resolve([reference, limit], lambda *pair: brackets(*pair)[:, :1], gaps, setup)
-    distance, lower, upper = brackets(reference.fine, limit.fine).T
+    tighten([reference, limit], np.abs(reference.risk - limit.risk), setup)
+    reference.refine(lambda densities: excess(densities, limit.densities, 0))
+    limit.refine(lambda densities: excess(reference.densities, densities, 1))
+    distance, lower, upper, *errors = brackets(reference.densities, limit.densities)
+    error = np.sum(errors, axis=0)
     return LimitComparison(
         reference.network.delta, distance, np.maximum(distance - lower, upper - distance) + error,
         reference.risk, limit.risk, reference.risk_error + limit.risk_error,

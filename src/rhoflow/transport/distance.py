@@ -1,7 +1,9 @@
 """`w2`, and the choice of a solver."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from rhoflow.errors import InputError, explaining_missing_packages
 from rhoflow.fields.columns import Columns, cloud_columns, matched
 from rhoflow.fields.tables import as_table, has_names
 from rhoflow.mesh.simplices import simplex_volumes
+from rhoflow.model.gaps import smooth_error
 from rhoflow.model.measures import Cloud, Density
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal
 from rhoflow.transport.line import solve_on_line
@@ -22,21 +25,37 @@ _EXACT = 1e-11
 _DENSITY_CLOUD = {2: 1e-5, 3: 1e-3}
 _SMALLEST_TOLERANCE = 1e-9
 _BYTES_PER_POINT = 2000
+_MOST_LEFT_OUT = 5e-3  # of the distance, by the pieces of a density of high order
 
 
 class Distance(float):
-    """A number, with bounds `lower` and `upper` on the true distance."""
+    """A number, with bounds `lower` and `upper` on the distance between the measures as given,
+    and the `error` that comes from their being results of a PDE."""
 
     lower: float
     upper: float
+    _find_errors: Callable[[], Iterable[float]]
 
-    def __new__(cls, value: float, lower: float, upper: float) -> "Distance":
+    def __new__(
+        cls, value: float, lower: float, upper: float, errors: tuple[float, ...] = (0.0, 0.0)
+    ) -> "Distance":
         distance = super().__new__(cls, value)
-        distance.lower, distance.upper = lower, upper
+        distance.lower, distance.upper, distance._find_errors = lower, upper, lambda: errors
         return distance
 
-    def __getnewargs__(self) -> tuple[float, float, float]:  # type: ignore[override]
-        return float(self), self.lower, self.upper
+    @cached_property
+    def errors(self) -> tuple[float, ...]:
+        """Each side's part of `error`. Found on first use, since each takes another transport."""
+        errors = tuple(self._find_errors())
+        del self._find_errors  # and with it the measures
+        return errors
+
+    @property
+    def error(self) -> float:
+        return sum(self.errors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Distance, (float(self), self.lower, self.upper, self.errors)
 
     def __repr__(self) -> str:
         return f"<W2 {self:.10g}, between {self.lower:.10g} and {self.upper:.10g}>"
@@ -61,7 +80,9 @@ def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
     Returns
     -------
     float
-        The distance, not its square. The true value lies between its `lower` and `upper`.
+        The distance, not its square. The true value lies between its `lower` and `upper`. Its
+        `error` estimates how far a PDE's own error may move it: that is 0 if neither side comes
+        from a PDE, and NaN if one comes from a solve without a tolerance.
 
     Examples
     --------
@@ -69,10 +90,57 @@ def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
     >>> round(distance, 6), distance.lower < 12**-0.5 < distance.upper
     (0.288675, True)
     """
-    return solve(*standardised_pair(a, b), tolerance)[0]
+    return measure(a, b, tolerance)[0]
 
 
-def standardised_pair(a: Any, b: Any) -> tuple["Standardised", "Standardised"]:
+def measure(
+    a: Any, b: Any, tolerance: float | None, for_plan: bool = False
+) -> tuple[Distance, Bracket, list["Standardised"]]:
+    if tolerance is not None:
+        tolerance = number("tolerance", tolerance, at_least=_SMALLEST_TOLERANCE)
+    given, detail = _as_measures(a, b), 0
+    while True:
+        sides = [Standardised.of(side, detail) for side in given]
+        found, bracket = _solve(sides[0], sides[1], tolerance, for_plan)
+        unseen = sum(side.unseen for side in sides)
+        allowed = min(tolerance or 1, _MOST_LEFT_OUT) * found.lower
+        if detail or not allowed or unseen <= allowed:
+            break
+        detail = 1 if unseen < 4 * allowed else 2
+    lower, upper = found.lower, found.upper
+    if len(sides[0].mean) == 1:  # where pieces are so cheap that the bounds stay narrow
+        lower, upper = max(lower - unseen, 0), upper + unseen
+    distance = Distance(found, lower, upper)
+    if any(isinstance(side, Density) and side.is_result for side in given):
+        distance._find_errors = lambda: (
+            _pde_error(side, other, found, tolerance, detail)
+            for side, other in (given, given[::-1])
+        )
+    return distance, bracket, sides
+
+
+def _pde_error(
+    side: Density | Cloud,
+    other: Density | Cloud,
+    distance: float,
+    tolerance: float | None,
+    detail: int,
+) -> float:
+    """The change from the side's coarser mesh, scaled as its own error estimates were.
+
+    That change can vanish by chance. So the gap between the two densities themselves counts too.
+    """
+    if not (isinstance(side, Density) and side.is_result):
+        return 0.0
+    if not (side.error_per_gap and side.coarser):
+        return math.nan
+    pair = Standardised.of(side.coarser, detail), Standardised.of(other, detail)
+    change = abs(_solve(*pair, tolerance, False)[0] - distance)
+    error = max(side.error_per_gap * change + side.inherited_error, smooth_error(side))
+    return error + side.linear_pieces(detail).left_out
+
+
+def _as_measures(a: Any, b: Any) -> list[Density | Cloud]:
     """A side that has headings is read by them, as a file would be."""
     sides = [a, b]
     named: list[Columns] = []
@@ -82,7 +150,7 @@ def standardised_pair(a: Any, b: Any) -> tuple["Standardised", "Standardised"]:
                 found = cloud_columns(as_table(side))
                 named.append(matched(named[0], found) if named else found)
                 sides[k] = Cloud(named[-1].points, named[-1].values)
-    return Standardised.of(sides[0]), Standardised.of(sides[1])
+    return [side if isinstance(side, Density | Cloud) else Cloud(side) for side in sides]
 
 
 @dataclass
@@ -99,16 +167,17 @@ class Standardised:
     spread: float
     weights: Array | None  # of a cloud, with 0 for the points left out
     left_out: float  # their distance from the anchor: the root of the sum of weighted squares
+    unseen: float  # the distance from a density of high order to its pieces
 
     @classmethod
-    def of(cls, given: Any) -> "Standardised":
+    def of(cls, given: Density | Cloud, detail: int = 0) -> "Standardised":
         measure: Atoms | Pieces
         if isinstance(given, Density):
             anchor, extent = given.points[0], float(np.abs(given.points - given.points[0]).max())
-            measure, weights = _pieces(*given.pieces(), anchor, extent), None
-            left_out = 0.0
+            vertices, values, unseen, _ = given.linear_pieces(detail)
+            measure, weights, left_out = _pieces(vertices, values, anchor, extent), None, 0.0
         else:
-            cloud = given if isinstance(given, Cloud) else Cloud(given)
+            cloud, unseen = given, 0.0
             anchor = cloud.points[cloud.weights.argmax()]
             offsets, weights = cloud.points - anchor, cloud.weights.copy()
             light = weights < 1e-16 / len(weights)  # together, less than the others' round-off
@@ -119,7 +188,7 @@ class Standardised:
         measure = measure.moved(mean, 1)
         spread = math.sqrt(measure.second_moment)
         measure = measure.moved(0 * mean, spread or 1)
-        return cls(measure, anchor, mean * extent, spread * extent, weights, left_out)
+        return cls(measure, anchor, mean * extent, spread * extent, weights, left_out, unseen)
 
     def restore(self, points: Array) -> Array:
         return self.anchor + (self.mean + self.spread * points)
@@ -140,16 +209,14 @@ def _pieces(vertices: Array, values: Array, anchor: Array, extent: float) -> Pie
     return pieces if seen.all() else pieces.take(np.flatnonzero(seen))
 
 
-def solve(
-    a: Standardised, b: Standardised, tolerance: float | None, for_plan: bool = False
+def _solve(
+    a: Standardised, b: Standardised, tolerance: float | None, for_plan: bool
 ) -> tuple[Distance, Bracket]:
     if len(a.mean) != len(b.mean):
         raise InputError(
             f"the two measures have unequal dimensions, {len(a.mean)} and {len(b.mean)}; "
             "points go in an array of shape (N, d)"
         )
-    if tolerance is not None:
-        tolerance = number("tolerance", tolerance, at_least=_SMALLEST_TOLERANCE)
     known = math.hypot(*(a.anchor - b.anchor) + (a.mean - b.mean), a.spread - b.spread)
     unit = math.sqrt(a.spread) * math.sqrt(b.spread)
     ratio = known / unit if known < 1e100 * unit else 1e100

@@ -9,7 +9,7 @@ from rhoflow.core.checks import Array, Indices, number
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.model.measures import Cloud, Density
-from rhoflow.transport.distance import Distance, solve, standardised_pair
+from rhoflow.transport.distance import Distance, measure
 
 if TYPE_CHECKING:
     from scipy.sparse import coo_array
@@ -91,8 +91,7 @@ def transport_plan(a: Any, b: Any, tolerance: float | None = None) -> TransportP
     >>> rf.transport_plan([0, 1], [5, 2]).interpolate(0.5).points.ravel()
     array([1., 3.])
     """
-    first, second = standardised_pair(a, b)
-    distance, bracket = solve(first, second, tolerance, for_plan=True)
+    distance, bracket, (first, second) = measure(a, b, tolerance, for_plan=True)
     moves = bracket.moves()
     pairs, weights = None, [side.weights for side in (first, second) if side.weights is not None]
     if moves.pairs:

@@ -33,6 +33,7 @@ class Goal:
     tolerance: float
     density_tolerance: float
     max_nodes: int | None
+    criterion: Callable[[DistributedSolution], float] | None = None  # as for `solve`
 
 
 def machine_share(comm: MPI.Intracomm) -> float:
@@ -104,13 +105,19 @@ class Refinement:
                 if collapses
                 else found.excess(goal.tolerance, goal.density_tolerance, flow.diffuses)
             )
+            change = found.change(goal.tolerance, goal.density_tolerance, flow.diffuses)
+            is_met = False
             if excess is not None:
                 excesses.append(excess)
-                if excess <= 1 and ladder.may_end_at(rung):
-                    return solution
-            change = found.change(goal.tolerance, goal.density_tolerance, flow.diffuses)
+                if is_met := excess <= 1 and ladder.may_end_at(rung):
+                    wanted = goal.criterion(solution) if goal.criterion else 0.0
+                    if not wanted > 1:
+                        return solution
+                    change = wanted / (found.error_per_gap or 1)
             nodes, rung = rung.plan.nodes, ladder.after(rung, watcher, self._meshes, change)
             is_last = rung.plan.nodes > limit
+            if is_met and is_last:
+                return solution
             if collapses:
                 slack = min(0.05 * collapse, job.times[-1] - run.t)
                 is_settled = len(collapses) >= 3 and bool(np.ptp(collapses[-3:]) < slack)
@@ -195,6 +202,7 @@ class Refinement:
         }
         reached = found.reached(self._job.flow.diffuses)
         meshes[-1]["error_per_gap"] = found.error_per_gap
+        meshes[-1]["inherited_w2_error"] = self._job.start.w2_error
         return DistributedSolution(
             self._problem, diagnostics, meshes, found.extrapolated, reached, list(self._notes),
             run, coarser,

@@ -10,14 +10,14 @@ from rhoflow.core.journal import Journal
 from rhoflow.core.limits import require_memory
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
-from rhoflow.mesh.meshes import CellMesh, GridMesh
-from rhoflow.mesh.simplices import barycentric_gradients
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.measures import Density
 from rhoflow.particles.ensemble.running import run_ensemble
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.particles.langevin.diffusion import Diffusion
+
+_NUMBERS_AT_ONCE = 500_000
 
 
 class SolutionWithDrift(Protocol):
@@ -26,8 +26,8 @@ class SolutionWithDrift(Protocol):
 
     def density(self, t: float) -> Density: ...
 
-    def drift_potential(self, t: float) -> Array:
-        """δF/δρ without the entropy, at the nodes of the density's mesh."""
+    def drift_gradient(self, t: float) -> Array:
+        """The gradient of δF/δρ without the entropy, at the nodes of the density's mesh."""
 
 
 def nonlinear_dynamics(
@@ -77,7 +77,7 @@ def nonlinear_dynamics(
     (3, 1, 100, 1)
     """
     with together(comm):
-        if not hasattr(solution, "drift_potential"):
+        if not hasattr(solution, "drift_gradient"):
             raise InputError(f"nonlinear_dynamics needs a result of solve, not {solution!r}")
         flow, last = solution.problem.flow, solution.times[-1]
         save = solution.times if save is None else save
@@ -104,9 +104,7 @@ class _Nonlinear(Diffusion):
             f"the drift at {len(self.times):,} times",
             "save the solution at fewer times",
         )
-        self.gradients = [
-            nodal_gradients(self.mesh, solution.drift_potential(t)) for t in self.times
-        ]
+        self.gradients = [solution.drift_gradient(t) for t in self.times]
 
     def draw_start(self, generator: np.random.Generator, replica: int) -> Array:
         return self.start.sample(generator, self.count)
@@ -116,25 +114,15 @@ class _Nonlinear(Diffusion):
     ) -> Array:
         later = min(int(self.times.searchsorted(t, "right")), len(self.times) - 1)
         share = (t - self.times[later - 1]) / (self.times[later] - self.times[later - 1])
-        nodes, weights, _ = self.mesh.locate(positions)
-        before, after = (
-            np.einsum("nk,nkd->nd", weights, gradients.take(nodes, axis=0))
-            for gradients in self.gradients[later - 1 : later + 1]
-        )
-        return before + share * (after - before)
-
-
-def nodal_gradients(mesh: CellMesh, values: Array) -> Array:
-    """(nodes, d): differences on a grid, and elsewhere the mean over each node's cells."""
-    if isinstance(mesh, GridMesh):
-        grid = values.reshape(mesh.shape)
-        slopes = [
-            np.gradient(grid, axis, axis=k, edge_order=2 if len(axis) > 2 else 1)
-            for k, axis in enumerate(mesh.axes)
-        ]
-        return np.stack(slopes, axis=-1).reshape(-1, mesh.dim)
-    basis = barycentric_gradients(mesh.points[mesh.cells])
-    in_cells = np.einsum("nk,nkd->nd", values[mesh.cells], basis)
-    sums = np.zeros((mesh.node_count, mesh.dim))
-    np.add.at(sums, mesh.cells, (in_cells * mesh.volumes[:, None])[:, None])
-    return sums / (mesh.nodal_volumes * (mesh.dim + 1))[:, None]
+        stencil_size = (self.mesh.degree + 1) ** self.mesh.dim
+        found = []
+        for part in np.array_split(
+            positions, 1 + len(positions) * stencil_size // _NUMBERS_AT_ONCE
+        ):
+            nodes, weights = self.mesh.stencil(part)
+            before, after = (
+                np.einsum("nk,nkd->nd", weights, gradients.take(nodes, axis=0))
+                for gradients in self.gradients[later - 1 : later + 1]
+            )
+            found.append(before + share * (after - before))
+        return np.concatenate(found)
