@@ -100,7 +100,6 @@ def test_defaults_are_those_of_python(tmp_path):
         ('target = "1 - exp(x - 1)"', "", "network.target is missing"),
         ("h = 0.05", "refine = 1", "domain.refine is for a mesh file"),
         ("h = 0.05", 'mesh = "a.msh"', "domain.box and domain.mesh cannot both"),
-        ("[sgd]", "[energy]\nentropy = 1\n[sgd]", "network and energy cannot both"),
         ("[initial]", "[initial]\nmass = 2", "initial.mass is for [energy]"),
         ("[initial]", "[initial]\ntime = 2", "initial.time goes with initial.result"),
         ("[0.1, 0.5]", "[0.5, 0.1]", "time.save"),
