@@ -54,7 +54,10 @@ def _describe_pde(job: PreparedCase, times: int) -> list[str]:
             f"meshes from about {plan.nodes:,.0f} nodes up, until the tolerance "
             f"{tolerance or DEFAULT_TOLERANCE:g} is met"
         )
-    memory, disk = nodes * plan.bytes_per_node, nodes * 8 * (2 * times + 4 + 2**domain.dim)
+    numbers = 2 * times + 4 + 2**domain.dim
+    if plan.degree > 1:  # ParaView's linear cells, and its Lagrange cells, which share no nodes
+        numbers += times + (times + 4) * (1 + 1 / plan.degree) ** domain.dim
+    memory, disk = nodes * plan.bytes_per_node, nodes * 8 * numbers
     return [
         f"PDE: {domain.dim}D, on {meshes}.",
         f"Space: {'about' if is_single else 'at least'} {_bytes(memory)} of memory beyond the "

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from rhoflow.core.checks import Array
 from rhoflow.core.compiling import compiled_sums, inlined
@@ -80,6 +79,8 @@ def pair_energy(kernel: Kernel, positions: Array) -> float:
             if kernel.periods:
                 distances = np.linalg.norm(kernel.periods.shortest(part[:, None] - rest), axis=2)
             else:
+                from scipy.spatial.distance import cdist  # slow to import
+
                 distances = cdist(part, rest)
             values = kernel(distances) * ((distances > 0) | (not kernel.is_unbounded))
         else:
