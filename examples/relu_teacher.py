@@ -1,7 +1,7 @@
-"""A student of ReLU units learns from a teacher with three, and turns to the teacher's directions.
+"""A student of ReLU units learns from a teacher with three, and gathers on the teacher's lines.
 
-The inputs are uniform on the circle. SGD's neurons follow the PDE's density, the more closely the
-more of them there are.
+Either end of a line will do, since relu(z) and relu(−z) have the same kink. The inputs are uniform
+on the circle. SGD's neurons follow the PDE's density, the more closely the more of them there are.
 """
 
 from pathlib import Path
@@ -24,7 +24,7 @@ def main(out: Path, quick: bool = False) -> dict[str, np.ndarray]:
         inputs=rf.Sphere(dim=2),
         tau=2e-4,
     )
-    start, times = rf.Gaussian(0, 0.4), np.linspace(0, 30 if quick else 150, 7)
+    start, times = rf.Gaussian(0, 0.4), np.linspace(0, 30 if quick else 60, 7)
     pde = rf.solve(net, start, times, **({"h": 0.8, "degree": 4} if quick else {"tolerance": 1e-2}))
     counts = [30, 300] if quick else [30, 100, 300, 1000, 3000]
     runs = [rf.sgd(net, start, times, neurons=n, step=0.05, batch=32, replicas=4) for n in counts]
@@ -35,8 +35,8 @@ def main(out: Path, quick: bool = False) -> dict[str, np.ndarray]:
     pde.plot(neurons)
     runs[1].plot(neurons)
     for direction in TEACHER:
-        neurons.plot(*np.outer(direction, [0, 2.5]), ":", color=COLOURS[1])
-    neurons.set(xlabel="w1", ylabel="w2", title="Student, and the teacher's directions")
+        neurons.plot(*np.outer(direction, [-2, 2]), ":", color=COLOURS[1])
+    neurons.set(xlabel="w1", ylabel="w2", title="Student, and the teacher's lines")
     pde.plot(risk, "risk")
     runs[-1].plot(risk, "risk")
     distance.loglog(counts, w2, "o-", color=COLOURS[0])

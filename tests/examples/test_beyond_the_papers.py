@@ -27,3 +27,10 @@ def test_a_table_is_fitted_nearly_to_its_noise(run_example, tmp_path):
 
 def test_oscillators_fall_into_step_at_kuramotos_temperature(run_example, tmp_path):
     assert run_example("kuramoto", tmp_path)["order_error"] < 1e-3
+
+
+def test_a_relu_student_learns_as_its_pde_does(run_example, tmp_path):
+    numbers = run_example("relu_teacher", tmp_path)
+    assert numbers["pde"][-1] < numbers["pde"][0] / 100
+    assert numbers["sgd"] == pytest.approx(numbers["pde"], rel=0.1)
+    assert numbers["w2"][1] < 0.6 * numbers["w2"][0]

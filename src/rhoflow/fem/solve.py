@@ -137,7 +137,7 @@ def solve(
     plan, least = first_mesh(flow, job.start, h, degree, is_single, comm)
     control = StepControl(0, method, checked_options(petsc_options, comm, flow.domain.dim))
 
-    def annotated(solution: DistributedSolution) -> DistributedSolution:
+    def annotated(solution: Any) -> DistributedSolution:
         if isinstance(problem, Network):
             solution.notes[:0] = problem.notes_after(solution)
         return solution

@@ -112,7 +112,7 @@ class Graph:
 
     def gradient(self, result: "Symbol", letters: str) -> dict[Any, "Symbol"]:
         """By the name of each variable with one of these letters on which the result depends."""
-        varying = set()
+        varying: set[int] = set()
         for index in (needed := self.needed([result])):
             function, operands, label = self.nodes[index]
             is_wanted = function == VARIABLE and label[0] in letters

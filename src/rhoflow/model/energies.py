@@ -19,7 +19,10 @@ class Nodes(Protocol):
     """What a term sees of a mesh."""
 
     points: Array  # (n, d): this rank's nodes
-    weights: Array  # their shares in an integral: 0 for copies of another rank's nodes
+
+    @property
+    def weights(self) -> Array:
+        """Their shares in an integral: 0 for copies of another rank's nodes."""
 
     def total(self, values: Array) -> Array:
         """Collective: the sum of the ranks' arrays."""

@@ -10,7 +10,7 @@ from rhoflow.core.checks import Array, Indices
 from rhoflow.domains.box import Box
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
-from rhoflow.model.distributions import Distribution, Gaussian
+from rhoflow.model.distributions import Distribution, Gaussian, Sphere
 
 _GAUSSIAN_REACH = 6.0  # in standard deviations
 
@@ -33,7 +33,8 @@ class Inputs:
 
     def rule(self, count: int | None) -> tuple[Array, Array]:
         """About so many points, and weights in proportion to their share of the law."""
-        count = count or (256 if self.dim == 1 else 4096)
+        is_curve = self.dim == 1 or (self.dim == 2 and isinstance(self.law, Sphere))
+        count = count or (256 if is_curve else 4096)
         law, across = self.law, max(round(count ** (1 / self.dim)), 1)
         if isinstance(law, Domain) and self.dim <= (2 if law.is_box else 3):
             return law.quadrature(across)
@@ -42,8 +43,8 @@ class Inputs:
                 across
             )
             return law.from_normals(normals), weights * np.exp(-(normals**2).sum(axis=1) / 2)
-        if isinstance(law, Distribution) and self.dim <= 2:  # a circle, or a pair of points
-            count = 2 if self.dim == 1 else max(across * 4, 2)
+        if isinstance(law, Sphere) and is_curve:  # a circle, or a pair of points
+            count = 2 if self.dim == 1 else count
             angles = (np.arange(count) + 0.25) * (2 * np.pi / count)
             normals = np.column_stack([np.sin(angles), np.cos(angles)])[:, : self.dim]
             return law.from_normals(normals), np.ones(count)

@@ -89,9 +89,16 @@ class TwoLayerNetwork(Network):
         self.domain, self.tau = as_domain(domain), number("tau", tau, at_least=0)
         if (data is None) == (teacher is None):
             raise InputError("a TwoLayerNetwork needs either data, or a teacher and its inputs")
+        if isinstance(penalty, Real):
+            if penalty:
+                raise InputError(
+                    f"penalty = {penalty} is a constant, which moves nothing; for weight decay, "
+                    f'write "{penalty}*r**2/2"'
+                )
+            penalty = None
         self.sources = {
             "unit": unit, "data": data, "weights": weights, "teacher": teacher, "inputs": inputs,
-            "quadrature": quadrature, "loss": loss, "penalty": penalty or None,
+            "quadrature": quadrature, "loss": loss, "penalty": penalty,
         }  # fmt: skip
         if data is None:
             if weights is not None:
@@ -107,12 +114,7 @@ class TwoLayerNetwork(Network):
             self.examples = Examples(*as_weighted_data_set("data", data, weights))
             self.unit = self._checked_unit(unit, self.examples.points)
         self.loss = Loss(loss, self.examples.labels)
-        if isinstance(penalty, Real) and penalty:
-            raise InputError(
-                f"penalty = {penalty} is a constant, which moves nothing; for weight decay, write "
-                f'"{penalty}*r**2/2"'
-            )
-        self._penalty = [as_field(penalty, self.domain, "penalty")] if penalty else []
+        self._penalty = [] if penalty is None else [as_field(penalty, self.domain, "penalty")]
         for field in self._penalty:
             field(self._probes)
 

@@ -104,7 +104,7 @@ class Panels:
         if not isinstance(runs, NetworkRuns) or runs.fit_bounds is None:
             return {}
         can_draw = len(runs.fit_bounds) <= 2 and np.ptp(runs.fit_bounds, axis=1).all()
-        return {"fit": partial(self._draw_prediction, runs)} if can_draw else {}
+        return {"fit": partial(self._draw_prediction, runs, runs.fit_bounds)} if can_draw else {}
 
     @cached_property
     def _particle_bounds(self) -> np.ndarray:
@@ -119,8 +119,8 @@ class Panels:
         ax.update_datalim(corners.repeat(3 - corners.shape[1], axis=1), updatey=self.dim > 1)
         ax.autoscale()
 
-    def _draw_prediction(self, runs: NetworkRuns, ax: Axes) -> None:
-        axes = pixel_axes(runs.fit_bounds, None)
+    def _draw_prediction(self, runs: NetworkRuns, bounds: np.ndarray, ax: Axes) -> None:
+        axes = pixel_axes(bounds, None)
         picture = Picture(axes, runs.predict(lattice(axes)).reshape([len(axis) for axis in axes]))
         draw_picture(ax, picture, "fit, in the data's units", f"Fit at t = {self.times[-1]:g}")
 

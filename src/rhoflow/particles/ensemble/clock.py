@@ -52,7 +52,8 @@ class Clock:
         self.first_step = float(self._steps[0])
 
     def _cut(self, end: float) -> list[Stage]:
-        stages, first, t, length = [], 0, 0.0, 1
+        stages: list[Stage] = []
+        first, t, length = 0, 0.0, 1
         while t < end * (1 - 1e-12) and first <= MAX_STEPS:
             if len(stages) == _MAX_STAGES:
                 raise InputError(

@@ -24,7 +24,7 @@ def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
 
 @kernel_inlined
 def _whole(rounded: float) -> int:
-    return np.float64(rounded).view(np.int64) - _ROUNDER_BITS
+    return int(np.float64(rounded).view(np.int64) - _ROUNDER_BITS)
 
 
 @kernel_inlined

@@ -30,7 +30,7 @@ class TwoLayerRuns(NetworkRuns):
             )
         shape = self.positions.shape[-1] + len(self.input_bounds) + 3, len(self.input_bounds)
         generator = np.random.default_rng(0)
-        inputs = generator.uniform(*self.input_bounds.T, shape)
+        inputs = generator.uniform(self.input_bounds[:, 0], self.input_bounds[:, 1], shape)
         return Unit(self.unit, generator.choice(self.particles(), shape[0]), inputs)
 
     def predict(self, points: Any, t: float | None = None, replica: int = 0) -> Array:

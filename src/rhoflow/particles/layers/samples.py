@@ -20,6 +20,7 @@ def draw_samples(
 ) -> Samples:
     """A batch as large as a data set has each of its rows once."""
     points, labels, shares = examples.points, examples.labels, np.full(shape[1], 1 / shape[1])
+    rows: Indices
     if examples.teacher:
         points, labels = examples.teacher.draw(generator, shape[0] * shape[1])
         rows = np.arange(len(labels)).reshape(shape)

@@ -49,7 +49,8 @@ class Rows:
     def record(self, program: Program, given: Mapping[Any, int]) -> tuple[Indices, Indices]:
         """The tape, and its results' rows. Variables without a `given` row are inputs."""
         places: dict[int, int] = {}
-        tape, free, own = [], [], set()
+        free: list[int] = []
+        tape, own = [], set()
         for index, (function, operands, label), spent in program.with_last_uses():
             if function == CONSTANT:
                 if label not in self.constants:

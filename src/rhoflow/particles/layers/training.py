@@ -61,7 +61,8 @@ class LayerTraining(Training):
             "label_noise": self.label_noise,
             "start": checksum(probes),
             "holdout": checksum(np.column_stack(self.holdout)) if self.holdout else "none",
-        } | {name: checksum(values) for name, values in network.fingerprints().items()}
+            **{name: checksum(values) for name, values in network.fingerprints().items()},
+        }
 
     @staticmethod
     def risk_function(network: TwoLayerNetwork, neurons: int) -> Callable[[Array], float]:
