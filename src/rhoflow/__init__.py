@@ -27,6 +27,8 @@ _HOMES = {
     "Sphere": "model.distributions",
     "GradientFlow": "model.flow",
     "Interaction": "model.terms",
+    "InternalEnergy": "model.internal",
+    "Poisson": "model.poisson",
     "Mesh": "domains.mesh_domain",
     "PorousMedium": "model.terms",
     "Potential": "model.terms",

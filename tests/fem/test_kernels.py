@@ -10,7 +10,6 @@ from rhoflow.core.quadrature import lattice
 from rhoflow.fem.energy.discrete import DiscreteEnergy
 from rhoflow.fem.energy.spline_grid import SplineGrid, Window
 from rhoflow.fem.flux import edge_flux
-from rhoflow.fem.flux.linearisation import Linearisation
 from rhoflow.fem.flux.scheme import Scheme
 from rhoflow.fem.space.edge_blocks import in_blocks, net_inflows
 from rhoflow.fem.space.functions import as_function, function_space
@@ -147,9 +146,7 @@ def test_implicit_steps_use_the_jacobian_of_the_central_flux(space):
         inflows(space, fluxes.central(nearby, fluxes.energy.potential(nearby)))
         for nearby in (density + 1e-6 * change, density - 1e-6 * change)
     )
-    found = Linearisation(fluxes, density, fluxes.energy.potential(density), 0.5).flux_change(
-        change
-    )
+    found = fluxes.linearised(density, fluxes.energy.potential(density), 0.5).flux_change(change)
     wanted = 0.5 * (ahead - behind) / 2e-6
     assert inflows(space, found) == pytest.approx(wanted, abs=1e-4 * np.abs(wanted).max())
 

@@ -13,9 +13,11 @@ from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError
 from rhoflow.model.distributions import Gaussian, Sphere
 from rhoflow.model.flow import GradientFlow
+from rhoflow.model.internal import InternalEnergy
 from rhoflow.model.measures import Cloud
 from rhoflow.model.network import BumpNetwork
 from rhoflow.model.networks import Network
+from rhoflow.model.poisson import Poisson
 from rhoflow.model.terms import Entropy, Interaction, PorousMedium, Potential
 from rhoflow.model.two_layer import TwoLayerNetwork
 from rhoflow.storage.layout import INPUTS, Manifest
@@ -24,10 +26,12 @@ Problem = Network | GradientFlow
 LAWS: dict[str, Any] = {"gaussian": Gaussian, "sphere": Sphere}
 
 _TERMS: dict[str, Any] = {
-    "entropy": lambda tau: tau * Entropy(1),  # a stored term may have been subtracted
-    "porous_medium": lambda table: table["coefficient"] * PorousMedium(table["exponent"]),
+    "entropy": Entropy().times,  # unchecked, since a stored term may have been subtracted
+    "porous_medium": lambda table: PorousMedium(table["exponent"]).times(table["coefficient"]),
     "potential": Potential,
     "interaction": Interaction,
+    "internal": InternalEnergy,
+    "poisson": lambda table: Poisson(**table),
 }
 
 
@@ -63,7 +67,7 @@ def build_problem(case: Case, trust: bool = False) -> Problem:
     ]
     if "network" in case:
         return reduce(add, terms, _network(domain, case["network"]))
-    return GradientFlow(domain, reduce(add, terms))
+    return GradientFlow(domain, reduce(add, terms), **case.get("flow", {}))
 
 
 def stored_problem(directory: Path, manifest: Manifest) -> Problem:

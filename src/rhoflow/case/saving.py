@@ -95,6 +95,8 @@ def as_case(problem: Problem) -> Case:
     case: Case = {"domain": _domain_table(problem.domain)}
     if isinstance(problem, Network):
         case["network"] = {key: _value(source) for key, source in problem.stored().items()}
+    elif problem.options:
+        case["flow"] = problem.options
     for term in (problem.added if isinstance(problem, Network) else problem.energy).terms:
         for key, value in term.stored().items():
             case.setdefault("energy", {}).setdefault(key, []).append(value)

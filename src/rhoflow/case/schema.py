@@ -14,6 +14,7 @@ from rhoflow.case.values import (
     UnknownKey,
     by_form,
     choice,
+    coefficient,
     data_set,
     flag,
     flags,
@@ -36,7 +37,9 @@ Case = dict[str, dict[str, Any]]
 CaseSource = str | os.PathLike[str] | Mapping[str, Any]
 
 _POSITIVE, _NON_NEGATIVE = number(above=0), number(at_least=0)
-_POROUS_MEDIUM = Table(exponent=(number(above=1), 2), coefficient=(_NON_NEGATIVE, 1))
+_RATE = coefficient(at_least=0)
+_POROUS_MEDIUM = Table(exponent=(_POSITIVE, 2), coefficient=(_RATE, 1))
+_POISSON = Table(strength=(coefficient(), 1), screening=(_NON_NEGATIVE, 0))
 _BALL = Table(center=(numbers, REQUIRED), radius=(_POSITIVE, REQUIRED))
 _LAWS = {
     "gaussian": Table(mean=(numbers, 0), std=(numbers, 1), dim=whole(1)),
@@ -71,13 +74,17 @@ TABLES = {
         tau=(_NON_NEGATIVE, 0),
         kernel=(function, DEFAULT_BUMP),
         projection=(flag, True),
+        birth_death=_RATE,
     ),
     "energy": Table(
-        entropy=one_or_more(_NON_NEGATIVE),
+        entropy=one_or_more(_RATE),
         porous_medium=one_or_more(_POROUS_MEDIUM),
         potential=one_or_more(function),
         interaction=one_or_more(function),
+        internal=one_or_more(text),
+        poisson=one_or_more(_POISSON),
     ),
+    "flow": Table(mobility=text, birth_death=_RATE),
     "initial": Table(
         density=function,
         result=text,
@@ -114,7 +121,7 @@ TABLES = {
     ),
     "checkpoint": Table(interval=(_POSITIVE, 300)),
 }
-_OPTIONAL = ("network", "energy", "sgd")
+_OPTIONAL = ("network", "energy", "flow", "sgd")
 
 
 def _network(name: str, given: Any) -> dict[str, Any]:
@@ -194,6 +201,9 @@ def _check_combinations(case: Case) -> None:
         ),
         f"[energy] needs at least one of {', '.join(TABLES['energy'].keys)}": (
             case.get("energy") == {}
+        ),
+        "[flow] is not for a [network]; one of bumps takes network.birth_death": (
+            is_network and "flow" in case
         ),
         "network.target is missing": (
             "delta" in network and "target" not in network and "data" not in sgd

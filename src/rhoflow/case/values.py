@@ -15,6 +15,7 @@ from rhoflow.errors import InputError
 from rhoflow.fields.data_sets import as_data_set
 from rhoflow.fields.formulas import Formula
 from rhoflow.model.measures import Cloud
+from rhoflow.model.timed import mentions_time
 
 Reader = Callable[[str, Any], Any]
 
@@ -105,6 +106,11 @@ def schedule(**bounds: float) -> Reader:
         return value if varies else number(**bounds)(name, value)
 
     return read
+
+
+def coefficient(**bounds: float) -> Reader:
+    """A number, or a formula in t."""
+    return lambda name, value: value if mentions_time(value) else number(**bounds)(name, value)
 
 
 def data_set(name: str, value: Any) -> Any:

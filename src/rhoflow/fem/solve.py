@@ -202,7 +202,7 @@ def first_mesh(
     if is_single and h is None and not domain.has_own_mesh:
         raise InputError("degree needs h, or a tolerance, to set the size of the elements")
     if not degree and not is_single and flow.diffuses:
-        degree = _FIRST_DEGREE if flow.tau else _FIRST_DEGREE_AT_FRONTS
+        degree = _FIRST_DEGREE_AT_FRONTS if flow.has_fronts else _FIRST_DEGREE
         degree = _FIRST_DEGREE_OF_A_FILE if domain.has_own_mesh else degree
     probed = None if is_single else start
     with together(comm):
@@ -215,8 +215,8 @@ def first_mesh(
             chosen = first_linear_plan(flow, probed, h).subdivisions
             require_mesh_fits(domain, h, chosen, share)
     if degree and degree > 1:
-        return SpectralPlan(domain, domain.cubes(), comm.bcast(chosen), degree), least
-    return MeshPlan(domain, h, comm.bcast(chosen)), least
+        return SpectralPlan(domain, domain.cubes(), comm.bcast(chosen), degree, flow.ceiling), least
+    return MeshPlan(domain, h, comm.bcast(chosen), ceiling=flow.ceiling), least
 
 
 def free_energy(

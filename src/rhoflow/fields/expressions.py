@@ -197,6 +197,7 @@ class Program:
         self.nodes = {index: graph.nodes[index] for index in graph.needed(results)}
         self.results = [symbol.index for symbol in results]
         self.names = [node.label for node in self.nodes.values() if node.function == VARIABLE]
+        self._steps = list(self.with_last_uses())
 
     def with_last_uses(self) -> Iterable[tuple[int, Node, set[int]]]:
         """Each node, with the operands that nothing later needs."""
@@ -209,8 +210,8 @@ class Program:
     def __call__(self, variables: Mapping[Any, Any]) -> list[Any]:
         values: dict[int, Any] = {}
         with np.errstate(all="ignore"):
-            for index, (function, operands, label), spent in self.with_last_uses():
-                if function in (VARIABLE, CONSTANT):
+            for index, (function, operands, label), spent in self._steps:
+                if not operands:
                     values[index] = variables[label] if function == VARIABLE else np.float64(label)
                 else:
                     values[index] = np.asarray(function(*map(values.get, operands)), float)

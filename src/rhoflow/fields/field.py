@@ -111,6 +111,8 @@ def _evaluator(source: Any, domain: "Domain", name: str) -> Callable[[Array], An
         return source.as_evaluator(domain, name)
     if isinstance(source, Real | np.ndarray):
         return lambda points: source
+    if isinstance(source, Formula):
+        return _from_formula(source, domain.dim)
     if isinstance(source, str):
         if _FILE_NAME.fullmatch(source):
             raise InputError(

@@ -1,6 +1,7 @@
 """Formulas: parsed against an allow-list and evaluated on arrays, never executed."""
 
 import ast
+import copy
 import difflib
 import itertools
 import math
@@ -57,7 +58,8 @@ class Formula:
         self._source = text.strip()
         self._uses = 0  # of variables so far, which tells the parts that are constant
         with np.errstate(all="ignore"):
-            self._evaluate = self._build(self._parse(), 0)
+            self.tree = self._parse()
+            self._evaluate = self._build(self.tree, 0)
 
     def require_variables(self, allowed: list[str]) -> None:
         if unknown := sorted(self.variables.difference(allowed)):
@@ -68,6 +70,13 @@ class Formula:
     def __call__(self, **variables: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(self._evaluate(variables), dtype=float)
+
+    def given(self, **values: Any) -> "Formula":
+        """The formula in its other variables."""
+        rest = copy.copy(self)
+        rest.variables = self.variables - values.keys()
+        rest._evaluate = lambda variables: self._evaluate({**variables, **values})
+        return rest
 
     def of_symbols(self, variables: Mapping[str, Any]) -> Any:
         """The result for objects that take NumPy's functions, but are not arrays."""

@@ -35,7 +35,8 @@ class Flattening:
         factors = np.divide(true, flat, out=np.ones_like(true), where=flat > 0)
         weights = np.broadcast_to(self._flat, elements.shape)
         scaled = np.bincount(elements.ravel(), (weights * factors[:, None]).ravel())
-        return values * scaled / np.bincount(elements.ravel(), weights.ravel())
+        scaled = values * scaled / np.bincount(elements.ravel(), weights.ravel())
+        return np.minimum(scaled, self._mesh.ceiling)
 
 
 def _flat_weights(mesh: SpectralMesh) -> Array:

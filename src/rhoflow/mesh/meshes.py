@@ -26,6 +26,7 @@ class CellMesh(ABC):
     cell_size: float  # the width of the widest elements
     degree = 1  # of the elements, which for degree 1 are the cells
     elements: Indices  # (elements, nodes)
+    ceiling = np.inf  # that no density on it may pass between the nodes
     periods = NO_PERIODS  # the mesh has nodes at both ends of a periodic axis, with equal values
 
     @cached_property

@@ -5,7 +5,7 @@ Such a mesh is also an ordinary one, whose `cells` are the small cells between n
 
 import itertools
 from abc import abstractmethod
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -35,9 +35,14 @@ class SpectralMesh(CellMesh):
 
     def polynomials(self, density: Array) -> Array:
         """(elements, nodes) values of the density that these nodal values stand for: their
-        interpolant, lifted in those elements where it would be negative between the nodes."""
-        values = density[self.elements]
-        return lobatto.without_dips(self.degree, self.dim, values, self.element_weights)
+        interpolant, lifted in those elements where it would be negative between the nodes,
+        and lowered where it would pass the ceiling."""
+        lift = partial(lobatto.without_dips, self.degree, self.dim, weights=self.element_weights)
+        values = lift(density[self.elements])
+        if self.ceiling < np.inf:
+            rooms = self.ceiling - values
+            values += rooms - lift(rooms)
+        return values
 
     def evaluate(self, polynomials: Array, elements: Indices, places: Array) -> Array:
         parts = 1 + len(elements) * polynomials.shape[1] // _NUMBERS_AT_ONCE

@@ -12,7 +12,7 @@ from rhoflow.core.checks import Array, number
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
-from rhoflow.model.kernels import Kernel
+from rhoflow.model.kernels import Kernel, RadialKernel
 
 
 class Nodes(Protocol):
@@ -42,6 +42,9 @@ class Nodes(Protocol):
     def interaction(self, kernel: Kernel) -> "Term":
         """Collective: ½ ∬U ρ ρ on these nodes."""
 
+    def poisson(self, strength: float, screening: float) -> "Term":
+        """Collective: (s/2) ∫ρφ on these nodes."""
+
     def smoothed(self, misfit: Any) -> "Term":
         """Collective: the misfit of a network with bumps, on these nodes."""
 
@@ -52,6 +55,10 @@ class Particles(Protocol):
     def add_potential(self, field: Field) -> None: ...
 
     def add_kernel(self, kernel: Kernel) -> None: ...
+
+    def add_timed(self, term: "Term", coefficient: Callable[[float], float]) -> None: ...
+
+    def add_moving(self, potential: Callable[[float], Field]) -> None: ...
 
     def add_force(self, force: Callable[[Array, float], Array]) -> None: ...
 
@@ -121,6 +128,12 @@ class Term(Energy):
     tau = 0.0  # if not 0, the term is τ∫ρ log ρ, which fluxes and particles treat as noise
     potentials: tuple[Field, ...] = ()  # the V of any part that is ∫Vρ
     kernels: tuple[Kernel, ...] = ()  # the U of any part that is ½ ∬U ρ ρ
+    cores: tuple[RadialKernel, ...] = ()  # how any other nonlocal part pulls at short range
+    is_convex = False  # if it is local: whether that is known, at every density
+    is_singular = False  # if it is local: whether its derivative may be unbounded, as log ρ is
+    ceiling = np.inf  # the density above which it has no value
+    depends_on_time = False  # if so, only `at(t)` has a value
+    noise: str | None = None  # τ as a formula in t, if the term is τ(t) ∫ρ log ρ
     fields: tuple[Field, ...] = ()  # data whose peaks a mesh must not miss
     width = np.inf  # a length that a mesh must resolve
     is_convolved = False
@@ -172,7 +185,7 @@ class Term(Energy):
     # The built-in terms override what follows, to check their input and to work faster.
 
     def scaled(self, factor: float) -> "Term":
-        return _Scaled(self, factor)
+        return Scaled(self, factor)
 
     def in_domain(self, domain: Domain) -> "Term":
         """The term with its formulas and files read for this domain."""
@@ -181,6 +194,14 @@ class Term(Energy):
     def on(self, nodes: Nodes) -> "Term":
         """Collective: the term with all worked out that is the same at every step."""
         return self
+
+    def at(self, t: float) -> "Term":
+        """The term as it is at one time."""
+        return self
+
+    def signals(self, times: Array) -> Array:
+        """(any, times): samples of whatever in it depends on t."""
+        return np.zeros((1, len(times)))
 
     def affine_derivative(self) -> tuple[Array | float, float] | None:
         """a and b, if the derivative is a + bρ."""
@@ -201,9 +222,15 @@ class Term(Energy):
         particles.add_force(self.force)
 
 
-class _Scaled(Term):
+class Scaled(Term):
     def __init__(self, term: Term, factor: float) -> None:
         self._term, self._factor, self.is_local = term, factor, term.is_local
+        self.tau, self.is_checked = factor * term.tau, term.is_checked
+        self.cores = tuple(core.scaled(factor) for core in term.cores)
+        self.kernels = tuple(
+            kernel.scaled(factor) if isinstance(kernel, RadialKernel) else kernel
+            for kernel in term.kernels
+        )
 
     def __repr__(self) -> str:
         return f"{self._factor!r} * {self._term!r}"
@@ -219,3 +246,18 @@ class _Scaled(Term):
 
     def force(self, positions: Array, mass: float) -> Array:
         return self._factor * self._term.force(positions, mass)
+
+    def value_given(self, density: Array, derivative: Array, nodes: Nodes) -> float:
+        if not self._factor:
+            return 0.0
+        return self._factor * self._term.value_given(density, derivative / self._factor, nodes)
+
+    def stiffness(self, mass: float) -> float | None:
+        known = self._term.stiffness(mass)
+        return known and abs(self._factor) * known
+
+    def affine_derivative(self) -> tuple[Array | float, float] | None:
+        if not self._factor and self._term.tau:
+            return 0.0, 0.0
+        affine = self._term.affine_derivative()
+        return affine and (self._factor * affine[0], self._factor * affine[1])

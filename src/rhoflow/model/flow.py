@@ -1,5 +1,6 @@
 """A gradient flow: a free energy on a domain, and the density it starts from."""
 
+import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from rhoflow.core.checks import number
+from rhoflow.core.checks import Array, number
 from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field
 from rhoflow.model.distributions import Distribution
-from rhoflow.model.energies import Energy
+from rhoflow.model.energies import Energy, Term
 from rhoflow.model.gaps import smooth_error
 from rhoflow.model.measures import Cloud, Density
+from rhoflow.model.mobility import Mobility
+from rhoflow.model.timed import Coefficient, total_noise, turning_times
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,9 @@ class Start:
 
 
 class GradientFlow:
-    """∂ρ/∂t = ∇·(ρ∇ δF/δρ) in `domain`, with no flux through its walls.
+    """∂ρ/∂t = ∇·(M(ρ)∇μ) − αρ(μ − μ̄) in `domain`, with no flux through its walls.
+
+    Here μ is δF/δρ, and μ̄ is its mean under ρ.
 
     Parameters
     ----------
@@ -46,6 +51,12 @@ class GradientFlow:
         A `Box`, a `Ball`, a `Mesh` or a DOLFINx mesh.
     energy
         The free energy F: a term, or a sum of terms.
+    mobility
+        M, as a formula in `rho` that vanishes at 0. If it vanishes again at a larger density, the
+        flow never passes that ceiling.
+    birth_death
+        α, at least 0: a number, or a formula in t. Mass dies where μ is above its mean, and as
+        much is born where it is below.
 
     Examples
     --------
@@ -53,26 +64,67 @@ class GradientFlow:
     GradientFlow(Box([[0.0, 1.0]]), Entropy(tau=0.1) + Potential('x'))
     """
 
-    def __init__(self, domain: Domain, energy: Energy) -> None:
+    def __init__(
+        self, domain: Domain, energy: Energy, *, mobility: str = "rho", birth_death: Any = 0.0
+    ) -> None:
         domain = as_domain(domain)
         if not isinstance(energy, Energy):
             raise InputError(f"the energy must be a sum of terms such as Entropy, not {energy!r}")
         self.domain, self.energy = domain, energy
         self.terms = terms = [term.in_domain(domain) for term in energy.terms]
-        self.tau = math.fsum(term.tau for term in terms)
-        if abs(self.tau) < 1e-14 * sum(abs(term.tau) for term in terms):
-            self.tau = 0.0
-        if self.tau < 0:
-            raise InputError(f"the entropies must add up to at least 0, not {self.tau:g}")
+        self._sum_up(0.0)
+        self.has_pressure = any(term.is_local for term in terms)
+        is_annealed = any(term.noise for term in terms)
+        steady = math.fsum(term.tau for term in terms) if is_annealed else self.tau
+        self.temperature = total_noise(steady, terms)
+        self.diffuses = bool(self.temperature) or self.has_pressure
+        self.is_convolved = any(term.is_convolved for term in terms)
+
+        given = None if mobility == "rho" else Mobility(mobility)
+        self.mobility = given if given and not given.is_default else None
+        self.birth_death = Coefficient("birth_death", birth_death, at_least=0)
+        self.grows = bool(birth_death)
+        self.options: dict[str, Any] = {"mobility": mobility} if self.mobility else {}
+        self.options |= {"birth_death": birth_death} if self.grows else {}
+        own = min((term.ceiling for term in terms), default=math.inf)
+        self.ceiling = min(own, given.ceiling if given else math.inf)
+        if self.grows and self.ceiling < own:
+            raise InputError(
+                f"birth_death would take the density past the mobility's ceiling of "
+                f"{self.ceiling:g}; add an InternalEnergy that has no value above it"
+            )
+        if self.mobility and not (self.diffuses or domain.is_box or self.ceiling < math.inf):
+            raise InputError(
+                "a mobility with no ceiling needs entropy, a pressure or a Box: mass would pile up "
+                "on the walls, and slide along them at the wrong speed"
+            )
+        is_steep = any(term.is_singular for term in terms)
+        self.is_singular = bool(self.mobility) or is_steep
+        self.has_fronts = not (self.temperature or is_steep)
+        changing = [term.depends_on_time for term in terms]
+        self.depends_on_time = any(changing) or bool(self.birth_death.formula)
+        self.is_plain = not (self.options or self.depends_on_time or self.ceiling < math.inf)
+
+    def _sum_up(self, t: float) -> None:
+        terms = [term.at(t) for term in self.terms]
+        self.tau = temperature(terms, t)
         self.potentials = [field for term in terms for field in term.potentials]
         self.kernels = [kernel for term in terms for kernel in term.kernels]
-        self.has_pressure = any(term.is_local for term in terms)
-        self.diffuses = bool(self.tau) or self.has_pressure
-        self.is_convolved = any(term.is_convolved for term in terms)
-        self.is_plain = True  # the mobility is ρ, with no birth–death, and nothing depends on t
+        self.cores = [core for term in terms for core in term.cores]
+
+    def at(self, t: float) -> "GradientFlow":
+        """The flow with its `tau`, `potentials`, `kernels` and `cores` for this time, not for 0."""
+        flow = copy.copy(self)
+        flow._sum_up(t)
+        return flow
+
+    def turning_times(self, end: float) -> Array:
+        """The times that a step must not pass over."""
+        return turning_times([*self.terms, self.birth_death] * self.depends_on_time, end)
 
     def __repr__(self) -> str:
-        return f"GradientFlow({self.domain!r}, {self.energy!r})"
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
+        return f"GradientFlow({self.domain!r}, {self.energy!r}{options})"
 
     @property
     def flow(self) -> "GradientFlow":
@@ -105,6 +157,17 @@ class GradientFlow:
         cloud.require_inside(self.domain)
         flat = Field("initial density", lambda points: 1.0, is_density=True)
         return Start(flat, number("mass", mass, above=0), cloud=cloud)
+
+
+def temperature(terms: list[Term], t: float) -> float:
+    """The sum of the entropies, of terms as they are at the time t."""
+    tau = math.fsum(term.tau for term in terms)
+    if abs(tau) < 1e-14 * sum(abs(term.tau) for term in terms):
+        return 0.0
+    if tau < 0:
+        when = f" at t = {t:.6g}" * bool(t)
+        raise InputError(f"the entropies must add up to at least 0, not {tau:g}{when}")
+    return tau
 
 
 def _share_outside(density: Density, domain: Domain) -> float:

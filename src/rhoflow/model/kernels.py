@@ -1,5 +1,6 @@
 """The network's bump, and the kernels of interaction energies."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -127,6 +128,12 @@ class RadialKernel:
         jump = float(np.abs(3 * near - 4 * middle + far).max() / step)
         size = np.ptp(self(np.linspace(1e-2, 1, 200) * self.reach))
         return jump if jump * self.reach > 1e-6 * size else 0.0
+
+    def scaled(self, factor: float) -> "RadialKernel":
+        kernel = copy.copy(self)
+        kernel._scale *= factor
+        kernel.can_blow_up = self.is_unbounded and factor * (self.can_blow_up - 0.5) > 0
+        return kernel
 
     def _refuse_poles(self) -> None:
         radii = self.reach * np.linspace(1e-3, 1, 1000)

@@ -132,9 +132,10 @@ class Density:
                 slack = min(self.mesh.wall_error, max(reach, _WALL_ERROR) * self.mesh.cell_size)
                 feet = self.mesh.place(elements[beyond], places[beyond])
                 values[beyond] *= np.linalg.norm(points[beyond] - feet, axis=1) <= slack
-            return values.clip(0)
+            return values.clip(0, self.mesh.ceiling)
         nodes, weights, outside = self.mesh.locate(points)
-        return np.where(outside <= reach, (self.values[nodes] * weights).sum(axis=1), 0)
+        values = (self.values[nodes] * weights).sum(axis=1).clip(max=self.mesh.ceiling)
+        return np.where(outside <= reach, values, 0)
 
     def as_evaluator(self, domain: Domain, name: str) -> Callable[[Array], Array]:
         """This density as data for another run, whose mesh may cut a curved wall elsewhere."""

@@ -17,6 +17,7 @@ from rhoflow.model.measures import Cloud
 from rhoflow.model.networks import Network
 from rhoflow.model.solution import Solution
 from rhoflow.model.terms import Entropy, Misfit
+from rhoflow.model.timed import Coefficient
 
 
 class BumpNetwork(Network):
@@ -39,6 +40,8 @@ class BumpNetwork(Network):
         The bump's profile for 0 ≤ r ≤ 1, which must vanish at 1.
     projection
         Whether neurons are kept in Ω^δ, in SGD and in the PDE alike.
+    birth_death
+        The rate α at which badly placed neurons are replaced by copies of well placed ones.
 
     Examples
     --------
@@ -56,11 +59,14 @@ class BumpNetwork(Network):
         tau: float = 0.0,
         kernel: Any = DEFAULT_BUMP,
         projection: bool = True,
+        birth_death: Any = 0.0,
     ) -> None:
         domain = as_domain(domain)
         self.domain, self.projection = domain, bool(projection)
         self.delta = number("delta", delta, at_least=0)
         self.tau = number("tau", tau, at_least=0)
+        self.birth_death = Coefficient("birth_death", birth_death, at_least=0)
+        self.options = {"birth_death": birth_death} if birth_death else {}
         self.sources = {"target": target, "kernel": kernel}  # as they were given
         self.bump = Bump(kernel, domain.dim, self.delta) if self.delta else None
         self.shrink_factor = self._shrink_factor()
@@ -78,11 +84,14 @@ class BumpNetwork(Network):
     def _described(self) -> str:
         return (
             f"BumpNetwork({self.domain!r}, target={self.sources['target']!r}, delta={self.delta}, "
-            f"tau={self.tau}, projection={self.projection})"
+            f"tau={self.tau}, projection={self.projection}"
+            + "".join(f", {name}={value!r}" for name, value in self.options.items())
+            + ")"
         )
 
     def stored(self) -> dict[str, Any]:
-        return self.sources | {"delta": self.delta, "tau": self.tau, "projection": self.projection}
+        settings = {"delta": self.delta, "tau": self.tau, "projection": self.projection}
+        return self.sources | settings | self.options
 
     @property
     def has_pde(self) -> bool:
@@ -96,8 +105,7 @@ class BumpNetwork(Network):
 
     def with_delta(self, delta: float) -> "BumpNetwork":
         """The same network with bumps of another radius."""
-        settings: dict[str, Any] = {"delta": delta, "tau": self.tau, "projection": self.projection}
-        return BumpNetwork(self.domain, **settings, **self.sources) + self.added
+        return BumpNetwork(self.domain, **self.stored() | {"delta": delta}) + self.added
 
     def _shrink_factor(self) -> float:
         if not self.delta:
@@ -130,7 +138,7 @@ class BumpNetwork(Network):
             return self.domain
         if self.projection:
             return self.domain.scaled(self.shrink_factor)
-        if isinstance(self.domain, Box) and not self.tau:
+        if isinstance(self.domain, Box) and not self.temperature:
             return self.domain.padded(self.delta)  # without noise nothing reaches the corners
         return self.domain.dilated(self.delta)
 
@@ -147,7 +155,9 @@ class BumpNetwork(Network):
         misfit = Misfit(
             self.domain, self.target, self.bump, self.target_square, is_smooth, stay_inside
         )
-        return GradientFlow(self.neuron_domain, misfit + Entropy(self.tau) + self.added)
+        return GradientFlow(
+            self.neuron_domain, misfit + Entropy(self.tau) + self.added, **self.options
+        )
 
     def start(self, density: Any, mass: float | None = None) -> Start:
         """The density, given on Ω, moved onto Ω^δ. A result of another run stays where it is."""

@@ -12,6 +12,7 @@ from rhoflow.errors import InputError
 from rhoflow.model.energies import Energy, Sum
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.solution import Solution
+from rhoflow.model.timed import total_noise
 
 
 class Network(ABC):
@@ -43,6 +44,11 @@ class Network(ABC):
 
     @abstractmethod
     def _described(self) -> str: ...
+
+    @property
+    def temperature(self) -> float | str:
+        """τ with that of any added entropies that change, as a formula in t if there are some."""
+        return total_noise(self.tau, self.added.terms)
 
     def fingerprints(self) -> dict[str, Array]:
         """For each key of `stored` that needs them, numbers that change with its value."""

@@ -11,15 +11,19 @@ from rhoflow.core.checks import Array, number
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field, is_table_path
+from rhoflow.fields.formulas import Formula
+from rhoflow.fields.separation import separated
 from rhoflow.model.energies import Nodes, Particles, Term
 from rhoflow.model.kernels import Bump, interaction_kernel
+from rhoflow.model.pointwise import VACUUM
+from rhoflow.model.timed import Coefficient, Timed, mentions_time
 
 
-class _BuiltIn(Term):
-    is_checked = True
+class BuiltIn(Term):
+    is_checked = is_convex = True
 
     def __init_subclass__(cls) -> None:
-        if cls.__module__ != __name__:  # the solver's shortcuts would pass over its methods
+        if not cls.__module__.startswith("rhoflow."):  # shortcuts would pass over its methods
             raise InputError(f"{cls.__name__} must derive from Term, not from a built-in term")
 
     def _with(self, **changes: Any) -> Self:
@@ -29,14 +33,38 @@ class _BuiltIn(Term):
         return changed
 
 
+class Weighted(BuiltIn):
+    """A term with a coefficient, which may be a formula in t."""
+
+    _weight = ""  # the coefficient's attribute
+
+    def _coefficient(self) -> Coefficient:
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        self._coefficient()
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        if mentions_time(getattr(self, self._weight)):
+            return (Timed(self.times(1.0), self._coefficient()),)
+        return (self,)
+
+    def times(self, coefficient: float | str) -> Term:
+        return self._with(**{self._weight: coefficient})
+
+    def scaled(self, factor: float) -> Term:
+        return self.times(factor * getattr(self, self._weight))
+
+
 @dataclass(frozen=True)
-class Entropy(_BuiltIn):
+class Entropy(Weighted):
     """τ ∫ρ log ρ, which diffuses the density.
 
     Parameters
     ----------
     tau
-        The temperature τ, at least 0.
+        The temperature τ, at least 0: a number, or a formula in t.
 
     Examples
     --------
@@ -44,13 +72,11 @@ class Entropy(_BuiltIn):
     Entropy(tau=1.0) + Entropy(tau=-0.25)
     """
 
-    tau: float = 1.0
+    tau: Any = 1.0
+    _weight = "tau"
 
-    def __post_init__(self) -> None:
-        number("entropy", self.tau, at_least=0)
-
-    def scaled(self, factor: float) -> Term:
-        return self._with(tau=factor * self.tau)
+    def _coefficient(self) -> Coefficient:
+        return Coefficient("entropy", self.tau, at_least=0)
 
     def value(self, density: Array, nodes: Nodes) -> float:
         return nodes.integrate(density * self.derivative(density, nodes))
@@ -73,15 +99,15 @@ class Entropy(_BuiltIn):
 
 
 @dataclass(frozen=True)
-class PorousMedium(_BuiltIn):
-    """c / (m − 1) ∫ρ^m, a pressure that spreads the density at a finite speed.
+class PorousMedium(Weighted):
+    """c / (m − 1) ∫ρ^m, a pressure that spreads the density at a finite speed if m > 1.
 
     Parameters
     ----------
     exponent
-        m, above 1.
+        m, above 0 and not 1. Below 1 this is fast diffusion, which is faster where there is less.
     coefficient
-        c, at least 0.
+        c, at least 0: a number, or a formula in t.
 
     Examples
     --------
@@ -91,18 +117,21 @@ class PorousMedium(_BuiltIn):
     """
 
     exponent: float = 2.0
-    coefficient: float = 1.0
+    coefficient: Any = 1.0
+    _weight = "coefficient"
 
-    def __post_init__(self) -> None:
-        number("porous_medium exponent", self.exponent, above=1)
-        number("porous_medium coefficient", self.coefficient, at_least=0)
+    def _coefficient(self) -> Coefficient:
+        if number("porous_medium exponent", self.exponent, above=0) == 1:
+            raise InputError("porous_medium exponent must not be 1; that limit is Entropy")
+        return Coefficient("porous_medium coefficient", self.coefficient, at_least=0)
 
     @property
     def is_local(self) -> bool:  # type: ignore[override]
         return bool(self.coefficient)
 
-    def scaled(self, factor: float) -> Term:
-        return self._with(coefficient=factor * self.coefficient)
+    def in_domain(self, domain: Domain) -> Term:
+        is_fast = self.exponent < 1 and self.is_local
+        return self._with(is_convex=self.coefficient >= 0, is_singular=is_fast)
 
     def value(self, density: Array, nodes: Nodes) -> float:
         return self.value_given(density, self.derivative(density, nodes), nodes)
@@ -112,11 +141,11 @@ class PorousMedium(_BuiltIn):
 
     def derivative(self, density: Array, nodes: Nodes) -> Array:
         m = self.exponent
-        return self.coefficient * m / (m - 1) * np.maximum(density, 0) ** (m - 1)
+        return self.coefficient * m / (m - 1) * np.maximum(density, VACUUM * (m < 1)) ** (m - 1)
 
     def hessian(self, density: Array, change: Array, nodes: Nodes) -> Array:
         m = self.exponent
-        return self.coefficient * m * np.maximum(density, 1e-200) ** (m - 2) * change
+        return self.coefficient * m * np.maximum(density, VACUUM) ** (m - 2) * change
 
     def affine_derivative(self) -> tuple[float, float] | None:
         return (0.0, 2 * self.coefficient) if self.exponent == 2 or not self.coefficient else None
@@ -133,7 +162,7 @@ class PorousMedium(_BuiltIn):
 
 
 @dataclass(frozen=True, repr=False)
-class _Given(_BuiltIn):
+class Given(BuiltIn):
     """A term that is a function given by the user, times a number."""
 
     _scale: float = field(default=1.0, init=False)
@@ -152,13 +181,13 @@ class _Given(_BuiltIn):
 
 
 @dataclass(frozen=True, repr=False)
-class Potential(_Given):
+class Potential(Given):
     """∫Vρ, which moves the density down the slope of V.
 
     Parameters
     ----------
     potential
-        V, as a formula, a callable, a table or an image.
+        V, as a formula, a callable, a table or an image. A formula may contain the time t.
 
     Examples
     --------
@@ -173,6 +202,8 @@ class Potential(_Given):
         return self._described(self.potential)
 
     def in_domain(self, domain: Domain) -> Term:
+        if mentions_time(self.potential) and not is_table_path(self.potential):
+            return _Moving(Formula(self.potential, "potential"), domain, self._scale)
         given, scale = as_field(self.potential, domain, "potential"), self._scale
         fields = (given if scale == 1 else replace(given, evaluate=lambda at: scale * given(at)),)
         return self._with(potentials=fields, fields=fields)
@@ -188,7 +219,7 @@ class Potential(_Given):
 
 
 @dataclass(frozen=True, repr=False)
-class Interaction(_Given):
+class Interaction(Given):
     """½ ∬U(x, x′) ρ(x) ρ(x′), by which parts of the density attract or repel each other.
 
     Parameters
@@ -196,6 +227,7 @@ class Interaction(_Given):
     kernel
         U, as a formula in r = |x − x′|, a formula in x, y, z and xp, yp, zp, a function W(r), or a
         function U(x, xp) of two (d, n) arrays. It may be singular at r = 0 if it is integrable.
+        A formula may have coefficients in the time t.
 
     Examples
     --------
@@ -208,6 +240,20 @@ class Interaction(_Given):
 
     def __repr__(self) -> str:
         return self._described(self.kernel)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        if not mentions_time(self.kernel):
+            return (self,)
+        return tuple(
+            Timed(Interaction(rest), Coefficient("interaction", factor))
+            if mentions_time(factor)
+            else Interaction(rest)
+            for factor, rest in separated(Formula(self.kernel, "interaction"))
+        )
+
+    def times(self, coefficient: str) -> Term:
+        return Interaction(f"({coefficient})*({self.kernel})")
 
     def in_domain(self, domain: Domain) -> Term:
         kernel = interaction_kernel(self.kernel, domain, self._scale)
@@ -223,7 +269,7 @@ class Interaction(_Given):
         return self._stored("interaction", self.kernel)
 
 
-class Misfit(_BuiltIn):
+class Misfit(BuiltIn):
     """Half a network's risk: ∫ (f − K∗ρ)² / 2|Ω| over `domain`. Without a bump, K∗ρ is ρ."""
 
     def __init__(
@@ -257,6 +303,39 @@ class Misfit(_BuiltIn):
 
     def act_on(self, particles: Particles) -> None:
         raise InputError("langevin needs a GradientFlow; a network's particles come from sgd")
+
+
+class _Moving(Term):
+    """A potential that is a formula in t."""
+
+    depends_on_time = True
+
+    def __init__(
+        self, formula: Formula, domain: Domain, scale: float, nodes: Nodes | None = None
+    ) -> None:
+        self._formula, self._domain, self._scale, self._nodes = formula, domain, scale, nodes
+        self.fields = (self._field(0.0),)
+
+    def _field(self, t: Any) -> Field:
+        given = as_field(self._formula.given(t=t + np.float64(0)), self._domain, "potential")
+        name = f"potential at t = {t:.6g}" if np.ndim(t) == 0 else "potential"
+        return Field(name, lambda points: self._scale * given.evaluate(points))
+
+    def on(self, nodes: Nodes) -> Term:
+        return _Moving(self._formula, self._domain, self._scale, nodes)
+
+    def at(self, t: float) -> Term:
+        if self._nodes:
+            return _Linear(self._nodes.sample(self._field(t)))
+        return Potential(self._formula.text)._with(potentials=(self._field(t),))
+
+    def signals(self, times: Array) -> Array:
+        points = self._domain.sample(np.random.default_rng(0), 48)
+        values = self._field(times[:, None]).evaluate(points)
+        return np.broadcast_to(values, (len(times), len(points))).T
+
+    def act_on(self, particles: Particles) -> None:
+        particles.add_moving(self._field)
 
 
 class _Linear(Term):

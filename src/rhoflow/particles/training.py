@@ -103,7 +103,7 @@ def sgd(
         kind = _training_for(network)
         schedule = Schedule(
             "neurons", neurons, network.domain.dim, save, step, replicas, seed, paths, path_points,
-            network.tau if tau is None else tau,
+            network.temperature if tau is None else tau,
         )  # fmt: skip
         batch = whole_number("batch", batch, at_least=1)
         require_memory(64.0 * batch * schedule.dim, f"a batch of {batch:,}", "use a smaller one")

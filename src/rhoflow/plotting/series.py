@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from rhoflow.plotting.style import BLUE, VERMILION, add_legend, set_title, styled, use_log_scale
 
 _MOST_MARKERS = 40
-_NAMES = {"w2": "W₂", "min_density": "least density"}
+_NAMES = {"w2": "W₂", "min_density": "least density", "max_density": "largest density"}
 _DECAYING = ("risk", "holdout_risk", "w2")
 
 

@@ -23,6 +23,7 @@ def mesh_arrays(mesh: CellMesh) -> tuple[Layout, dict[str, np.ndarray]]:
     """All that `StoredMesh` needs to rebuild it, to the last bit."""
     layout: Layout = {"dim": mesh.dim, "nodes": mesh.node_count, "degree": mesh.degree}
     layout |= {"grid": None, "periods": mesh.periods.spans}
+    layout |= {"ceiling": mesh.ceiling} if mesh.ceiling < np.inf else {}
     if isinstance(mesh, GridMesh):
         axes = mesh.edges if isinstance(mesh, SpectralGrid) else mesh.axes
         return layout | {"grid": list(map(len, axes))}, {"axes": np.concatenate(axes)}
@@ -64,6 +65,11 @@ class StoredMesh:
 
     @cached_property
     def mesh(self) -> CellMesh:
+        mesh = self._built()
+        mesh.ceiling = self._layout.get("ceiling", np.inf)
+        return mesh
+
+    def _built(self) -> CellMesh:
         degree = self._layout.get("degree", 1)  # format 1 has no other
         periods = Periods(tuple(map(tuple, self._layout.get("periods", ()))))
         if shape := self._layout["grid"]:

@@ -201,7 +201,7 @@ class SpectralLadder(Ladder):
         """Without entropy, the density has a kink wherever it meets a vacuum."""
         flow, columns = self._job.flow, mesh["diagnostics"]
         least = min(columns["min_density"][1:], default=0)
-        return not flow.tau and least < 0.01 * columns["mass"][0] / flow.domain.measure
+        return flow.has_fronts and least < 0.01 * columns["mass"][0] / flow.domain.measure
 
     def may_end_at(self, rung: Rung) -> bool:
         return not self._job.recall(f"spectral-{self._count + 1}-plan")

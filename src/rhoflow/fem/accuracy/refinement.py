@@ -58,7 +58,11 @@ class Refinement:
         solution = self._solution(run, [record], estimates.unknown(record), None)
         if run.ending == "blow-up":
             raise _blow_up(solution, collapse, is_settled=False)
-        if (share := stranded_share(run.energy, self._job.flow.potentials, run.state, run.t)) > 0.1:
+        if (
+            share := stranded_share(
+                run.energy, self._job.flow.at(run.t).potentials, run.state, run.t
+            )
+        ) > 0.1:
             failure = IncompleteSolve(
                 f"{share:.0%} of the mass lies in a kinked valley of the potential, along which "
                 "this mesh cannot slide it at the right speed. Add entropy or round off the kink "

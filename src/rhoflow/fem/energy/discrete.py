@@ -10,16 +10,19 @@ from rhoflow.core.checks import Array
 from rhoflow.core.compiling import compiled, compiled_sums
 from rhoflow.core.parallel import together
 from rhoflow.errors import InputError
+from rhoflow.fem.energy.convexity import Convexity
 from rhoflow.fem.energy.convolution import RadialConvolution
 from rhoflow.fem.energy.low_rank import LowRank
+from rhoflow.fem.energy.poisson import PoissonCoupling
 from rhoflow.fem.energy.series import SeriesMisfit, suits_series
 from rhoflow.fem.energy.smoothing import SmoothedMisfit
 from rhoflow.fem.space.edge_blocks import net_inflows
 from rhoflow.fem.space.graph import Space
 from rhoflow.fields.field import Field
 from rhoflow.model.energies import Term
-from rhoflow.model.flow import GradientFlow
+from rhoflow.model.flow import GradientFlow, temperature
 from rhoflow.model.kernels import Kernel, RadialKernel
+from rhoflow.model.pointwise import inside
 
 _POWER_ITERATIONS = 8
 
@@ -58,6 +61,9 @@ class MeshNodes:
             return RadialConvolution(self._space, kernel)
         return LowRank(self._space, kernel)
 
+    def poisson(self, strength: float, screening: float) -> Term:
+        return PoissonCoupling(self._space, strength, screening)
+
     def smoothed(self, misfit: Any) -> Term:
         kind = SeriesMisfit if suits_series(self._space, misfit) else SmoothedMisfit
         return kind(self._space, misfit, misfit.bump)
@@ -67,10 +73,23 @@ class DiscreteEnergy:
     """Collective. `potential` is always Ψ: the derivative of every term but the entropy."""
 
     def __init__(self, flow: GradientFlow, space: Space) -> None:
-        self.space, self.tau, self.has_pressure = space, flow.tau, flow.has_pressure
+        self.space, self.flow, self.has_pressure = space, flow, flow.has_pressure
+        self.mobility, self.ceiling = flow.mobility, flow.ceiling
         self._nodes, self.is_plain = MeshNodes(space), flow.is_plain
-        self._terms = [term.on(self._nodes) for term in flow.terms]
-        self._offsets, self._slope, self._ones = np.zeros(space.size), 0.0, np.ones(space.size)
+        self._placed = [term.on(self._nodes) for term in flow.terms]
+        self._ones, self.t, self.convexity = np.ones(space.size), math.nan, None
+        if any(term.is_local and not term.is_convex for term in flow.terms):
+            self.convexity = Convexity(space, self.diffusivities)
+        self.set_time(0.0)
+
+    def set_time(self, t: float) -> None:
+        """Everything that follows is for this time."""
+        if t == self.t:
+            return
+        self._terms = [term.at(t) for term in self._placed]
+        self.t, self.tau = t, temperature(self._terms, t)
+        self.birth_death = self.flow.birth_death(t)
+        self._offsets, self._slope = np.zeros(self.space.size), 0.0
         self._varying: list[Term] = []
         for term in self._terms:
             if affine := term.affine_derivative():
@@ -90,6 +109,18 @@ class DiscreteEnergy:
         return self._summed(
             density, [term.derivative(density, self._nodes) for term in self._local]
         )
+
+    def pressure(self, density: Array) -> Array:
+        """`local_potential` without the part that is the same for any density."""
+        parts = (term.derivative(density, self._nodes) for term in self._local)
+        return sum(parts, self._slope * density)
+
+    def chemical(self, density: Array, potential: Array) -> Array:
+        """μ."""
+        return potential + self.tau * np.log(np.maximum(density, 1e-300)) if self.tau else potential
+
+    def mobilities(self, density: Array) -> Array:
+        return self.mobility(density) if self.mobility else density
 
     def nonlocal_potential(self, density: Array) -> Array:
         parts = (term.derivative(density, self._nodes) for term in self.nonlocal_terms)
@@ -126,7 +157,10 @@ class DiscreteEnergy:
         return sum(slopes, np.full(len(density), self._slope))
 
     def diffusivities(self, density: Array) -> Array:
-        """τ + ρ ∂Ψ/∂ρ."""
+        """M ∂μ/∂ρ, which for M = ρ is τ + ρ ∂Ψ/∂ρ."""
+        if self.mobility:
+            density = inside(density, self.ceiling)
+            return self.mobility(density) * (self.tau / density + self.pressure_slopes(density))
         return self.tau + density * (self.pressure_slopes(density) if self._local else self._slope)
 
     def diffusivity_range(self, density: Array) -> tuple[float, float]:
@@ -173,16 +207,8 @@ class DiscreteEnergy:
     def check(self, density: Array) -> None:
         """Refuse a term whose derivative is not that of its value, and a backward diffusion."""
         space, nodes = self.space, self._nodes
-        if self._local or self._slope < 0:
-            mean = space.integrate(density) / space.plan.domain.measure
-            for trial in mean * np.geomspace(1e-6, 1e6, 13):
-                with np.errstate(all="ignore"):
-                    least = np.fmin.reduce(self.diffusivities(trial * self._ones), initial=0)
-                if space.max(-least) > 0:
-                    raise InputError(
-                        f"the energy is not convex at the density {trial:.3g}, so the flow would "
-                        "diffuse backwards and is ill-posed"
-                    )
+        if self.convexity:
+            self.convexity.require_between(density)
         for term in self._varying:
             if term.is_checked:
                 continue

@@ -109,6 +109,13 @@ def capped_flux(tail: float, head: float, drop: float, tau: float) -> float:
 
 
 @compiled
+def signed_flux(weight: float, tail: float, head: float, drop: float, tau: float) -> float:
+    if weight < 0:
+        return weight * capped_flux(tail, head, drop, tau)
+    return weight * central_flux(tail, head, drop, tau)
+
+
+@compiled
 def edge_fluxes(
     graph: Graph,
     weights: Array,

@@ -14,6 +14,7 @@ from rhoflow.core import lanes
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import compiled, kernel, kernel_inlined
 from rhoflow.core.lanes import WIDTH, Lanes, load, store
+from rhoflow.fem.energy.discrete import DiscreteEnergy
 from rhoflow.fem.space.graph import Space
 from rhoflow.mesh import lobatto
 
@@ -51,9 +52,9 @@ def _radius_over_bound(degree: int) -> Array:
 class HighOrderFlux:
     """`rough` holds, for each edge, the share left to the two-point flux at the latest density."""
 
-    def __init__(self, space: Space, tau: float) -> None:
+    def __init__(self, space: Space, energy: DiscreteEnergy) -> None:
         assert space.patches
-        self._patches, self._tau = space.patches, tau
+        self._patches, self._energy = space.patches, energy
         nodes, metrics, is_run, lines, _ = self._patches
         self._loop = _along_lines if len(lines) == 1 else _in_elements
         self.smooth = np.ones((len(is_run), WIDTH))
@@ -72,9 +73,9 @@ class HighOrderFlux:
 
     def chemical(self, density: Array, potential: Array) -> Array:
         """μ, in an array that the next call overwrites."""
-        if self._tau:
-            _add_logarithms(potential, self._tau, density, self._chemical)
-        return self._chemical if self._tau else potential
+        if tau := self._energy.tau:
+            _add_logarithms(potential, tau, density, self._chemical)
+        return self._chemical if tau else potential
 
     def add(
         self, density: Array, potential: Array, transfers: Array, duration: float,
@@ -83,8 +84,9 @@ class HighOrderFlux:
         """Add `duration` times the fluxes to `transfers`, and the fluxes to the nodes' `inflows`.
         Raise `stiffening` to what each node's roughness does to its stiffness. True if any is rough.
         """
+        mobility = self._energy.mobility(density) if self._energy.mobility else density
         return self._loop(
-            *self._fixed, density, self.chemical(density, potential), self.smooth, self.rough,
+            *self._fixed, mobility, self.chemical(density, potential), self.smooth, self.rough,
             transfers, duration, inflows, stiffening,
         )  # fmt: skip
 

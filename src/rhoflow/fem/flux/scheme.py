@@ -7,12 +7,17 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.fem.energy.discrete import DiscreteEnergy, Level
-from rhoflow.fem.flux.edge_flux import fastest_rates
+from rhoflow.fem.flux.edge_flux import dissipation, fastest_rates
+from rhoflow.fem.flux.fitted import FittedFlux
 from rhoflow.fem.flux.high_order import HighOrderFlux
+from rhoflow.fem.flux.linearisation import Linearisation
 from rhoflow.fem.flux.two_point import TwoPointFlux
+from rhoflow.fem.space.edge_blocks import add_flows
 from rhoflow.fem.space.graph import Space
+from rhoflow.fem.stepping.ceiling import CeilingMover
+from rhoflow.fem.stepping.positivity import Mover
 
-_TRACE = 1e-9  # of the mean density: too little to limit the time step
+TRACE = 1e-9  # of the mean density: too little to limit the time step
 _NONE = np.empty(0)
 
 
@@ -22,6 +27,8 @@ class State(NamedTuple):
     flux: Array
     energy: Level
     stiffening: Array  # what roughness does to each node's stiffness; empty for linear elements
+    t: float = 0.0  # kept only if the energy depends on it
+    work: float = 0.0  # what the passing of time added to the energy, in the step that led here
 
 
 class Scheme:
@@ -33,16 +40,28 @@ class Scheme:
 
     def __init__(self, space: Space, energy: DiscreteEnergy) -> None:
         self.space, self.energy, self.evaluations = space, energy, 0
-        self.high = HighOrderFlux(space, energy.tau) if space.patches else None
-        self._low = TwoPointFlux(space, energy, self.high.rough if self.high else _NONE)
+        self.high = HighOrderFlux(space, energy) if space.patches else None
+        self.depends_on_time = energy.flow.depends_on_time
+        kind = FittedFlux if energy.flow.is_singular else TwoPointFlux
+        self.low = kind(space, energy, self.high.rough if self.high else _NONE)
         self._measure = space.plan.domain.measure
 
     def state(self, density: Array) -> State:
         potential, level = self.energy.potential_and_level(density)
         stiffening = np.ones(len(density)) if self.high else _NONE
-        return State(
-            density, potential, self(density, potential, True, stiffening), level, stiffening
-        )
+        flux = self(density, potential, True, stiffening)
+        return State(density, potential, flux, level, stiffening, self.energy.t)
+
+    def set_time(self, t: float) -> None:
+        if self.depends_on_time:
+            self.energy.set_time(t)
+
+    def state_after(self, before: State, density: Array, t: float) -> State:
+        if not self.depends_on_time:
+            return self.state(density)
+        self.set_time(t)
+        work = self.energy.potential_and_level(before.density)[1].total - before.energy.total
+        return self.state(density)._replace(work=work)
 
     def central(self, density: Array, potential: Array) -> Array:
         """With the central mobility always, whose Jacobian couples only neighbours."""
@@ -53,21 +72,53 @@ class Scheme:
     ) -> Array:
         self.evaluations += 1
         if not self.high:
-            return self._low(density, potential, may_lean)
+            return self.low(density, potential, may_lean)
         flux = np.zeros(len(self.space.tails))
         if self._anywhere(self.high.add(density, potential, flux, 1.0, _NONE, stiffening)):
-            flux += self._low(density, potential, may_lean)
+            flux += self.low(density, potential, may_lean)
         return flux
 
     def add_flows(self, density: Array, inflows: Array, transfers: Array, duration: float) -> None:
         """Add the fluxes to the nodes' `inflows`, and what they carry in a time to `transfers`."""
+        self._add_flows(density, self.energy.potential(density), inflows, transfers, duration)
+
+    def _add_flows(
+        self, density: Array, potential: Array, inflows: Array, transfers: Array, duration: float
+    ) -> None:
         self.evaluations += 1
-        potential, high = self.energy.potential(density), self.high
+        high = self.high
         if not high or self._anywhere(high.add(density, potential, transfers, duration, inflows)):
-            self._low.add_flows(density, potential, inflows, transfers, duration)
+            self.low.add_flows(density, potential, inflows, transfers, duration)
+
+    def add_known(self, flux: Array, inflows: Array, transfers: Array, duration: float) -> None:
+        """As `add_flows`, for fluxes that are known."""
+        add_flows(self.space.graph, flux, inflows, transfers, duration)
+
+    @cached_property
+    def lengths(self) -> Array:
+        """How far each flux carries mass, shared among the ranks that have it."""
+        return self.space.edge_lengths * self.space.edge_shares
+
+    def mover(self) -> Mover:
+        ceiling = self.energy.ceiling
+        return CeilingMover(self.space, ceiling) if ceiling < np.inf else Mover(self.space)
+
+    @property
+    def is_all_in_entries(self) -> bool:
+        """Whether the matrix of `linearised` is the whole Jacobian."""
+        return not (self.high or self.energy.nonlocal_terms)
+
+    def linearised(self, density: Array, potential: Array, scale: float) -> Linearisation:
+        return Linearisation(self.energy, self.high, self.low, density, potential, scale)
+
+    def dissipation(self, state: State) -> float:
+        """The rate at which the flow lowers the free energy."""
+        space, chemical = self.space, self.energy.chemical(state.density, state.potential)
+        parts = dissipation(space.tails, space.heads, space.edge_shares, chemical, state.flux)
+        return max(-float(np.diff(space.sum(parts))[0]), 0.0)
 
     def _anywhere(self, is_rough: bool) -> bool:
-        return bool(self.space.max(is_rough)) if self._low.communicates else is_rough
+        return bool(self.space.max(is_rough)) if self.low.communicates else is_rough
 
     @cached_property
     def _stiff_volumes(self) -> Array:
@@ -80,9 +131,11 @@ class Scheme:
     def rates(self, state: State) -> tuple[float, float]:
         """A bound on the Jacobian's spectral radius, and drift's speed in cells."""
         space, density, mass = self.space, state.density, state.energy.mass
+        trace = TRACE * mass / self._measure
+        potential, holdings, speed = self.low.drift(density, state.potential, trace)
         local, drift = fastest_rates(
-            space.graph, space.weights, self.energy.diffusivities(density), state.potential,
-            state.flux, density, self._stiff_volumes, state.stiffening,
-            _TRACE * mass / self._measure,
+            space.graph, space.weights, self.energy.diffusivities(density), potential,
+            state.flux, holdings, self._stiff_volumes, state.stiffening, trace,
         )  # fmt: skip
-        return space.max(local) + self.energy.nonlocal_stiffness(density, mass), space.max(drift)
+        distant = speed * self.energy.nonlocal_stiffness(density, mass)
+        return space.max(local) + distant, space.max(drift)

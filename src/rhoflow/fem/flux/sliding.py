@@ -21,8 +21,8 @@ _RELEASE_ANGLE = 0.05  # a pile is let go gradually as the force turns this far 
 
 
 class Sliding:
-    def __init__(self, space: Space, walls: WallGeometry, tau: float) -> None:
-        self._space, self._tau = space, tau
+    def __init__(self, space: Space, walls: WallGeometry) -> None:
+        self._space = space
         depths = np.zeros(space.size, np.int64)  # 1 on a wall, 2 on a ridge
         for stratum in walls.strata:
             depths += np.isin(space.wall_labels, stratum.nodes)
@@ -67,18 +67,20 @@ class Sliding:
             in_blocks(self._tails, self._heads), space.points[self._nodes]
         )
 
-    def apply(self, density: Array, potential: Array, carried: Array, fluxes: Array) -> None:
+    def apply(
+        self, density: Array, potential: Array, tau: float, carried: Array, fluxes: Array
+    ) -> None:
         """`carried` is each edge's share of the two-point flux, or empty if all have the whole."""
         density, potential = density.take(self._nodes), potential.take(self._nodes)
         shares = _piled_shares(self._tails, self._heads, self._depths, density)
         gradients = self._gradient(potential)
-        _release(self._exit_nodes, self._exits, self._thickness[:, 0], gradients, self._tau, shares)
+        _release(self._exit_nodes, self._exits, self._thickness[:, 0], gradients, tau, shares)
         if self._space.has_ghosts:
             self._all_shares[self._nodes] = shares
             shares[self._wall_ghosts] = self._exchange.pull(self._all_shares[: self._space.owned])
         _slide(
             self.edges, self._tails, self._heads, self._weights, self._thickness,
-            shares, density, potential, self._tau, carried, fluxes,
+            shares, density, potential, tau, carried, fluxes,
         )  # fmt: skip
 
 

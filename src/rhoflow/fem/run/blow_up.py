@@ -5,6 +5,7 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.fem.flux.scheme import State
 from rhoflow.fem.run.evolution import Evolution, Observer
+from rhoflow.model.flow import GradientFlow
 from rhoflow.model.kernels import RadialKernel
 
 
@@ -13,11 +14,16 @@ class CollapseWatch(Observer):
 
     def __init__(self, run: Evolution) -> None:
         self._energy, self._space, flow = run.energy, run.space, run.job.flow
-        self._kernels = [kernel for kernel in flow.kernels if isinstance(kernel, RadialKernel)]
-        self._is_unbounded = self._has_no_minimum(run.state.energy.mass)
-        is_general = len(self._kernels) < len(flow.kernels)
-        self._attracts = is_general or self._pull(0, self._space.cell_size) > 0
         self._cells_owed, self.time = 0.0, np.inf
+        self._changes = flow.depends_on_time and bool(flow.kernels or flow.cores)
+        self._weigh(flow, run.state.energy.mass)
+
+    def _weigh(self, flow: GradientFlow, mass: float) -> None:
+        kernels = [*flow.kernels, *flow.cores] if flow.ceiling == np.inf else []
+        self._kernels = [kernel for kernel in kernels if isinstance(kernel, RadialKernel)]
+        self._is_unbounded = self._has_no_minimum(mass)
+        is_general = len(self._kernels) < len(kernels)
+        self._attracts = is_general or self._pull(0, self._space.cell_size) > 0
 
     def _pull(self, near: float, far: float) -> float:
         return sum(float(np.diff(kernel(np.array([near, far])))[0]) for kernel in self._kernels)
@@ -31,6 +37,8 @@ class CollapseWatch(Observer):
         return mass / 2 * self._pull(width, np.e * width) > dim * diffusivity * (1 + 1e-9)
 
     def after_step(self, run: Evolution) -> None:
+        if self._changes:
+            self._weigh(run.job.flow.at(run.t), run.state.energy.mass)
         is_at_risk = self._attracts or self._is_unbounded
         if is_at_risk and self._has_collapsed(run.state, run.t, run.t - run.t_before):
             run.ending = "blow-up"

@@ -17,9 +17,9 @@ class Diagnostics:
         means = [f"mean_{axis}" for axis in "xyz"[: space.dim]]
         self.names = ["t", "mass", "min_density", "free_energy", *means, "variance"]
         self.names += [f"order_{'xyz'[axis]}" for axis, _, _ in space.periods.spans]
-        self.names += ["risk"] * len(self._risks)
+        self.names += ["risk"] * len(self._risks) + ["max_density", "dissipation"]
 
-    def row(self, t: float, values: Array, energy: Level) -> Array:
+    def row(self, t: float, values: Array, energy: Level, dissipation: float = 0.0) -> Array:
         """Collective: a value for each of `names`."""
         space = self._space
         density, points = values[: space.owned], space.points[: space.owned] - self._center
@@ -39,9 +39,8 @@ class Diagnostics:
         lowest = -space.max(-density.min(initial=np.inf))
         risks = [max(factor * energy.parts[k], 0) for k, factor in self._risks.items()]
         mean = space.periods.mean_from(self._center + mean, phases)
-        return np.array(
-            [t, energy.mass, lowest, energy.total, *mean, variance, *np.abs(phases), *risks]
-        )
+        first, last = [t, energy.mass, lowest], [space.max(density.max(initial=0)), dissipation]
+        return np.array([*first, energy.total, *mean, variance, *np.abs(phases), *risks, *last])
 
     @cached_property
     def _offsets(self) -> Array:

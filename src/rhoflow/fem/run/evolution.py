@@ -12,6 +12,8 @@ from rhoflow.core.journal import Journal, State
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.energy.discrete import DiscreteEnergy, Level
 from rhoflow.fem.flux import scheme
+from rhoflow.fem.flux.birth_death import GrowingScheme
+from rhoflow.fem.run.bounds import within_bounds
 from rhoflow.fem.run.diagnostics import Diagnostics
 from rhoflow.fem.run.initial import InitialDensity
 from rhoflow.fem.space.graph import Space
@@ -44,7 +46,8 @@ class Job:
     def space(self, plan: Plan) -> Space:
         """Pressure keeps mass from piling up on walls, unless the cells are too coarse for it."""
         flow = self.flow
-        return Space(plan, self.comm, flow.is_convolved, plan.degree == 1 or not flow.has_pressure)
+        has_piles = (plan.degree == 1 or not flow.has_pressure) and not flow.is_singular
+        return Space(plan, self.comm, flow.is_convolved, has_piles)
 
 
 class Observer:
@@ -71,7 +74,7 @@ class Evolution:
     def __init__(self, job: Job, plan: Plan, control: StepControl, key: str) -> None:
         self.job, self.key, self.space = job, key, job.space(plan)
         self.energy = DiscreteEnergy(job.flow, self.space)
-        self.scheme = scheme.Scheme(self.space, self.energy)
+        self.scheme = (GrowingScheme if job.flow.grows else scheme.Scheme)(self.space, self.energy)
         self.diagnostics = Diagnostics(job.flow, self.space)
         self.observers: Sequence[Observer] = ()
         self.ending: str | None = None
@@ -79,7 +82,9 @@ class Evolution:
         self.rows: list[Array] = []
         self.saved = job.recall(key)
         if saved := self.saved:
-            self.rows, t = list(saved["rows"]), float(saved["t"])
+            lacking = len(self.diagnostics.names) - saved["rows"].shape[1]  # in format 1
+            rows = np.pad(saved["rows"], [(0, 0), (0, lacking)], constant_values=np.nan)
+            self.rows, t = list(rows), float(saved["t"])
             if not np.array_equal(saved["rows"][:, 0], job.times[: len(self.rows)]):
                 raise InputError("save must begin with the times that the earlier run has saved")
             if len(self.rows) < len(job.times) and job.times[len(self.rows)] <= t:
@@ -88,9 +93,13 @@ class Evolution:
             self.integrator = Integrator(self.scheme, control, density, t, float(saved["step"]))
         else:
             initial = InitialDensity(job.start, self.space)
-            self.energy.check(initial.values)
-            self.integrator = Integrator(self.scheme, control, initial.values, 0.0, None)
-            self._save(initial.level(job.flow, self.state.energy))
+            density = within_bounds(initial, self.energy)
+            self.energy.check(density)
+            self.integrator = Integrator(self.scheme, control, density, 0.0, None)
+            level = self.state.energy
+            if density is not initial.values:
+                level = self.energy.potential_and_level(initial.values)[1]
+            self._save(initial.level(job.flow, level))
         self.before, self.t_before = self.state, self.t  # at the start of the latest step
 
     @property
@@ -103,15 +112,23 @@ class Evolution:
 
     def run(self, observers: Sequence[Observer]) -> None:
         self.observers, times = observers, self.job.times
+        turns, convexity = self.job.flow.turning_times(times[-1]), self.energy.convexity
         for observer in observers:
             observer.restore(self.saved) if self.saved else observer.after_saving(self)
         try:
             while not self.ending and len(self.rows) < len(times):
                 self.before, self.t_before = self.state, self.t
+                until = times[len(self.rows)]
+                if len(turns):  # one that round-off parts from a saved time is that time
+                    until = turns[(turns > self.t * 1.000001) & (turns < until * 0.999999)].min(
+                        initial=until
+                    )
                 try:
-                    self.integrator.advance(times[len(self.rows)])
+                    self.integrator.advance(until)
                 except SolverError as error:
                     self.ending, self.failure = "failed", str(error)
+                if convexity:
+                    convexity.require_at(self.state.density, self.t)
                 for observer in observers:
                     if self.ending in (None, "stopped"):
                         observer.after_step(self)
@@ -131,7 +148,9 @@ class Evolution:
 
     def _save(self, level: Level) -> None:
         self.store(self.density_key(len(self.rows)))
-        self.rows.append(self.diagnostics.row(self.t, self.state.density, level))
+        self.scheme.set_time(self.t)
+        dissipation = self.scheme.dissipation(self.state)
+        self.rows.append(self.diagnostics.row(self.t, self.state.density, level, dissipation))
 
     def columns(self) -> dict[str, Array]:
         return dict(zip(self.diagnostics.names, np.transpose(self.rows), strict=True))

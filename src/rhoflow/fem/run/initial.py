@@ -53,6 +53,13 @@ class InitialDensity:
             raise InputError("initial density has zero mass: it vanishes all over the mesh")
         self._scale = (start.mass or integral or nodal) / nodal
         self.values = self._scale * values
+        self._stretch = start.mass / (integral or nodal) if start.mass else 1.0
+
+    def peak(self) -> float:
+        """The largest value of the density as it was given, less what its integral is unsure by."""
+        with together(self._space.comm):
+            largest = self._density(self._space.sites).max(initial=0)
+        return self._space.max(largest) * self._stretch * (1 - 1e-3 * (self._stretch != 1))
 
     def _transferred(self, given: Density | Cloud) -> tuple[Array, float]:
         space, values, mass = self._space, np.empty(0), 0.0
@@ -111,7 +118,8 @@ class InitialDensity:
         """The free energy of the density as it was given. Averaging over a jump changes the
         entropy and the pressure at first order in h."""
         space = self._space
-        local = {k: term for k, term in enumerate(flow.terms) if term.is_local or term.tau}
+        terms = [term.at(0.0) for term in flow.terms]
+        local = {k: term for k, term in enumerate(terms) if term.is_local or term.tau}
         if not (self._is_averaged and local):
             return nodal
         sums = np.zeros(len(local))

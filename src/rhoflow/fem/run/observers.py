@@ -40,7 +40,8 @@ class Tally(Observer):
         self.steps += 1
         self.lowest_density = min(self.lowest_density, _lowest(run))
         self.mass_drift = max(self.mass_drift, abs(level.mass / run.rows[0][1] - 1))
-        self.energy_rise = max(self.energy_rise, level.total - run.before.energy.total)
+        rise = level.total - run.before.energy.total - run.state.work
+        self.energy_rise = max(self.energy_rise, rise)
 
     def memory(self) -> State:
         return {"tally": np.array([*vars(self).values()])}

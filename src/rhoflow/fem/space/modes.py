@@ -10,6 +10,15 @@ from rhoflow.mesh import lobatto
 from rhoflow.mesh.meshes import windows
 from rhoflow.mesh.spectral import SpectralGrid
 
+_MOST_NODES_ACROSS = 700  # beyond, dense products along an axis cost more than they save
+
+
+def has_modes(space: Space) -> bool:
+    grid = space.grid
+    if not grid or space.degree == 1 or space.plan.domain.periodic.any():
+        return False
+    return space.comm.size <= min(grid.shape) and max(grid.shape) <= _MOST_NODES_ACROSS
+
 
 def axis_modes(edges: Array, weights: Array, degree: int) -> tuple[Array, Array]:
     """Eigenvalues, and (nodes, modes) eigenvectors that are orthonormal under the weights."""

@@ -1,5 +1,6 @@
 """The recipe for one mesh of a domain."""
 
+import copy
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +28,7 @@ class MeshPlan:
     h: float | None = None
     subdivisions: int = 1
     layers: Array | None = None  # the layer's width at each wall (low, high for each axis), or inf
+    ceiling: float = np.inf
 
     degree = 1
 
@@ -45,7 +47,10 @@ class MeshPlan:
     def build(self) -> CellMesh:
         mesh = self.domain.mesh(self.h, self.subdivisions)
         if self.layers is not None and isinstance(mesh, GridMesh):
-            return GridMesh(list(map(_graded, mesh.axes, self.layers.reshape(-1, 2))), mesh.periods)
+            mesh = GridMesh(list(map(_graded, mesh.axes, self.layers.reshape(-1, 2))), mesh.periods)
+        if self.ceiling < np.inf:  # a mesh file keeps its own mesh, for other flows too
+            mesh = copy.copy(mesh)
+            mesh.ceiling = self.ceiling
         return mesh
 
 
@@ -57,6 +62,7 @@ class SpectralPlan:
     blocks: Blocks
     cuts: Array
     degree: int
+    ceiling: float = np.inf
 
     subdivisions = 1
 
@@ -77,7 +83,9 @@ class SpectralPlan:
 
     @cached_property
     def _mesh(self) -> SpectralMesh:
-        return self.blocks.mesh(self.cuts, self.degree)
+        mesh = self.blocks.mesh(self.cuts, self.degree)
+        mesh.ceiling = self.ceiling
+        return mesh
 
 
 Plan = MeshPlan | SpectralPlan

@@ -1,6 +1,7 @@
 """Second-order Runge–Kutta–Chebyshev steps: explicit, and stable up to 0.65 stages² / stiffness."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -9,7 +10,6 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.core.compiling import compiled
 from rhoflow.fem.flux.scheme import Scheme, State
-from rhoflow.fem.space.edge_blocks import add_flows
 
 _DAMPING = 2 / 13
 
@@ -46,6 +46,14 @@ def _coefficients(stages: int) -> list[tuple[float, ...]]:
     return [(*row, weight) for row, weight in zip(rows, weights, strict=True)]
 
 
+def _stage_times(rows: list[tuple[float, ...]]) -> Iterator[float]:
+    """As shares of the step: the stages of t′ = 1."""
+    newer = older = 0.0
+    for mu, nu, newest, first, _ in rows:
+        newer, older = mu * newer + nu * older + newest + first, newer
+        yield newer
+
+
 class ChebyshevStepper:
     order = 2
 
@@ -60,8 +68,11 @@ class ChebyshevStepper:
         self._work[:4] = 0
         newer, older, first_inflows, inflows, stage = self._work
         transfers, rows = np.zeros(len(start.flux)), _coefficients(count_stages(step, stiffness))
-        add_flows(space.graph, start.flux, first_inflows, transfers, step * rows[0][-1])
+        scheme.add_known(start.flux, first_inflows, transfers, step * rows[0][-1])
+        times = scheme.depends_on_time and _stage_times(rows)
         for row, following in pairwise(rows):
+            if times:
+                scheme.set_time(start.t + step * next(times))
             arrays = (first_inflows, inflows, newer, older, stage)
             _advance(self._inverse_volumes, density, step, row, *arrays)
             newer, older = older, newer

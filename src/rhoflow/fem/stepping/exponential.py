@@ -12,14 +12,12 @@ from rhoflow.core.checks import Array, Indices
 from rhoflow.core.compiling import compiled, compiled_sums
 from rhoflow.fem.flux.scheme import Scheme, State
 from rhoflow.fem.space.edge_blocks import net_inflows
-from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.modes import BoxModes
 from rhoflow.fem.stepping.positivity import Mover
 
 _TAYLOR = tuple(1 / math.factorial(k) for k in range(12, 2, -1))
 _HALVINGS = 8
 _LARGEST = 80.0  # beyond which e^(−z/2) is round-off
-_MOST_NODES_ACROSS = 700  # beyond, dense products along an axis cost more than they save
 _LARGEST_CONTRAST = 50  # between diffusivities, beyond which one constant fits them too badly
 _NEARLY_EMPTY = 1e-6  # of the mean density
 _LEAST_STIFFNESS = 40  # of the diffusion over the drift, at which Chebyshev's stages cost more
@@ -31,13 +29,6 @@ _SHARE = 0.7  # of the largest diffusivity; the explicit rest is stable for anyt
 # Its estimate is that of a method of order 3, and about this much above the error that it leaves.
 # It sees less of the error where the diffusivity is far below the constant.
 _OVERESTIMATE = 5
-
-
-def has_modes(space: Space) -> bool:
-    grid = space.grid
-    if not grid or space.degree == 1 or space.plan.domain.periodic.any():
-        return False
-    return space.comm.size <= min(grid.shape) and max(grid.shape) <= _MOST_NODES_ACROSS
 
 
 class ExponentialStepper:

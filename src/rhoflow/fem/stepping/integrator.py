@@ -10,10 +10,10 @@ from rhoflow.core.checks import Array
 from rhoflow.core.compiling import compiled_sums
 from rhoflow.errors import SolverError
 from rhoflow.fem.flux.scheme import Scheme, State
+from rhoflow.fem.space.modes import has_modes
 from rhoflow.fem.stepping.chebyshev import ChebyshevStepper, count_stages
-from rhoflow.fem.stepping.exponential import ExponentialStepper, has_modes
+from rhoflow.fem.stepping.exponential import ExponentialStepper
 from rhoflow.fem.stepping.linear_solver import LinearSolveFailed
-from rhoflow.fem.stepping.positivity import Mover
 from rhoflow.fem.stepping.rosenbrock import RosenbrockStepper
 
 # Explicit stages that cost as much as two implicit steps, which are about half as long.
@@ -49,11 +49,12 @@ class Integrator:
         self, scheme: Scheme, control: StepControl, density: Array, t: float, step: float | None
     ) -> None:
         self._scheme, self._control, self._space = scheme, control, scheme.space
-        self._mover, self._explicit = Mover(self._space), ChebyshevStepper(scheme)
+        self._mover, self._explicit = scheme.mover(), ChebyshevStepper(scheme)
         self.implicit: RosenbrockStepper | None = None
         self._exponential = None
         if control.method == "auto" and has_modes(self._space) and scheme.energy.is_plain:
             self._exponential = ExponentialStepper(scheme, self._mover)
+        scheme.set_time(t)
         self.t, self.state = t, scheme.state(density)
         self._stiffness, self._drift = scheme.rates(self.state)
         if not math.isfinite(self._stiffness + self.state.energy.total):
@@ -61,7 +62,7 @@ class Integrator:
         self.step = step or _rung(1 / max(self._stiffness, 1e-100))
         # Transport this small is controlled absolutely, so steps grow near a steady state.
         self._idle = 1e-6 * self.state.energy.mass * self._space.plan.domain.extents.max()
-        self._lengths = self._space.edge_lengths * self._space.edge_shares
+        self._lengths = scheme.lengths
         self.rejections = self.implicit_steps = self.exponential_steps = 0
 
     def advance(self, until: float) -> None:
@@ -79,10 +80,11 @@ class Integrator:
             if parts > 1 and self.t + step == self.t:
                 reason = "the step fell below round-off"
                 break
-            state, factor, reason = self._attempt(stepper, step)
+            end = until if parts == 1 else self.t + step
+            state, factor, reason = self._attempt(stepper, step, end)
             if not reason:
                 self.exponential_steps += is_exponential
-                self.t, self.state = until if parts == 1 else self.t + step, state
+                self.t, self.state = end, state
                 # `self.step` is what accuracy would allow. It creeps up behind a Courant limit, and
                 # is not lowered by an easy step that a saved time cut short.
                 ceiling = (1.05 if longest < self.step else growth) * self.step
@@ -93,7 +95,7 @@ class Integrator:
         raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
 
     def _attempt(
-        self, stepper: Stepper | ExponentialStepper, step: float
+        self, stepper: Stepper | ExponentialStepper, step: float, end: float
     ) -> tuple[State, float, str]:
         """The new state, the factor that the step could change by, and any reason to reject it."""
         old = self.state
@@ -102,7 +104,7 @@ class Integrator:
                 new, error, transport = (
                     stepper.attempt(old, step)
                     if isinstance(stepper, ExponentialStepper)
-                    else self._transfer(stepper, step)
+                    else self._transfer(stepper, step, end)
                 )
         except LinearSolveFailed as failure:
             return old, 0.25, str(failure)
@@ -110,14 +112,16 @@ class Integrator:
         factor = 0.9 * (error + 1e-12) ** (-1 / stepper.order) if error < 1e9 else 0
         if not error <= 1:
             return old, factor, "the error stayed above the tolerance"
-        if not new.energy.total - old.energy.total <= ROUND_OFF * new.energy.size:
+        if not new.energy.total - old.energy.total - new.work <= ROUND_OFF * new.energy.size:
             return old, 0.5, "the free energy rose"
         return new, factor, ""
 
-    def _transfer(self, stepper: Stepper, step: float) -> tuple[State, float, float]:
+    def _transfer(self, stepper: Stepper, step: float, end: float) -> tuple[State, float, float]:
         """The new state, its error, and the size of its change, both as mass times distance."""
         transfers = stepper.transfers(self.state, step, self._stiffness)
-        new = self._scheme.state(self._mover.move(self.state.density, transfers))
+        new = self._scheme.state_after(
+            self.state, self._mover.move(self.state.density, transfers), end
+        )
         defect = stepper.defect(transfers, self.state, new, step)
         return new, *self._space.sum(_transport(self._lengths, defect, transfers)).tolist()
 

@@ -3,13 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from rhoflow.core.checks import Array
-from rhoflow.fem.flux.linearisation import Linearisation
 from rhoflow.fem.flux.scheme import Scheme, State
-from rhoflow.fem.space.edge_blocks import net_inflows
 from rhoflow.fem.stepping.linear_solver import LinearSolver
 
 _GAMMA = 1 / (2 + math.sqrt(2))
+_INSTANT = 1e-4  # of a step
 
 
 class RosenbrockStepper:
@@ -22,32 +23,42 @@ class RosenbrockStepper:
 
     def __init__(self, scheme: Scheme, options: dict[str, Any]) -> None:
         self._scheme, self._space = scheme, scheme.space
-        product = None if Linearisation.is_all_in_entries(scheme) else self._multiply
+        self._trend: Array | float
+        product = None if scheme.is_all_in_entries else self._multiply
         self.solver = LinearSolver(self._space, options, product)
 
     def transfers(self, start: State, step: float, stiffness: float) -> Array:
         """The mass that crosses each edge in one step."""
-        scheme = self._scheme
+        scheme, self._trend = self._scheme, 0.0
+        if scheme.depends_on_time:
+            scheme.set_time(start.t + _INSTANT * step)
+            soon = scheme.central(start.density, scheme.energy.potential(start.density))
+            scheme.set_time(start.t)
         self._start = scheme.central(start.density, start.potential)
-        self._jacobian = Linearisation(scheme, start.density, start.potential, _GAMMA * step)
+        if scheme.depends_on_time:  # γΔt ∂F/∂t: the Jacobian's column for t
+            self._trend = _GAMMA / _INSTANT * (soon - self._start)
+        self._jacobian = scheme.linearised(start.density, start.potential, _GAMMA * step)
         self.solver.update(self._jacobian.entries)
-        first_rate, self._first = self._solve(self._start, None)
+        first_rate, self._first = self._solve(self._start + self._trend, None)
         middle = start.density + step / 2 * first_rate
+        scheme.set_time(start.t + step / 2)
         self._middle = scheme.central(middle, scheme.energy.potential(middle))
-        rate, self._second = self._solve(self._start + self._middle - self._first, first_rate)
+        flux = self._start + self._trend + self._middle - self._first
+        rate, self._second = self._solve(flux, first_rate)
         self._rate = 2 * rate - first_rate  # a guess at the step's end
         return step * self._second
 
     def defect(self, transfers: Array, start: State, end: State, step: float) -> Array:
         """The local error of `transfers`."""
         bend = (6 + math.sqrt(2)) * (self._second - self._middle) + 2 * (self._first - self._start)
-        flux = self._scheme.central(end.density, end.potential) - bend
+        flux = self._scheme.central(end.density, end.potential) - bend + self._trend
         third = self._solve(flux, self._rate)[1]
         # Weighted so that its error stays below the explicit steps', which has the other sign.
         return 4 * (transfers - step / 6 * (self._first + 4 * self._second + third))
 
     def _inflows(self, flux: Array) -> Array:
-        return net_inflows(self._space.graph, flux, self._space.size)[: self._space.owned]
+        self._scheme.add_known(flux, inflows := np.zeros(self._space.size), flux, 0.0)
+        return inflows[: self._space.owned]
 
     def _multiply(self, change: Array) -> Array:
         space = self._space

@@ -48,6 +48,10 @@ class Diffusion(Dynamics):
     ) -> Array:
         """∇Ψ at the particles."""
 
+    def renewed(self, positions: Array, steps: int, generator: np.random.Generator) -> Array:
+        """After so many steps, and any births and deaths."""
+        return positions
+
     def advance(
         self, positions: Array, first: int, stops: Indices, generator: np.random.Generator
     ) -> Iterator[Array]:
@@ -57,6 +61,7 @@ class Diffusion(Dynamics):
                 for k in range(stage.first, stage.end):
                     t = float(self.clock.time_of(k))
                     positions = self._step(positions, t, stage.step, stage.tau, generator)
+                    positions = self.renewed(positions, k + 1, generator)
             yield positions
 
     def _step(

@@ -6,7 +6,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.core.compiling import compiled_sums, inlined
-from rhoflow.model.kernels import Kernel, PairKernel, RadialKernel
+from rhoflow.model.kernels import Kernel, RadialKernel
 
 _NUDGE = 1e-5
 _PAIRS_AT_ONCE = 100_000
@@ -31,12 +31,12 @@ def differentiate(
     return ((after - before) / (2 * widths)).T
 
 
-def pair_sums(kernel: PairKernel, points: Array, sources: Array) -> Array:
+def pair_sums(kernel: Kernel, points: Array, sources: Array) -> Array:
     """Σ_j U(x, source j) at each point x."""
     parts = np.array_split(
         points, min(1 + len(points) * len(sources) // _PAIRS_AT_ONCE, len(points))
     )
-    return np.concatenate([kernel.matrix(part, sources).sum(axis=1) for part in parts])
+    return np.concatenate([_pair_values(kernel, part, sources).sum(axis=1) for part in parts])
 
 
 class RadialForces:
@@ -70,21 +70,25 @@ class RadialForces:
         return sums.T
 
 
+def _pair_values(kernel: Kernel, rows: Array, columns: Array) -> Array:
+    """Two particles at one place add nothing to a singular kernel."""
+    if not isinstance(kernel, RadialKernel):
+        return kernel.matrix(rows, columns)
+    if kernel.periods:
+        distances = np.linalg.norm(kernel.periods.shortest(rows[:, None] - columns), axis=2)
+    else:
+        from scipy.spatial.distance import cdist  # slow to import
+
+        distances = cdist(rows, columns)
+    return kernel(distances) * ((distances > 0) | (not kernel.is_unbounded))
+
+
 def pair_energy(kernel: Kernel, positions: Array) -> float:
-    """Σ U(x_i, x_j) over i < j. Two particles at one place add nothing to a singular kernel."""
+    """Σ U(x_i, x_j) over i < j."""
     total, rows = 0.0, 1 + _PAIRS_AT_ONCE // len(positions)
     for first in range(0, len(positions), rows):
         part, rest = positions[first : first + rows], positions[first:]
-        if isinstance(kernel, RadialKernel):
-            if kernel.periods:
-                distances = np.linalg.norm(kernel.periods.shortest(part[:, None] - rest), axis=2)
-            else:
-                from scipy.spatial.distance import cdist  # slow to import
-
-                distances = cdist(part, rest)
-            values = kernel(distances) * ((distances > 0) | (not kernel.is_unbounded))
-        else:
-            values = kernel.matrix(part, rest)
+        values = _pair_values(kernel, part, rest)
         total += values.sum() - np.tril(values[:, : len(part)]).sum()
     return total
 

@@ -13,8 +13,10 @@ from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
+from rhoflow.model.energies import Term
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.kernels import Kernel, PairKernel, RadialKernel
+from rhoflow.particles.ensemble.renewal import Renewal
 from rhoflow.particles.ensemble.replica import checksum
 from rhoflow.particles.ensemble.running import run_ensemble
 from rhoflow.particles.ensemble.schedule import Schedule
@@ -26,6 +28,7 @@ from rhoflow.particles.sampling.starts import density_source, direct_source
 
 MAX_INTERACTING = {RadialKernel: 200_000, PairKernel: 20_000}
 _NANOSECONDS_A_PAIR = 0.7
+_STEPS_BETWEEN_RENEWALS = 8
 
 
 def langevin(
@@ -92,7 +95,7 @@ def langevin(
             raise InputError("langevin needs a GradientFlow; a network's particles come from sgd")
         schedule = Schedule(
             "particles", particles, flow.domain.dim, save, step, replicas, seed, paths, path_points,
-            flow.tau if tau is None else tau,
+            flow.temperature if tau is None else tau,
         )  # fmt: skip
         dynamics = _Langevin(flow, start, mass, batch, schedule)
     runs, (potential, interaction) = run_ensemble(dynamics, schedule, comm, journal)
@@ -107,7 +110,12 @@ class _Forces:
         self.kernels: list[Kernel] = []
         self.others: list[Callable[[Array, float], Array]] = []
         self.add_potential, self.add_kernel = self.potentials.append, self.kernels.append
-        self.add_force = self.others.append
+        self.moving: list[Callable[[float], Field]] = []
+        self.timed: list[tuple[Term, Callable[[float], float]]] = []
+        self.add_force, self.add_moving = self.others.append, self.moving.append
+
+    def add_timed(self, term: Term, coefficient: Callable[[float], float]) -> None:
+        self.timed.append((term, coefficient))
 
 
 class _Langevin(Diffusion):
@@ -116,11 +124,19 @@ class _Langevin(Diffusion):
     def __init__(
         self, flow: GradientFlow, start: Any, mass: Any, batch: Any, schedule: Schedule
     ) -> None:
+        if flow.mobility:
+            raise InputError(
+                "langevin cannot take a mobility, which needs the density at each particle"
+            )
         forces: Any = _Forces()
         for term in flow.terms:
             term.act_on(forces)
         self.count, self.potentials, self.others = schedule.count, forces.potentials, forces.others
-        self.batch = self.count
+        self.moving, self.batch = forces.moving, self.count
+        self.timed = [
+            (coefficient, _Langevin(GradientFlow(flow.domain, term), start, mass, batch, schedule))
+            for term, coefficient in forces.timed
+        ]
         if batch is not None:
             self.batch = min(whole_number("batch", batch, at_least=2), self.count)
         self.radial = [kernel for kernel in forces.kernels if isinstance(kernel, RadialKernel)]
@@ -145,14 +161,53 @@ class _Langevin(Diffusion):
                 )
         cost_of_pair = bool(self.radial) + 100 * len(self.general)
         super().__init__(flow, schedule.clock, self.count * (100 + self.batch * cost_of_pair))
-        has_energy = forces.kernels or self.others or self.potentials
+        for _, part in self.timed:
+            part.reflection, self.chunk_steps = (
+                self.reflection,
+                min(self.chunk_steps, part.chunk_steps),
+            )
+        self.renewal = None
+        if flow.grows:
+            if self.others:
+                raise InputError("langevin cannot take birth_death with a term of your own")
+            self.renewal = Renewal(
+                flow.birth_death, flow.domain, self.clock, _STEPS_BETWEEN_RENEWALS
+            )
+            self.settings["birth_death"] = flow.birth_death.source
+        has_energy = forces.kernels or self.others or self.potentials or self.moving or self.timed
         self.mass = (mass or source.mass()) if has_energy else 0.0
         self._pair_forces = lru_cache(2)(self._tabulate)
         self.settings["start"] = checksum(self.reflection.enter(source.probes()))
         self.settings["batch"] = 1 if self.batch == self.count else self.batch
         probes = self.reflection.enter(source.probes()[:8])
-        pushes = self._gradient(probes, self.clock.first_step, probes, self.mass / self.count)
+        pushes = self._gradient(probes, 0.0, self.clock.first_step, probes, self.mass / self.count)
         self.settings["energy or mass"] = checksum(pushes)
+
+    def _fields(self, t: float) -> list[Field]:
+        return self.potentials + [potential(t) for potential in self.moving]
+
+    def _values(self, positions: Array, t: float, sources: Array) -> Array:
+        """δF/δρ at the particles, without the entropy."""
+        sums = self._grid_sums(positions) if sources is positions else None
+        paired = self.general if sums else self.general + self.radial
+        pairs = sum(pair_sums(kernel, positions, sources) for kernel in paired)
+        values = np.zeros(len(positions)) + self.mass / len(sources) * (
+            pairs + (sums[0] if sums else 0)
+        )
+        values += sum(field(positions) for field in self._fields(t))
+        return values + sum(c(t) * part._values(positions, t, sources) for c, part in self.timed)
+
+    def _sources(self, positions: Array, generator: np.random.Generator) -> Array:
+        if self.batch == self.count:
+            return positions
+        return positions[generator.choice(self.count, self.batch, replace=False)]
+
+    def renewed(self, positions: Array, steps: int, generator: np.random.Generator) -> Array:
+        if not self.renewal or steps % self.renewal.stride:
+            return positions
+        t = float(self.clock.time_of(steps))
+        values = self._values(positions, t, self._sources(positions, generator))
+        return self.reflection.enter(self.renewal(positions, values, steps, generator))
 
     def _profile(self, distances: Array) -> Array:
         return np.sum([kernel(distances) for kernel in self.radial], axis=0)
@@ -183,18 +238,17 @@ class _Langevin(Diffusion):
         if sums:
             pairs += (sums[0].sum() - self.count * self._profile(np.zeros(1))[0]) / 2
         try:
-            potential = sum(field(positions).sum() for field in self.potentials)
+            potential = sum(field(positions).sum() for field in self._fields(t))
         except InputError:  # such as log(x) at a particle on the wall, where its force is finite
             potential = math.nan
-        return [weight * potential, weight**2 * pairs]
+        timed = sum(c(t) * part.score(positions, t)[1] for c, part in self.timed)
+        return [weight * potential, weight**2 * pairs + timed]
 
     def gradient(
         self, positions: Array, t: float, step: float, generator: np.random.Generator
     ) -> Array:
-        sources = positions
-        if self.batch < self.count:
-            sources = positions[generator.choice(self.count, self.batch, replace=False)]
-        return self._gradient(positions, step, sources, self.mass / self.batch)
+        sources = self._sources(positions, generator)
+        return self._gradient(positions, t, step, sources, self.mass / self.batch)
 
     def _radial_sums(self, positions: Array, step: float, sources: Array) -> Array:
         if sources is positions and (sums := self._grid_sums(positions)):
@@ -204,16 +258,22 @@ class _Langevin(Diffusion):
             forces(positions) if sources is positions else forces.from_sources(positions, sources)
         )
 
-    def _gradient(self, positions: Array, step: float, sources: Array, weight: float) -> Array:
+    def _gradient(
+        self, positions: Array, t: float, step: float, sources: Array, weight: float
+    ) -> Array:
+        fields = self._fields(t)
+
         def potential(points: Array) -> Array:
-            terms = [field(points) for field in self.potentials]
+            terms = [field(points) for field in fields]
             terms += [weight * pair_sums(kernel, points, sources) for kernel in self.general]
             return sum(terms[1:], terms[0])
 
         gradient = np.zeros_like(positions)
         if self.radial:
             gradient += weight * self._radial_sums(positions, step, sources)
-        if self.potentials or self.general:
+        for coefficient, part in self.timed:
+            gradient += coefficient(t) * part._gradient(positions, t, step, sources, weight)
+        if fields or self.general:
             gradient += differentiate(potential, positions, self.reflection.havens())
         for force in self.others:
             if np.shape(pushes := force(positions.copy(), self.mass)) != positions.shape:

@@ -80,10 +80,14 @@ def nonlinear_dynamics(
         if not hasattr(solution, "drift_gradient"):
             raise InputError(f"nonlinear_dynamics needs a result of solve, not {solution!r}")
         flow, last = solution.problem.flow, solution.times[-1]
+        if flow.options:
+            raise InputError(
+                f"nonlinear_dynamics cannot follow a flow with {', '.join(flow.options)}"
+            )
         save = solution.times if save is None else save
         schedule = Schedule(
             "particles", particles, flow.domain.dim, save, step, replicas, seed, paths, path_points,
-            flow.tau,
+            flow.temperature,
         )  # fmt: skip
         if schedule.times[-1] > last * (1 + 1e-9):
             raise InputError(f"save goes past the solution's last time, {last:g}")

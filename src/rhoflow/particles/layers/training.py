@@ -33,7 +33,7 @@ class LayerTraining(Training):
             raise InputError("a TwoLayerNetwork has its own data; give sgd none")
         if not domain.is_convex:
             raise InputError("SGD needs a convex domain, since it projects the neurons onto it")
-        if others := [t for t in network.added_terms if not t.potentials or t.kernels]:
+        if others := [t for t in network.added_terms if not (t.potentials or t.noise) or t.kernels]:
             raise InputError(f"sgd cannot train a network with an added {others[0]!r}")
         if lessons.label_noise and network.loss.source == "logistic":
             raise InputError("label_noise would make labels other than the logistic loss's ±1")

@@ -12,12 +12,15 @@ from rhoflow.errors import InputError
 from rhoflow.fields.data_sets import DataSet, as_data_set
 from rhoflow.model.network import BumpNetwork
 from rhoflow.model.terms import Entropy
+from rhoflow.particles.ensemble.clock import Stage
 from rhoflow.particles.ensemble.networks import Lessons, Training
+from rhoflow.particles.ensemble.renewal import Renewal
 from rhoflow.particles.ensemble.replica import checksum
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.particles.sampling.starts import Source, density_source, direct_source
 from rhoflow.particles.sgd.activation import activation_of
+from rhoflow.particles.sgd.bumps import Bumps
 from rhoflow.particles.sgd.cells import make_cells, most_blocks
 from rhoflow.particles.sgd.data import fitting_mass, require_inside
 from rhoflow.particles.sgd.descent import (
@@ -33,12 +36,16 @@ from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.particles.sgd.walls import make_walls
 from rhoflow.particles.sgd.wrapping import descend_with_wrapping, make_images
 
+_SAMPLES_A_RENEWAL = 1024
+
 
 class BumpTraining(Training):
     def __init__(
         self, network: BumpNetwork, start: Any, schedule: Schedule, lessons: Lessons
     ) -> None:
         activation, (batch, self.label_noise, data, holdout) = activation_of(network), lessons
+        if others := [term for term in network.added.terms if not term.noise]:
+            raise InputError(f"sgd cannot train a network with an added {others[0]!r}")
         self.clock, is_noisy = schedule.clock, schedule.clock.is_noisy
         if is_noisy != bool(network.tau):  # where unprojected neurons may go depends on it
             network = network + (is_noisy - network.tau) * Entropy(1)
@@ -82,6 +89,14 @@ class BumpTraining(Training):
             "target": checksum(network.target(probes)) if network.target else "none",
             "data": checksum(np.column_stack(self.data)) if self.data else "none",
         }
+        self.renewal = None
+        if network.options:
+            # Many times while a neuron crosses a bump, and with few enough samples to hold.
+            crossing = (network.delta * network.domain.measure) ** 2 / self.clock.first_step
+            longest = min(0.05 * crossing, _SAMPLES_A_RENEWAL / batch, self.chunk_steps)
+            self.renewal = Renewal(network.birth_death, home, self.clock, longest)
+            self.chunk_steps -= self.chunk_steps % self.renewal.stride
+            self.settings["birth_death"] = network.birth_death.source
 
     def draw_start(self, generator: np.random.Generator, replica: int) -> Array:
         return self.source.draw(generator, self.neurons, replica)
@@ -108,7 +123,7 @@ class BumpTraining(Training):
         samples = self.draw_samples(generator)
         noise, descent = make_noise(generator), self.descent
         for start, stop in zip([first, *stops], stops, strict=False):
-            for stage in self.clock.stages(int(start), int(stop)):
+            for stage in self._stages(int(start), int(stop)):
                 steps = stage.first - first, stage.end - first
                 descent = at_pace(descent, stage.step, stage.tau, steps[0])
                 if self.network.domain.periods:
@@ -118,7 +133,25 @@ class BumpTraining(Training):
                     descend(descent, noise, positions, samples, *steps)
                 else:
                     descend_in_batches(descent, self.batch, noise, positions, samples, *steps)
+                if self.renewal and not stage.end % self.renewal.stride:
+                    used = slice(
+                        *(self.batch.size * (steps[1] - k) for k in (self.renewal.stride, 0))
+                    )
+                    values = self._values(positions, samples.points[used], samples.labels[used])
+                    positions[:] = self.renewal(positions, values, stage.end, generator)
+                    descent.epoch["end"] = steps[1]
             yield positions
+
+    def _stages(self, first: int, end: int) -> Iterator[Stage]:
+        """The clock's, cut at each renewal."""
+        stride = self.renewal.stride if self.renewal else end
+        for cut in range(first - first % stride, end, stride):
+            yield from self.clock.stages(max(cut, first), min(cut + stride, end))
+
+    def _values(self, positions: Array, points: Array, labels: Array) -> Array:
+        """δF/δρ at the neurons without the entropy, as these samples estimate it."""
+        residuals = Bumps(self.activation, positions).combine(points, 1 / len(positions)) - labels
+        return Bumps(self.activation, points).combine(positions, residuals / len(points))
 
     @cached_property
     def _risk(self) -> Risk:
