@@ -80,6 +80,12 @@ class Periods:
             vectors[..., axis] = across * np.sin(vectors[..., axis] / across)
         return vectors
 
+    def bent(self, points: Array) -> Array:
+        """With each periodic axis as a circle of its length, which takes one more coordinate."""
+        axes = [axis for axis, _, _ in self.spans]
+        places = self.phases(points) * self.lengths(points.shape[1])[axes] / (2 * np.pi)
+        return np.hstack([np.delete(points, axes, axis=1), places.real, places.imag])
+
     def offsets(self, points: Array, shares: Array) -> Array:
         """The shortest way to each point from their mean, under `shares` that add up to 1."""
         return self.shortest(points - self.mean_from(shares @ points, shares @ self.phases(points)))

@@ -28,14 +28,18 @@ def sliced_gap(coarse: Plan, fine: Plan) -> Gap:
     """The largest W₁ between the two densities' shadows on an axis or a diagonal, times the mass.
 
     Each node's mass is spread over a cell's width, or else two meshes would always differ by that.
+    Periodic axes are bent into circles first.
     """
-    meshes, dim = (coarse.build(), fine.build()), fine.domain.dim
+    meshes, periods = (coarse.build(), fine.build()), fine.domain.periods
+    points = [periods.bent(mesh.points - fine.domain.centroid) for mesh in meshes]
+    dim = points[0].shape[1]
     steps = np.array(list(itertools.product((1, 0, -1), repeat=dim))[: 3**dim // 2])
+    steps = steps[np.abs(steps).sum(axis=1) <= (2 if periods else dim)]
     directions = steps / np.linalg.norm(steps, axis=1, keepdims=True)
     width = max(_spacing(mesh, fine.domain.measure) for mesh in meshes)
     reach = np.linalg.norm(fine.domain.extents) + width
     count = int(2 * reach / width) + 3
-    places = [(directions @ (m.points - fine.domain.centroid).T + reach) / width for m in meshes]
+    places = [(directions @ each.T + reach) / width for each in points]
     stencils = [
         (at.astype(np.int32) + count * np.arange(len(at))[:, None], (at % 1).astype(np.float32))
         for at in places
