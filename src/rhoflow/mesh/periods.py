@@ -43,13 +43,6 @@ class Periods:
             along[is_out] = np.minimum(low + (along[is_out] - low) % (high - low), high)
         return points
 
-    def wrap_once(self, points: Array) -> Array:
-        """As `wrap`, but the upper end becomes the lower, so that equal places are close."""
-        points = self.wrap(points)
-        for axis, low, high in self.spans:
-            points[points[:, axis] > high - 1e-14 * (high - low), axis] = low
-        return points
-
     def images(self, points: Array, reach: float = np.inf) -> tuple[Array, Indices]:
         """The images of (n, d) points that are the nearest, and within `reach`, for some place
         between the ends; and the row that each comes from, in order."""

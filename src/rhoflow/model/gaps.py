@@ -92,10 +92,12 @@ def smooth_gap(a: Density, b: Density) -> float:
     """The part of W₂ between two nearby densities that smooth displacements account for.
 
     To first order, W₂ is the largest ∫φ (a − b) over potentials with ∫|∇φ|² (a + b)/2 = 1.
-    Here φ is a polynomial of low degree, so no mesh has to be searched.
+    Here φ is a polynomial of low degree, or a wave along a periodic axis,
+    so no mesh has to be searched.
     """
     masses = [side.nodal_masses / side.mass for side in (a, b)]
-    centre = masses[1] @ b.points
+    periods = b.mesh.periods
+    centre = periods.mean_from(masses[1] @ b.points, masses[1] @ periods.phases(b.points))
     unit = 2 * max(a.spread, b.spread) or min(a.mesh.cell_size, b.mesh.cell_size)
     degree, axes = _POTENTIAL_DEGREE[a.dim], np.arange(a.dim)
     orders = itertools.product(range(degree + 1), repeat=a.dim)
@@ -106,10 +108,14 @@ def smooth_gap(a: Density, b: Density) -> float:
         for start in range(0, len(shares), _POINTS_AT_ONCE):
             part = slice(start, start + _POINTS_AT_ONCE)
             table = legendre.legvander((side.points[part] - centre).T / unit, degree)
-            values, slopes = (
-                [each[k][:, powers[:, k]] for k in axes]
-                for each in (table, table[..., :-1] @ to_slopes)
-            )
+            rates = table[..., :-1] @ to_slopes
+            for k, low, high in periods.spans:  # 1, sin, cos − 1, and so on at twice the rate
+                waves, is_sine = (np.arange(degree + 1) + 1) // 2, np.arange(degree + 1) % 2
+                waves = 2 * np.pi / (high - low) * waves
+                angles = np.outer(side.points[part, k] - centre[k], waves) - is_sine * np.pi / 2
+                table[k] = np.cos(angles) - (1 - is_sine) * (waves > 0)
+                rates[k] = -unit * waves * np.sin(angles)
+            values, slopes = ([each[k][:, powers[:, k]] for k in axes] for each in (table, rates))
             differences += sign * shares[part] @ math.prod(values)
             for k in axes:
                 gradient = math.prod(values[:k] + values[k + 1 :], start=slopes[k])

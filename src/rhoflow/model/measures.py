@@ -181,7 +181,7 @@ class Density:
         """The root-mean-square distance of the mass from its mean."""
         shares, offsets = self.nodal_masses, self.points - self.points[0]
         shares = shares / shares.sum()
-        return float(shares @ ((offsets - shares @ offsets) ** 2).sum(axis=1)) ** 0.5
+        return float(shares @ (self.mesh.periods.offsets(offsets, shares) ** 2).sum(axis=1)) ** 0.5
 
     def sample(self, generator: np.random.Generator, count: int) -> Array:
         """(count, d) independent draws from `pieces`, bent back where the elements are curved."""

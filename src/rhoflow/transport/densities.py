@@ -13,7 +13,7 @@ import numpy as np
 from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import InputError, SolverError
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal, Moves
-from rhoflow.transport.images import cells_over
+from rhoflow.transport.images import cells_over, without_seams
 from rhoflow.transport.laguerre import Cells, Integrals, find_cells
 from rhoflow.transport.line import solve_on_line
 from rhoflow.transport.measures import Atoms, Pieces, monotone_coupling, squared_norms
@@ -119,7 +119,8 @@ def _solve_with(a: Pieces, b: Pieces, count: int, allowed_gap: float) -> Bracket
     estimate = atoms.masses @ squared_norms(atoms.points + held_a.offsets - targets)
     estimate += squared_norms(np.sqrt(held_a.variances) - np.sqrt(held_b.variances))
     upper = plan_cost(held_a, atoms, targets) + held_b.variances.sum()
-    lower = held_a.costs.sum() - cells_a.potentials @ held_a.masses + _transform(cells_a, b)
+    lower = held_a.costs.sum() - cells_a.potentials @ held_a.masses
+    lower += _transform(without_seams(a, cells_a), b)
     slack = round_off(a, cells_a, held_a, atoms) + round_off(b, cells_b, held_b, atoms)
 
     def moves() -> Moves:

@@ -14,12 +14,15 @@ from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError, explaining_missing_packages
 from rhoflow.fields.columns import Columns, cloud_columns, matched
 from rhoflow.fields.tables import as_table, has_names
+from rhoflow.mesh.periods import NO_PERIODS, Periods
 from rhoflow.mesh.simplices import simplex_volumes
 from rhoflow.model.gaps import smooth_error
 from rhoflow.model.measures import Cloud, Density
 from rhoflow.transport.bounds import ROUND_OFF, Bracket, Goal
+from rhoflow.transport.circle import solve_on_circle
 from rhoflow.transport.line import solve_on_line
 from rhoflow.transport.measures import Atoms, Pieces
+from rhoflow.transport.torus import Torus, torus_of
 
 _EXACT = 1e-11
 _DENSITY_CLOUD = {2: 1e-5, 3: 1e-3}
@@ -64,7 +67,7 @@ class Distance(float):
         return str(float(self))
 
 
-def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
+def w2(a: Any, b: Any, tolerance: float | None = None, *, domain: Any = None) -> Distance:
     """The Wasserstein-2 distance between two measures, each scaled to mass 1.
 
     Parameters
@@ -76,6 +79,9 @@ def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
         The largest relative gap between the bounds. The default is 1e-5 (2D) or 1e-3 (3D) between a
         density and a cloud, and 0.01 or 0.05 between densities. In 1D and between clouds the result
         is always exact to round-off.
+    domain
+        Along its periodic axes, mass moves to the nearest image. By default these are the periodic
+        axes of the densities, so only two clouds need it.
 
     Returns
     -------
@@ -90,17 +96,18 @@ def w2(a: Any, b: Any, tolerance: float | None = None) -> Distance:
     >>> round(distance, 6), distance.lower < 12**-0.5 < distance.upper
     (0.288675, True)
     """
-    return measure(a, b, tolerance)[0]
+    return measure(a, b, tolerance, domain)[0]
 
 
 def measure(
-    a: Any, b: Any, tolerance: float | None, for_plan: bool = False
+    a: Any, b: Any, tolerance: float | None, domain: Any, for_plan: bool = False
 ) -> tuple[Distance, Bracket, list["Standardised"]]:
     if tolerance is not None:
         tolerance = number("tolerance", tolerance, at_least=_SMALLEST_TOLERANCE)
     given, detail = _as_measures(a, b), 0
+    torus = torus_of(given, domain)
     while True:
-        sides = [Standardised.of(side, detail) for side in given]
+        sides = [Standardised.of(side, detail, torus) for side in given]
         found, bracket = _solve(sides[0], sides[1], tolerance, for_plan)
         unseen = sum(side.unseen for side in sides)
         allowed = min(tolerance or 1, _MOST_LEFT_OUT) * found.lower
@@ -113,7 +120,7 @@ def measure(
     distance = Distance(found, lower, upper)
     if any(isinstance(side, Density) and side.is_result for side in given):
         distance._find_errors = lambda: (
-            _pde_error(side, other, found, tolerance, detail)
+            _pde_error(side, other, found, tolerance, detail, torus)
             for side, other in (given, given[::-1])
         )
     return distance, bracket, sides
@@ -125,6 +132,7 @@ def _pde_error(
     distance: float,
     tolerance: float | None,
     detail: int,
+    torus: Torus | None,
 ) -> float:
     """The change from the side's coarser mesh, scaled as its own error estimates were.
 
@@ -134,7 +142,7 @@ def _pde_error(
         return 0.0
     if not (side.error_per_gap and side.coarser):
         return math.nan
-    pair = Standardised.of(side.coarser, detail), Standardised.of(other, detail)
+    pair = Standardised.of(side.coarser, detail, torus), Standardised.of(other, detail, torus)
     change = abs(_solve(*pair, tolerance, False)[0] - distance)
     error = max(side.error_per_gap * change + side.inherited_error, smooth_error(side))
     return error + side.linear_pieces(detail).left_out
@@ -168,9 +176,12 @@ class Standardised:
     weights: Array | None  # of a cloud, with 0 for the points left out
     left_out: float  # their distance from the anchor: the root of the sum of weighted squares
     unseen: float  # the distance from a density of high order to its pieces
+    periods: Periods = NO_PERIODS
 
     @classmethod
-    def of(cls, given: Density | Cloud, detail: int = 0) -> "Standardised":
+    def of(
+        cls, given: Density | Cloud, detail: int = 0, torus: Torus | None = None
+    ) -> "Standardised":
         measure: Atoms | Pieces
         if isinstance(given, Density):
             anchor, extent = given.points[0], float(np.abs(given.points - given.points[0]).max())
@@ -184,6 +195,12 @@ class Standardised:
             left_out = math.hypot(*(offsets[light] * np.sqrt(weights[light, None])).flat)
             weights[light], extent = 0, float(np.abs(offsets[~light]).max())
             measure = Atoms(offsets[~light] / (extent or 1), weights[~light])
+        if torus:
+            measure, frame = (
+                torus.hold(measure, anchor, extent or 1),
+                (torus.origin, 0 * anchor, torus.unit),
+            )
+            return cls(measure, *frame, weights, left_out, unseen, torus.periods)
         mean = measure.mean
         measure = measure.moved(mean, 1)
         spread = math.sqrt(measure.second_moment)
@@ -238,9 +255,11 @@ def _bracket(
 ) -> Bracket:
     # The solvers are imported here so that one dimension needs neither numba nor POT.
     if a.dim == 1:
-        return solve_on_line(a, b)
+        return (solve_on_circle if a.periods else solve_on_line)(a, b)
     count = sum(len(side.masses) for side in (a, b) if isinstance(side, Atoms))
-    require_memory(count * _BYTES_PER_POINT, f"W2 with {count:,} points", "use fewer points")
+    images = 2 ** len(a.periods.spans)
+    task = f"W2 with {count:,} points" + f" and {images:,} images of each" * (images > 1)
+    require_memory(count * images * _BYTES_PER_POINT, task, "use fewer points")
     if isinstance(b, Pieces):
         if isinstance(a, Atoms):
             return _bracket(b, a, tolerance, known, for_plan).reversed()

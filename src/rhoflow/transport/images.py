@@ -1,6 +1,6 @@
 """Sites on periodic axes, where each stands for all of its images, with one potential."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,5 +65,19 @@ def cells_over(
     uniform = Integrals(sum_by(originals, cells.uniform.moments), cells.uniform.faces)
     return JoinedCells(
         sites, potentials, cells.starts, cells.neighbours, uniform,
-        density.periods.wrap_once(cells.vertices), cells.lowest, cells, originals,
+        cells.vertices, cells.lowest, cells, originals,
     )  # fmt: skip
+
+
+def without_seams(density: Pieces, cells: Cells) -> Cells:
+    """With only the vertices where cells or walls meet. Seams add others in the middle of edges,
+    so they are moved to where no true vertex will lie, and theirs are dropped."""
+    if not density.periods:
+        return cells
+    lengths = density.periods.lengths(density.dim)
+    periods = Periods.from_lengths(lengths, density.box[0] + lengths / np.pi)
+    cells = cells_over(replace(density, periods=periods), cells.sites, cells.potentials)
+    is_true = np.ones(len(cells.vertices), bool)
+    for axis, low, high in periods.spans:
+        is_true &= np.abs(2 * cells.vertices[:, axis] - low - high) < (1 - 1e-13) * (high - low)
+    return replace(cells, vertices=cells.vertices[is_true], lowest=cells.lowest[is_true])

@@ -8,6 +8,7 @@ import numpy as np
 from rhoflow.core.checks import Array, Indices, number
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
+from rhoflow.mesh.periods import Periods
 from rhoflow.model.measures import Cloud, Density
 from rhoflow.transport.distance import Distance, measure
 
@@ -30,6 +31,7 @@ class TransportPlan:
     masses: Array
     _pairs: tuple[Indices, Indices] | None
     _shape: tuple[int, ...]
+    _periods: Periods
 
     def __repr__(self) -> str:
         return f"<TransportPlan: {len(self.masses):,} moves, W2 {self.distance:.6g}>"
@@ -47,7 +49,9 @@ class TransportPlan:
         """The measure a fraction `s` of the way along the geodesic."""
         if number("s", s, at_least=0) > 1:
             raise InputError(f"s must be between 0 and 1, not {s}")
-        return Cloud((1 - s) * self.sources + s * self.targets, self.masses)
+        steps = self.targets - self.sources
+        targets = self.targets + (self._periods.shortest(steps) - steps)
+        return Cloud(self._periods.wrap((1 - s) * self.sources + s * targets), self.masses)
 
     def density(self, s: float, domain: Domain, h: float | None = None) -> Density:
         """The same measure as a density of mass 1, on the domain's mesh of cell size `h`."""
@@ -68,16 +72,18 @@ class TransportPlan:
                 f"at s = {s:g}, {100 * lost:.2g}% of the mass is outside the domain; "
                 "use a convex domain that holds both measures"
             )
-        density.values = masses / mesh.nodal_volumes
+        density.values = mesh.joined(masses / mesh.nodal_volumes)
         return density
 
 
-def transport_plan(a: Any, b: Any, tolerance: float | None = None) -> TransportPlan:
+def transport_plan(
+    a: Any, b: Any, tolerance: float | None = None, *, domain: Any = None
+) -> TransportPlan:
     """The cheapest way to move the mass of `a` onto `b`, which gives the geodesic between them.
 
     Parameters
     ----------
-    a, b, tolerance
+    a, b, tolerance, domain
         As for `w2`.
 
     Returns
@@ -91,11 +97,12 @@ def transport_plan(a: Any, b: Any, tolerance: float | None = None) -> TransportP
     >>> rf.transport_plan([0, 1], [5, 2]).interpolate(0.5).points.ravel()
     array([1., 3.])
     """
-    distance, bracket, (first, second) = measure(a, b, tolerance, for_plan=True)
+    distance, bracket, (first, second) = measure(a, b, tolerance, domain, for_plan=True)
     moves = bracket.moves()
     pairs, weights = None, [side.weights for side in (first, second) if side.weights is not None]
     if moves.pairs:
         i, j = (np.flatnonzero(kept)[at] for kept, at in zip(weights, moves.pairs, strict=True))
         pairs = i, j
-    ends = first.restore(moves.sources), second.restore(moves.targets)
-    return TransportPlan(distance, *ends, moves.masses, pairs, tuple(map(len, weights)))
+    periods = first.periods
+    ends = periods.wrap(first.restore(moves.sources)), periods.wrap(second.restore(moves.targets))
+    return TransportPlan(distance, *ends, moves.masses, pairs, tuple(map(len, weights)), periods)
