@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from commands import assert_same, run, signal_at
 from scipy.optimize import brentq
 from scipy.special import i0, i1
 from solving import run_script
@@ -150,3 +151,29 @@ def test_any_number_of_ranks_gives_the_same_density(tmp_path):
     assert [process.stderr for process in processes] == ["", ""]
     serial, parallel = (json.loads(process.stdout) for process in processes)
     assert parallel == pytest.approx(serial, abs=1e-7)
+
+
+def test_a_case_resumes_and_keeps_its_periods(tmp_path):
+    case = {
+        "domain": {"box": [[0, 1], [0, "2*pi"]], "periodic": [False, True]},
+        "energy": {"entropy": 0.3, "interaction": "-exp(-4*r**2)"},
+        "initial": {"density": "2 + x*cos(y)", "mass": 1},
+        "time": {"save": [0.1, 0.2]},
+        "solver": {"tolerance": 1e-2},
+        "sgd": {"particles": 40, "step": 0.01},
+    }
+    whole = run(case, tmp_path / "whole")
+    with pytest.raises(rf.Interrupted):
+        run(case, tmp_path / "parts", progress=signal_at("PDE", 0.5))
+    assert_same(run(case, tmp_path / "parts", resume=True), whole)
+    density = whole.density()
+    assert density([[0.3, -1]]) == pytest.approx(density([[0.3, 2 * np.pi - 1]]))
+    moved = whole.sgd.particles() + np.array([0, 2 * np.pi])
+    assert whole.w2[-1, 0] == pytest.approx(rf.w2(density, moved), rel=1e-3)
+
+
+def test_a_dolfinx_function_has_the_density_at_both_ends():
+    pde = rf.solve(kuramoto(0.3), "2 + sin(x)", [0.1], h=1, degree=3)
+    function = pde.function()
+    nodes = function.function_space.tabulate_dof_coordinates()[:, :1]
+    assert function.x.array == pytest.approx(pde.density()(nodes + 2 * np.pi))
