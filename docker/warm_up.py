@@ -16,7 +16,7 @@ def solve_flows(domain: Domain, h: float | None) -> None:
     smooth = rf.Entropy(0.1) + rf.Potential("x") + rf.Interaction("r**2/2")
     for energy in (smooth, rf.PorousMedium(2) + rf.Potential("x"), rf.Interaction("-log(r)")):
         for method in ("explicit", "implicit"):
-            for degree in (1, 3):
+            for degree in (1, 3 if h else 2):
                 flow = rf.GradientFlow(domain, energy)
                 rf.solve(flow, START, SAVE, h=h and h * degree, degree=degree, method=method)
     flow = rf.GradientFlow(domain, smooth)
@@ -40,6 +40,9 @@ def main() -> None:
             solve_flows(domain, h)
             train_network(domain, h)
         rf.w2(*np.random.default_rng(0).random((2, 2000, dim)))
+    front = rf.GradientFlow(rf.Box([(-1, 1)]), rf.PorousMedium(1.5) + rf.Potential("x"))
+    for degree in (1, 4):  # only fronts call on the limiters
+        rf.solve(front, "r < 0.3", [0.1], h=0.1, degree=degree)
     solve_flows(rf.Mesh(ROOT / "meshes" / "plate_with_holes.msh"), None)
     train_network(rf.Mesh(ROOT / "meshes" / "polygon.msh"), None)
     with tempfile.TemporaryDirectory() as folder:
