@@ -34,3 +34,9 @@ def test_a_relu_student_learns_as_its_pde_does(run_example, tmp_path):
     assert numbers["pde"][-1] < numbers["pde"][0] / 100
     assert numbers["sgd"] == pytest.approx(numbers["pde"], rel=0.1)
     assert numbers["w2"][1] < 0.6 * numbers["w2"][0]
+
+
+def test_birth_and_death_find_the_spikes_sooner(run_example, tmp_path):
+    numbers = run_example("sparse_deconvolution", tmp_path)
+    assert numbers["free_energy"][1] < numbers["free_energy"][0] / 2
+    assert numbers["near_a_spike"][1] > 0.7 > numbers["near_a_spike"][0]

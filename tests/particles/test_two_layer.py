@@ -277,3 +277,28 @@ for comm in MPI.COMM_WORLD, MPI.COMM_SELF:
 assert np.allclose(*found, rtol=1e-8), found
 """
     subprocess.run(["mpirun", "-n", "2", sys.executable, "-c", script], check=True, timeout=300)
+
+
+def test_birth_and_death_match_particles_with_changing_weights():
+    x, y = np.array([-1.0, 0.5, 1.0]), np.array([0.2, 0.9, 0.1])
+    options = {"weights": [1, 2, 1], "penalty": "x/10", "birth_death": 4}
+    net = rf.TwoLayerNetwork(rf.Box([(-5, 5)]), "exp(-(x1 - w1)**2)", (x, y), **options)
+    w, masses = interval_rule(-3.5, 3.5, 96)
+    masses = masses * np.exp(-(w**2) / 0.72)
+
+    def velocity(t, state):
+        w, masses = state.reshape(2, -1)
+        units = np.exp(-((x[:, None] - w) ** 2))
+        slopes = np.array([1, 2, 1]) / 4 * (units @ masses - y)
+        mu = slopes @ units + w / 10
+        pull = slopes @ (2 * (x[:, None] - w) * units) + 0.1
+        return np.r_[-pull, -4 * masses * (mu - masses @ mu)]
+
+    state = solve_ivp(velocity, (0, 2), np.r_[w, masses / masses.sum()], rtol=1e-9).y[:, -1]
+    w, masses = state.reshape(2, -1)
+    mean, start = masses @ w, rf.Gaussian(0, 0.6)
+    variance = masses @ (w - mean) ** 2
+    pde = rf.solve(net, start, [2]).diagnostics
+    assert [pde["mean_x"][-1], pde["variance"][-1]] == pytest.approx([mean, variance], abs=1e-3)
+    points = rf.sgd(net, start, [2], neurons=10_000, step=2e-3, batch=3).particles()
+    assert [points.mean(), points.var()] == pytest.approx([mean, variance], abs=0.03)

@@ -58,6 +58,7 @@ TWO_LAYER = Table(
     loss=(function, "squared"),
     tau=(_NON_NEGATIVE, 0),
     penalty=function,
+    birth_death=_RATE,
 )
 TABLES = {
     "domain": Table(
@@ -202,7 +203,7 @@ def _check_combinations(case: Case) -> None:
         f"[energy] needs at least one of {', '.join(TABLES['energy'].keys)}": (
             case.get("energy") == {}
         ),
-        "[flow] is not for a [network]; one of bumps takes network.birth_death": (
+        "[flow] is not for a [network], which takes network.birth_death": (
             is_network and "flow" in case
         ),
         "network.target is missing": (

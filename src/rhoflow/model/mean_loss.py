@@ -1,7 +1,5 @@
 """The loss of a two-layer network, as a term of the free energy."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from rhoflow.core.checks import Array
@@ -53,7 +51,8 @@ class _OnNodes(Term):
         fits = 8 * shape[0] * nodes.total(np.array(shape[1])) < _SHARE_OF_MEMORY * machine_memory()
         matrix, self._steepness = np.empty(shape if fits else 0), np.zeros(shape[1])
         with nodes.together():
-            for rows, columns, values in self._parts():
+            for rows, columns in tiles(*shape):
+                values = term.unit.finite_values(nodes.points[columns], term.examples.points[rows])
                 self._steepness[columns] += self._squared_slopes(rows, columns, values)
                 if fits:
                     matrix[rows, columns] = values
@@ -68,26 +67,19 @@ class _OnNodes(Term):
             squares += self._examples.weights[rows] @ (rises * rises) / (nudge @ nudge)
         return np.nan_to_num(squares, posinf=0)  # beyond a wall, the unit need not be defined
 
-    def _parts(self) -> Iterator[tuple[slice, slice, Array]]:
-        inputs, points = self._examples.points, self._nodes.points
-        for rows, columns in tiles(len(inputs), len(points)):
-            yield rows, columns, self._term.unit.finite_values(points[columns], inputs[rows])
-
     def _outputs(self, density: Array, nodes: Nodes) -> Array:
-        masses, outputs = nodes.weights * density, np.zeros(len(self._examples.labels))
+        masses = nodes.weights * density
         if self._factors:
             return nodes.total(np.linalg.multi_dot([*self._factors, masses]))
-        for rows, columns, values in self._parts():
-            outputs[rows] += values @ masses[columns]
-        return nodes.total(outputs)
+        return nodes.total(self._term.unit.outputs(nodes.points, masses, self._examples.points))
 
     def _weighed(self, factors: Array) -> Array:
         """Σ_j p_j c_j φ(w, x_j) at each node."""
-        factors, sums = self._examples.weights * factors, np.zeros(len(self._nodes.points))
+        factors = self._examples.weights * factors
         if self._factors:
             sums = np.linalg.multi_dot([factors, *self._factors])
-        for rows, columns, values in () if self._factors else self._parts():
-            sums[columns] += factors[rows] @ values
+        else:
+            sums = self._term.unit.sums(self._nodes.points, self._examples.points, factors)
         self._nodes.complete(sums)
         return sums
 

@@ -24,6 +24,7 @@ from rhoflow.model.measures import Cloud, Density
 from rhoflow.model.networks import Network
 from rhoflow.model.solution import Solution
 from rhoflow.model.terms import Entropy, Potential
+from rhoflow.model.timed import Coefficient
 from rhoflow.model.units import Unit
 
 _PROBED_ROWS = 2000
@@ -62,6 +63,8 @@ class TwoLayerNetwork(Network):
         The temperature.
     penalty
         V, as a function of position in the domain, such as "0.01*r**2".
+    birth_death
+        The rate α at which badly placed neurons are replaced by copies of well placed ones.
 
     Examples
     --------
@@ -85,6 +88,7 @@ class TwoLayerNetwork(Network):
         loss: Any = "squared",
         tau: float = 0.0,
         penalty: Any = 0,
+        birth_death: Any = 0.0,
     ) -> None:
         self.domain, self.tau = as_domain(domain), number("tau", tau, at_least=0)
         if (data is None) == (teacher is None):
@@ -96,6 +100,8 @@ class TwoLayerNetwork(Network):
                     f'write "{penalty}*r**2/2"'
                 )
             penalty = None
+        self.birth_death = Coefficient("birth_death", birth_death, at_least=0)
+        self.options = {"birth_death": birth_death} if birth_death else {}
         self.sources = {
             "unit": unit, "data": data, "weights": weights, "teacher": teacher, "inputs": inputs,
             "quadrature": quadrature, "loss": loss, "penalty": penalty,
@@ -150,9 +156,10 @@ class TwoLayerNetwork(Network):
 
     def _described(self) -> str:
         rows = "a teacher" if self.examples.teacher else f"{len(self.examples.labels):,} rows"
+        options = "".join(f", {name}={value!r}" for name, value in self.options.items())
         return (
             f"TwoLayerNetwork({self.domain!r}, unit={self.unit.source!r}, {rows}, "
-            f"loss={self.loss.source!r}, tau={self.tau})"
+            f"loss={self.loss.source!r}, tau={self.tau}{options})"
         )
 
     def stored(self) -> dict[str, Any]:
@@ -163,7 +170,7 @@ class TwoLayerNetwork(Network):
             isinstance(given["weights"], str) and is_table_path(given["data"])
         ):
             given["weights"] = self.examples.weights.tolist()
-        return given | {"tau": self.tau}
+        return given | {"tau": self.tau} | self.options
 
     @cached_property
     def added_terms(self) -> list[Term]:
@@ -198,7 +205,9 @@ class TwoLayerNetwork(Network):
                 "use sgd"
             )
         energy = MeanLoss(self.unit, self.examples, self.loss, self.domain) + Entropy(self.tau)
-        return GradientFlow(self.domain, sum(map(Potential, self._penalty), energy) + self.added)
+        return GradientFlow(
+            self.domain, sum(map(Potential, self._penalty), energy) + self.added, **self.options
+        )
 
     def start(self, density: Any, mass: float | None = None) -> Start:
         self._require_unit_mass(mass)

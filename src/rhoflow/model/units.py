@@ -108,6 +108,13 @@ class Unit:
             outputs[rows] += self.finite_values(neurons[columns], inputs[rows]) @ masses[columns]
         return outputs
 
+    def sums(self, neurons: Array, inputs: Array, factors: Array) -> Array:
+        """Σ_j c_j φ(w, x_j) at each neuron."""
+        sums = np.zeros(len(neurons))
+        for rows, columns in tiles(len(inputs), len(neurons)):
+            sums[columns] += factors[rows] @ self.finite_values(neurons[columns], inputs[rows])
+        return sums
+
     def gradients(self, neurons: Array, inputs: Array, factors: Array) -> Array:
         """Σ_j c_j ∇φ(w, x_j) at each neuron."""
         sums = np.zeros(neurons.shape)

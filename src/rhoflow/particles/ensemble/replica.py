@@ -14,7 +14,8 @@ from rhoflow.core.journal import Journal
 from rhoflow.errors import InputError, SolverError
 from rhoflow.particles.ensemble.schedule import Schedule
 
-_BEFORE_THEY_WERE_STORED = {"batch": 1, "holdout": "none"}
+# Settings that a run, or its checkpoint from version 0.1.0, may leave out.
+_USUAL: dict[str, float | str] = {"batch": 1, "holdout": "none", "birth_death": 0.0}
 
 
 def checksum(values: Array) -> str:
@@ -60,7 +61,7 @@ class Replica:
         self.dynamics, self.schedule, self.index = dynamics, schedule, index
         self.saved, self.scores, self.paths = records
         self.journal, self.key = journal, f"replica-{index}"
-        self.settings = schedule.settings() | dynamics.settings | {"task": dynamics.task}
+        self.settings = _USUAL | schedule.settings() | dynamics.settings | {"task": dynamics.task}
         self.chunk = 0  # the next to be run, from `self.positions`
         self.recorded = -1  # the step up to which the records are filled in
         if not self._resume():
@@ -132,7 +133,7 @@ class Replica:
         if state is None:
             return False
         for name, value in self.settings.items():
-            if (stored := state.get(name, _BEFORE_THEY_WERE_STORED.get(name))) != value:
+            if (stored := state.get(name, _USUAL.get(name))) != value:
                 raise InputError(f"cannot resume with a changed {name}: {value}, not {stored}")
         self.chunk, self.recorded = int(state["chunk"]), int(state["recorded"])
         saves, marks = self._count_records()

@@ -11,16 +11,18 @@ from rhoflow.errors import InputError, SolverError
 from rhoflow.fields.data_sets import as_data_set
 from rhoflow.model.two_layer import TwoLayerNetwork
 from rhoflow.particles.ensemble.networks import Lessons, Training
+from rhoflow.particles.ensemble.renewal import Renewal
 from rhoflow.particles.ensemble.replica import checksum
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.particles.layers.compiled import CompiledSteps, can_compile
 from rhoflow.particles.layers.plain import PlainSteps
 from rhoflow.particles.layers.runs import TwoLayerRuns
-from rhoflow.particles.layers.samples import draw_samples
+from rhoflow.particles.layers.samples import Samples, draw_samples
 from rhoflow.particles.sampling.starts import density_source, direct_source
 
 _CHUNK_WORK = 2**29  # products of a parameter and a sample: some tens of milliseconds
+_STEPS_A_RENEWAL = 64  # at most
 _CHUNK_NUMBERS = 2**19  # in its samples
 
 
@@ -63,6 +65,10 @@ class LayerTraining(Training):
             "holdout": checksum(np.column_stack(self.holdout)) if self.holdout else "none",
             **{name: checksum(values) for name, values in network.fingerprints().items()},
         }
+        if network.options:
+            longest = min(_STEPS_A_RENEWAL, self.chunk_steps)
+            self.renewal = Renewal(network.birth_death, domain, self.clock, longest)
+            self.settings["birth_death"] = network.birth_death.source
 
     @staticmethod
     def risk_function(network: TwoLayerNetwork, neurons: int) -> Callable[[Array], float]:
@@ -78,17 +84,35 @@ class LayerTraining(Training):
         samples = draw_samples(self.network.examples, generator, shape, self.label_noise)
         self.steps.enter(positions, generator)
         for start, stop in zip([first, *stops], stops, strict=False):
-            for stage in self.clock.stages(int(start), int(stop)):
-                self.steps.take(
-                    samples, stage._replace(first=stage.first - first, end=stage.end - first)
-                )
-            if not np.isfinite(positions := self.steps.positions()).all():
-                raise SolverError(
-                    f"by t = {self.clock.time_of(stop):g}, the gradient of the unit, the loss or "
-                    "the penalty was not finite at some neuron; use a smaller step, or a domain on "
-                    "which they are smooth"
-                )
-            yield positions
+            for stage in self._stages(int(start), int(stop)):
+                end = stage.end - first
+                self.steps.take(samples, stage._replace(first=stage.first - first, end=end))
+                if self.renewal and not stage.end % self.renewal.stride:
+                    positions = self._positions(stage.end)
+                    values = self._values(positions, samples, slice(end - self.renewal.stride, end))
+                    self.steps.enter(
+                        self.renewal(positions, values, stage.end, generator), generator
+                    )
+            yield self._positions(stop)
+
+    def _positions(self, step: int) -> Array:
+        if not np.isfinite(positions := self.steps.positions()).all():
+            raise SolverError(
+                f"by t = {self.clock.time_of(step):g}, the gradient of the unit, the loss or the "
+                "penalty was not finite at some neuron; use a smaller step, or a domain on which "
+                "they are smooth"
+            )
+        return positions
+
+    def _values(self, positions: Array, samples: Samples, steps: slice) -> Array:
+        """δF/δρ at the neurons without the entropy, as these steps' samples estimate it."""
+        network, labels = self.network, samples.labels[steps]
+        rows, places = np.unique(samples.rows[steps], return_inverse=True)
+        points, places = samples.points[rows], places.reshape(labels.shape)
+        slopes = network.loss.slope(network.predict(points, positions)[places], labels)
+        factors = np.bincount(places.ravel(), (slopes * samples.shares).ravel()) / len(labels)
+        values = network.unit.sums(positions, points, factors)
+        return values + sum(field(positions) for field in network.potentials)
 
     def score(self, positions: Array, t: float) -> list[float]:
         risks = [self.network.risk(positions)]

@@ -12,7 +12,6 @@ from rhoflow.errors import InputError
 from rhoflow.fields.data_sets import DataSet, as_data_set
 from rhoflow.model.network import BumpNetwork
 from rhoflow.model.terms import Entropy
-from rhoflow.particles.ensemble.clock import Stage
 from rhoflow.particles.ensemble.networks import Lessons, Training
 from rhoflow.particles.ensemble.renewal import Renewal
 from rhoflow.particles.ensemble.replica import checksum
@@ -141,12 +140,6 @@ class BumpTraining(Training):
                     positions[:] = self.renewal(positions, values, stage.end, generator)
                     descent.epoch["end"] = steps[1]
             yield positions
-
-    def _stages(self, first: int, end: int) -> Iterator[Stage]:
-        """The clock's, cut at each renewal."""
-        stride = self.renewal.stride if self.renewal else end
-        for cut in range(first - first % stride, end, stride):
-            yield from self.clock.stages(max(cut, first), min(cut + stride, end))
 
     def _values(self, positions: Array, points: Array, labels: Array) -> Array:
         """δF/δρ at the neurons without the entropy, as these samples estimate it."""
