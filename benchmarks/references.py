@@ -1,4 +1,7 @@
-"""Nine bump-network problems on [-1, 1]^d, with R(t) from extrapolated finite volumes."""
+"""Nine bump-network problems on [-1, 1]^d, with R(t) from extrapolated finite volumes.
+
+That of nonlocal-1d is by characteristics, since any mesh gives its pile a width.
+"""
 
 from typing import NamedTuple
 
@@ -72,8 +75,8 @@ REFERENCES = {
         CONCAVE_1D,
         0.1,
         0,
-        {0.1: 0.1327689, 0.5: 0.03709084, 1: 0.01754106, 2: 0.01134765, 5: 0.009458438},
-        0.0002,
+        {0.1: 0.132769, 0.5: 0.03709086, 1: 0.01754106, 2: 0.01134767, 5: 0.00952031},
+        0.0001,
     ),
     "nonlocal-2d-viscous": Reference(
         2,

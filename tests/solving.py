@@ -21,10 +21,15 @@ def plain_energy(flow, step):
     for term in flow.terms:
         if isinstance(term, rf.Entropy):
             total += term.tau * step.volumes @ xlogy(density, density)
+        elif isinstance(term, rf.PorousMedium) and step.nodes_move:
+            gaps = np.diff(np.insert(flow.domain.bounds[0], 1, points[:, 0]))
+            between = np.convolve(masses, [0.5, 0.5]) / gaps
+            total += term.coefficient / (term.exponent - 1) * gaps @ between**term.exponent
         elif isinstance(term, rf.PorousMedium):
             total += term.coefficient / (term.exponent - 1) * step.volumes @ density**term.exponent
         elif isinstance(term, rf.Potential):
             total += masses @ term.potentials[0](points)
+            slack += 1e-7 * masses.sum() * step.nodes_move  # they read V from a table
         elif isinstance(term, rf.Interaction) and len(points) <= 400:
             (kernel,) = term.kernels
             if kernel.is_radial and kernel.is_unbounded:

@@ -92,5 +92,4 @@ class DistributedSolution(Solution):
         return np.column_stack([self._joined(space.to_block(row)) for row in rows])
 
     def _potential(self, t: float | None) -> Array:
-        self.run.scheme.set_time(self.times[index := time_index(self.times, t)])
-        return self.run.energy.potential(self.run.density(index))
+        return self.run.potential(time_index(self.times, t))

@@ -17,6 +17,7 @@ from rhoflow.fem.accuracy.refinement import Goal, Refinement, machine_share
 from rhoflow.fem.accuracy.resolution import first_linear_plan, first_spectral_plan
 from rhoflow.fem.energy.discrete import DiscreteEnergy
 from rhoflow.fem.failures import IncompleteSolve
+from rhoflow.fem.moving.ladder import MovingLadder, moving_plan
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.evolution import Job
 from rhoflow.fem.run.initial import InitialDensity
@@ -134,7 +135,6 @@ def solve(
         flow, problem.start(start, mass), saved_times(save), journal or Journal(), comm, callback
     )
     is_single = solves_once(h, degree, tolerance or density_tolerance)
-    plan, least = first_mesh(flow, job.start, h, degree, is_single, comm)
     control = StepControl(0, method, checked_options(petsc_options, comm, flow.domain.dim))
 
     def annotated(solution: Any) -> DistributedSolution:
@@ -146,6 +146,7 @@ def solve(
     if is_single:
         if criterion:
             raise InputError("criterion needs a tolerance: h or degree alone gives one mesh")
+        plan = first_mesh(flow, job.start, h, degree, is_single, comm)[0]
         if plan.subdivisions > 1:
             notes.append(
                 f"The mesh was too coarse for delta: each edge was cut in {plan.subdivisions}."
@@ -160,14 +161,21 @@ def solve(
 
     tolerance = tolerance or DEFAULT_TOLERANCE
     goal = Goal(tolerance, density_tolerance or tolerance, max_nodes, criterion)
+    tightest = min(goal.tolerance, goal.density_tolerance)
+    may_move = not (h or degree or petsc_options or method == "explicit")
+    moving = moving_plan(job, tightest) if may_move else None
+    if not moving:
+        plan, least = first_mesh(flow, job.start, h, degree, is_single, comm)
 
     def refined(job: Job) -> DistributedSolution:
         ladder: Ladder
-        if isinstance(plan, MeshPlan):
+        if moving:
+            ladder = MovingLadder(job, moving, goal.tolerance, step_tolerance)
+        elif isinstance(plan, MeshPlan):
             ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
         else:
             degrees = range(degree or min(plan.degree, 4), (degree or _HIGHEST_CHOSEN) + 1)
-            tightest = min(goal.tolerance, goal.density_tolerance)
+            assert isinstance(plan, SpectralPlan)
             ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
         try:
             return annotated(Refinement(problem, job, control, notes).to_tolerance(ladder, goal))

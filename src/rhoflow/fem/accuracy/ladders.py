@@ -7,19 +7,14 @@ from typing import Any
 import numpy as np
 
 from rhoflow.core.checks import Array
-from rhoflow.fem.accuracy import estimates
+from rhoflow.fem.accuracy import comparison, estimates
 from rhoflow.fem.accuracy.adaptation import Forecast, Indicator, on_ladder
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
-from rhoflow.fem.accuracy.grading import layer_widths
 from rhoflow.fem.accuracy.resolution import finer_plans
 from rhoflow.fem.accuracy.trapping import TrappingWatch
 from rhoflow.fem.run.evolution import Evolution, Job, Observer
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
 
-_RELEASED_PILE = (
-    "A point mass leaves a wall. If it later splits, the flow is unstable: the estimates are then "
-    "for a pile of tiny width, and one of no width can differ by more. Entropy settles this."
-)
 _LOOSEST_STEPS = 0.016
 # An estimate is a share of the last refinement's change. So the cheapest way to a tolerance is a
 # run that misses it by about this factor, and then one that is this much better.
@@ -36,6 +31,7 @@ class Rung:
     plan: Plan
     step_tolerance: float
     key: str  # of its checkpoints
+    kind: type[Evolution] = Evolution
 
 
 class Ladder(ABC):
@@ -43,7 +39,7 @@ class Ladder(ABC):
     comparison of meshes measures all three errors."""
 
     first: Rung
-    notes: tuple[str, ...] = ()
+    most_nodes: int | None = None  # if not the usual limit
 
     @abstractmethod
     def watch(self, run: Evolution) -> Observer:
@@ -66,6 +62,25 @@ class Ladder(ABC):
     def may_end_at(self, rung: Rung) -> bool:
         """A resumed run comes at least as far as it had, and any run to the `h` asked for."""
 
+    def gaps(self, coarser: Evolution, run: Evolution, count: int) -> list[float]:
+        """The distance between two runs' densities over their mass, at the first `count` times.
+
+        It is kept in the journal, since the coarser densities are not.
+        """
+        job, key = run.job, f"{run.key}-gaps"
+        gaps = (job.recall(key) or {"gaps": np.empty(0)})["gaps"].tolist()
+        measure = comparison.l1_gap if job.flow.diffuses else comparison.sliced_gap
+        gap = measure(coarser.space.plan, run.space.plan) if job.comm.rank == 0 else None
+        for index in range(len(gaps), count):
+            try:
+                pair: list[Any] = [job.comm.gather(each.block(index)) for each in (coarser, run)]
+            except KeyError:  # the checkpoints of format 1 kept neither
+                gaps.append(np.nan)
+                continue
+            gaps.append(gap(*map(np.concatenate, pair)) / run.rows[0][1] if gap else 0.0)
+        job.remember(key, {"gaps": np.array(gaps)})
+        return list(job.comm.bcast(gaps))
+
     def begin(self, rung: Rung) -> None:  # noqa: B027
         """Called before a run on it."""
 
@@ -84,12 +99,8 @@ class LinearLadder(Ladder):
         steps = steps or min(max(4 / across**2, 3 * tolerance), _LOOSEST_STEPS)
         self._floor = min(tolerance / 25, steps)
         if saved := job.recall("pde-plan"):
-            layers, self._least = saved["layers"], int(saved["least"])
-        else:
-            layers = layer_widths(job, plan, tolerance)
-        if not job.flow.tau and np.isfinite(layers).any():
-            self.notes = (_RELEASED_PILE,)
-        self.first = Rung(replace(plan, layers=layers), steps, f"pde-{plan.subdivisions}")
+            self._least = int(saved["least"])
+        self.first = Rung(plan, steps, f"pde-{plan.subdivisions}")
         self._coarsest = plan.subdivisions
 
     def watch(self, run: Evolution) -> Observer:
@@ -120,9 +131,7 @@ class LinearLadder(Ladder):
 
     def reach(self, rung: Rung) -> None:
         if isinstance(rung.plan, MeshPlan) and self.may_end_at(rung):
-            self._job.remember(
-                "pde-plan", {"layers": rung.plan.layers, "least": rung.plan.subdivisions}
-            )
+            self._job.remember("pde-plan", {"least": rung.plan.subdivisions})
 
 
 class SpectralLadder(Ladder):

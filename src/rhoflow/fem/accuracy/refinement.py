@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 from rhoflow.core.checks import Array
 from rhoflow.core.limits import machine_memory
-from rhoflow.fem.accuracy import comparison, estimates
+from rhoflow.fem.accuracy import estimates
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
 from rhoflow.fem.accuracy.ladders import Ladder, Rung
 from rhoflow.fem.accuracy.trapping import TrappingWatch, stranded_share
@@ -79,9 +79,9 @@ class Refinement:
 
     def to_tolerance(self, ladder: Ladder, goal: Goal) -> DistributedSolution:
         job, flow, rung = self._job, self._job.flow, ladder.first
-        self._notes = [*self._notes, *ladder.notes, *[_NOT_GOVERNED] * (not flow.diffuses)]
+        self._notes = [*self._notes, *[_NOT_GOVERNED] * (not flow.diffuses)]
         dim, memory = flow.domain.dim, -job.comm.allreduce(-machine_memory(), MPI.MAX)
-        limit = goal.max_nodes or max(MAX_NODES[dim], 5**dim * rung.plan.nodes)
+        limit = goal.max_nodes or ladder.most_nodes or max(MAX_NODES[dim], 5**dim * rung.plan.nodes)
         limit = min(limit, memory / machine_share(job.comm) / rung.plan.bytes_per_node)
         runs: list[Evolution] = []  # the latest two
         collapses: list[float] = []  # their times, on the latest meshes in a row that had one
@@ -90,7 +90,11 @@ class Refinement:
             ladder.begin(rung)
             run, collapse, record = self._run(rung, ladder.watch)
             watcher, coarser = run.observers[0], runs[-1] if runs else None
-            record |= ladder.record(rung, watcher) | {"density_gaps": self._gaps(coarser, run)}
+            gaps = []
+            if coarser:
+                shared = np.intersect1d(coarser.columns()["t"], run.columns()["t"])
+                gaps = ladder.gaps(coarser, run, len(shared))
+            record |= ladder.record(rung, watcher) | {"density_gaps": gaps}
             self._meshes = [*self._meshes, record]
             risk = sum(term.risk_size for term in flow.terms)
             scales = Scales(risk, run.state.energy.size, flow.domain.periods)
@@ -152,7 +156,7 @@ class Refinement:
     ) -> tuple[Evolution, float, dict[str, Any]]:
         """The run, the time of any collapse, and its entry in `Solution.meshes`."""
         job, control = self._job, replace(self._control, tolerance=rung.step_tolerance)
-        run, tally = Evolution(job, rung.plan, control, rung.key), Tally()
+        run, tally = rung.kind(job, rung.plan, control, rung.key), Tally()
 
         def best() -> DistributedSolution:
             if self._best:
@@ -169,28 +173,6 @@ class Refinement:
             failure.solution = best()
             raise failure
         return run, collapse.time, _record(run, tally, rung)
-
-    def _gaps(self, coarser: Evolution | None, run: Evolution) -> list[float]:
-        """The distance between two runs' densities over their mass, at each time that both have.
-
-        It is kept in the journal, since the coarser densities are not.
-        """
-        if not coarser:
-            return []
-        job, key = self._job, f"{run.key}-gaps"
-        gaps = (job.recall(key) or {"gaps": np.empty(0)})["gaps"].tolist()
-        shared = len(np.intersect1d(coarser.columns()["t"], run.columns()["t"]))
-        measure = comparison.l1_gap if job.flow.diffuses else comparison.sliced_gap
-        gap = measure(coarser.space.plan, run.space.plan) if job.comm.rank == 0 else None
-        for index in range(len(gaps), shared):
-            try:
-                pair: list[Any] = [job.comm.gather(each.block(index)) for each in (coarser, run)]
-            except KeyError:  # the checkpoints of format 1 kept neither
-                gaps.append(np.nan)
-                continue
-            gaps.append(gap(*map(np.concatenate, pair)) / run.rows[0][1] if gap else 0.0)
-        job.remember(key, {"gaps": np.array(gaps)})
-        return list(job.comm.bcast(gaps))
 
     def _solution(
         self,
@@ -215,20 +197,12 @@ class Refinement:
 
 def _record(run: Evolution, tally: Tally, rung: Rung) -> dict[str, Any]:
     """Work before a resume counts in `steps` alone."""
-    integrator, space = run.integrator, run.space
-    solver = integrator.implicit and integrator.implicit.solver
     return {
         **vars(tally),
-        "nodes": space.node_count,
-        "cell_size": space.cell_size,
-        "degree": space.degree,
+        **run.work(),
+        "nodes_move": run.nodes_move,
         "subdivisions": rung.plan.subdivisions,
         "step_tolerance": rung.step_tolerance,
-        "rejected_steps": integrator.rejections,
-        "implicit_steps": integrator.implicit_steps,
-        "exponential_steps": integrator.exponential_steps,
-        "flux_evaluations": run.scheme.evaluations,
-        "iterations_per_solve": solver.iterations / solver.solves if solver else 0.0,
         "diagnostics": {name: values.tolist() for name, values in run.columns().items()},
     }
 
@@ -265,7 +239,7 @@ def _out_of_reach(
             name = name if tolerance == goal.tolerance else advice
     failure = ToleranceNotMet(
         f"{name} {tolerance:g} is out of reach within {limit:,.0f} nodes: reached {reached} on "
-        f"{solution.space.node_count:,}. Loosen {advice}, or raise max_nodes"
+        f"{solution.run.node_count:,}. Loosen {advice}, or raise max_nodes"
     )
     failure.solution = solution
     return failure

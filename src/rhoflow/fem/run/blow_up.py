@@ -13,8 +13,11 @@ class CollapseWatch(Observer):
     """Collective. `time` is when the collapse that ends the run took place."""
 
     def __init__(self, run: Evolution) -> None:
-        self._energy, self._space, flow = run.energy, run.space, run.job.flow
-        self._cells_owed, self.time = 0.0, np.inf
+        self._attracts = self._is_unbounded = self._changes = False
+        self._cells_owed, self.time, flow = 0.0, np.inf, run.job.flow
+        if run.nodes_move:  # they can follow a point mass
+            return
+        self._energy, self._space = run.energy, run.space
         self._changes = flow.depends_on_time and bool(flow.kernels or flow.cores)
         self._weigh(flow, run.state.energy.mass)
 

@@ -71,36 +71,52 @@ class Observer:
 class Evolution:
     """Collective. `ending` is None while running, then "done", "stopped", "blow-up" or "failed"."""
 
+    nodes_move = False
+
     def __init__(self, job: Job, plan: Plan, control: StepControl, key: str) -> None:
-        self.job, self.key, self.space = job, key, job.space(plan)
-        self.energy = DiscreteEnergy(job.flow, self.space)
-        self.scheme = (GrowingScheme if job.flow.grows else scheme.Scheme)(self.space, self.energy)
-        self.diagnostics = Diagnostics(job.flow, self.space)
+        self.job, self.key = job, key
+        self._prepare(plan)
         self.observers: Sequence[Observer] = ()
         self.ending: str | None = None
         self.failure = ""
         self.rows: list[Array] = []
         self.saved = job.recall(key)
         if saved := self.saved:
-            lacking = len(self.diagnostics.names) - saved["rows"].shape[1]  # in format 1
+            lacking = len(self.names) - saved["rows"].shape[1]  # in format 1
             rows = np.pad(saved["rows"], [(0, 0), (0, lacking)], constant_values=np.nan)
             self.rows, t = list(rows), float(saved["t"])
             if not np.array_equal(saved["rows"][:, 0], job.times[: len(self.rows)]):
                 raise InputError("save must begin with the times that the earlier run has saved")
             if len(self.rows) < len(job.times) and job.times[len(self.rows)] <= t:
                 raise InputError(f"save cannot add a time before the checkpoint, at t = {t:.6g}")
-            density = self.load(str(saved["density"]))
-            self.integrator = Integrator(self.scheme, control, density, t, float(saved["step"]))
+            self._begin(control, self.load(str(saved["density"])), t, float(saved["step"]))
         else:
-            initial = InitialDensity(job.start, self.space)
-            density = within_bounds(initial, self.energy)
-            self.energy.check(density)
-            self.integrator = Integrator(self.scheme, control, density, 0.0, None)
-            level = self.state.energy
-            if density is not initial.values:
-                level = self.energy.potential_and_level(initial.values)[1]
-            self._save(initial.level(job.flow, level))
+            self._begin(control, None, 0.0, None)
         self.before, self.t_before = self.state, self.t  # at the start of the latest step
+
+    def _prepare(self, plan: Plan) -> None:
+        self.space = self.job.space(plan)
+        self.energy = DiscreteEnergy(self.job.flow, self.space)
+        kind = GrowingScheme if self.job.flow.grows else scheme.Scheme
+        self.scheme = kind(self.space, self.energy)
+        self.diagnostics = Diagnostics(self.job.flow, self.space)
+        self.names = self.diagnostics.names
+
+    def _begin(
+        self, control: StepControl, density: Array | None, t: float, step: float | None
+    ) -> None:
+        """From a checkpoint's density, or else from the start."""
+        if density is not None:
+            self.integrator = Integrator(self.scheme, control, density, t, step)
+            return
+        initial = InitialDensity(self.job.start, self.space)
+        density = within_bounds(initial, self.energy)
+        self.energy.check(density)
+        self.integrator = Integrator(self.scheme, control, density, t, step)
+        level = self.state.energy
+        if density is not initial.values:
+            level = self.energy.potential_and_level(initial.values)[1]
+        self._save(initial.level(self.job.flow, level))
 
     @property
     def t(self) -> float:
@@ -112,7 +128,8 @@ class Evolution:
 
     def run(self, observers: Sequence[Observer]) -> None:
         self.observers, times = observers, self.job.times
-        turns, convexity = self.job.flow.turning_times(times[-1]), self.energy.convexity
+        turns = self.job.flow.turning_times(times[-1])
+        convexity = None if self.nodes_move else self.energy.convexity
         for observer in observers:
             observer.restore(self.saved) if self.saved else observer.after_saving(self)
         try:
@@ -148,12 +165,42 @@ class Evolution:
 
     def _save(self, level: Level) -> None:
         self.store(self.density_key(len(self.rows)))
+        self.rows.append(self._row(level))
+
+    def _row(self, level: Level) -> Array:
         self.scheme.set_time(self.t)
         dissipation = self.scheme.dissipation(self.state)
-        self.rows.append(self.diagnostics.row(self.t, self.state.density, level, dissipation))
+        return self.diagnostics.row(self.t, self.state.density, level, dissipation)
+
+    @property
+    def node_count(self) -> int:
+        return self.space.node_count
+
+    def lowest(self) -> float:
+        return -self.space.max(-float(self.state.density[: self.space.owned].min(initial=np.inf)))
+
+    def own_nodes(self) -> tuple[Array, Array, Array]:
+        """Copies of this rank's points, the density at them, and their weights."""
+        space, own = self.space, slice(self.space.owned)
+        return space.points[own].copy(), self.state.density[own].copy(), space.volumes[own].copy()
+
+    def work(self) -> dict[str, Any]:
+        """The mesh's size, and counts of what was done on it since any resume."""
+        integrator, space = self.integrator, self.space
+        solver = integrator.implicit and integrator.implicit.solver
+        return {
+            "nodes": space.node_count,
+            "cell_size": space.cell_size,
+            "degree": space.degree,
+            "rejected_steps": integrator.rejections,
+            "implicit_steps": integrator.implicit_steps,
+            "exponential_steps": integrator.exponential_steps,
+            "flux_evaluations": self.scheme.evaluations,
+            "iterations_per_solve": solver.iterations / solver.solves if solver else 0.0,
+        }
 
     def columns(self) -> dict[str, Array]:
-        return dict(zip(self.diagnostics.names, np.transpose(self.rows), strict=True))
+        return dict(zip(self.names, np.transpose(self.rows), strict=True))
 
     def density_key(self, index: int) -> str:
         return f"{self.key}-saved-{index}"
@@ -164,6 +211,11 @@ class Evolution:
     def block(self, index: int) -> Array:
         """This rank's `block_bounds` share of a saved density."""
         return self.job.journal.load_nodal(self.density_key(index), self.job.comm)
+
+    def potential(self, index: int) -> Array:
+        """Ψ of a saved density, at this rank's nodes of `space`."""
+        self.scheme.set_time(self.rows[index][0])
+        return self.energy.potential(self.density(index))
 
     def discard_densities(self) -> None:
         for index in range(len(self.rows)):

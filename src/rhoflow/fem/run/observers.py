@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from mpi4py import MPI
 
 from rhoflow.core.checks import Array
 from rhoflow.core.journal import Interrupted, State
@@ -23,10 +24,7 @@ class Step:
     points: Array  # this rank's nodes
     values: Array  # the density at them
     volumes: Array  # and their weights in an integral
-
-
-def _lowest(run: Evolution) -> float:
-    return -run.space.max(-float(run.state.density[: run.space.owned].min(initial=np.inf)))
+    nodes_move: bool  # if so, each node keeps its mass, and the pressure acts between the nodes
 
 
 class Tally(Observer):
@@ -38,7 +36,7 @@ class Tally(Observer):
     def after_step(self, run: Evolution) -> None:
         level = run.state.energy
         self.steps += 1
-        self.lowest_density = min(self.lowest_density, _lowest(run))
+        self.lowest_density = min(self.lowest_density, run.lowest())
         self.mass_drift = max(self.mass_drift, abs(level.mass / run.rows[0][1] - 1))
         rise = level.total - run.before.energy.total - run.state.work
         self.energy_rise = max(self.energy_rise, rise)
@@ -56,13 +54,12 @@ class Callback(Observer):
         self._function = function
 
     def after_step(self, run: Evolution) -> None:
-        space, state = run.space, run.state
-        own = (each[: space.owned].copy() for each in (space.points, state.density, space.volumes))
-        level = state.energy
-        step = Step(run.t, level.mass, _lowest(run), level.total, space.node_count, *own)
+        level = run.state.energy
+        totals = run.t, level.mass, run.lowest(), level.total
+        step = Step(*totals, run.node_count, *run.own_nodes(), run.nodes_move)
         # A callback that happens to return something, as `file.write` does, asks for nothing.
         answer = self._function(step)
-        if space.sum(int(isinstance(answer, bool | np.bool_) and answer)):
+        if run.job.comm.allreduce(int(isinstance(answer, bool | np.bool_) and answer)):
             run.ending = "stopped"
 
 
@@ -74,7 +71,7 @@ class Saving(Observer):
 
 class Progress(Observer):
     def __init__(self, run: Evolution) -> None:
-        self._task = f"PDE on {run.space.node_count:,} nodes"
+        self._task = f"PDE on {run.node_count:,} nodes"
 
     def after_step(self, run: Evolution) -> None:
         # Steps lengthen about in proportion to t, so this tracks the work done.
@@ -89,7 +86,8 @@ class Checkpoints(Observer):
 
     def after_step(self, run: Evolution) -> None:
         journal = run.job.journal
-        urgency = run.space.max(2 if journal.must_stop() else int(journal.is_due()))
+        urgency, comm = 2 if journal.must_stop() else int(journal.is_due()), run.job.comm
+        urgency = comm.allreduce(urgency, MPI.MAX) if comm.size > 1 else urgency
         if urgency:
             self.at_end(run)
             self._publish()
