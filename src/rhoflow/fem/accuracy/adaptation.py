@@ -17,7 +17,6 @@ from rhoflow.mesh import lobatto
 LEAST_GROWTH = 1.2
 _MOST_GROWTH = 4.0
 _PRICES = 2 ** (np.arange(40) / 8)
-_LOWEST_KEPT = 6  # degree: lower ones find the tails of a smooth density rough
 _STEPS_BETWEEN_LOOKS = 12
 # These only guide the choice of a mesh. The estimate of its error does not rest on them.
 _LOWEST_ORDER = 2  # at which refining cuts the error at a front
@@ -114,7 +113,8 @@ class Forecast:
     def finer(self, gain: float, degrees: range, is_stiff: bool) -> tuple[SpectralPlan, float]:
         """About the cheapest mesh on which the error is `gain` times smaller, and the gain that a
         smooth solution would have on it."""
-        nearby = range(min(self._plan.degree, degrees[-1], _LOWEST_KEPT), self._plan.degree + 5)
+        # A lower degree would find the tails of a smooth density rough.
+        nearby = range(min(self._plan.degree, degrees[-1] - 1), self._plan.degree + 5)
         options = [self._at_degree(gain, k, is_stiff) for k in degrees if k in nearby]
         _, parts, counts, degree, ideal = min(options, key=lambda option: option[0])
         return _recut(self._plan, parts, counts, self._leanings, degree), ideal
