@@ -25,6 +25,7 @@ _FASTEST_CONTRACTION, _SLOWEST_CONTRACTION = 6.0, 1.4  # believed of one refinem
 _LOWEST_ORDER = 1.5  # as at the front of a porous medium
 _UNTRIED_CONTRACTION = 2.0  # believed before any has been seen
 _ERROR_PER_STEP_TOLERANCE = 10.0  # at most, unless the flow is unstable
+_UNSEEN = 0.1  # the same, in steps that something else held to one length in both runs
 
 
 class Scales(NamedTuple):
@@ -169,12 +170,13 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
         )
         if before["step_tolerance"] > _SLOWEST_CONTRACTION * steps:
             in_time = np.minimum(in_time, remaining(before["step_tolerance"] / steps) * rows[-1])
-        return np.maximum(factor * rows[-1], in_time) + 1e-12, factor
+        return np.maximum(factor * rows[-1], in_time) + _UNSEEN * steps, factor
 
     errors, factor = errors_of(changes)
     errors[1:] = _with_neighbours(errors)[1:]
-    errors[0] = factor * changes[-1, 0] + 1e-12  # steps keep the mass exactly
+    errors[0] = max(factor, 1) * changes[-1, 0] + 1e-12  # steps keep the mass exactly
     later, factor = errors_of(gaps[:, 1:]) if gaps.shape[1] > 1 else (np.empty(0), 1.0)
+    later = _with_neighbours(later[None])[0] if len(later) else later
     density_errors = np.r_[max(factor, 1) * gaps[-1, 0], later]
     columns, relative = _assembled(
         finest, history[-1], errors, scales, density_errors, sizes.periods

@@ -15,6 +15,7 @@ from rhoflow.fem.accuracy.trapping import TrappingWatch
 from rhoflow.fem.run.evolution import Evolution, Job, Observer
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
 
+ROUND_OFF_TOLERANCE = 1e-9  # about the least that many steps leave
 _LOOSEST_STEPS = 0.016
 # An estimate is a share of the last refinement's change. So the cheapest way to a tolerance is a
 # run that misses it by about this factor, and then one that is this much better.
@@ -140,6 +141,7 @@ class SpectralLadder(Ladder):
     def __init__(
         self, job: Job, plan: SpectralPlan, degrees: range, tolerance: float, steps: float | None
     ) -> None:
+        tolerance = max(tolerance, ROUND_OFF_TOLERANCE)
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
         self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
         self.first = Rung(
