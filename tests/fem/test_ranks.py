@@ -18,6 +18,7 @@ CASES = """
     Flow, Network, bell = rf.GradientFlow, rf.BumpNetwork, "exp(-4.5*r**2)"
     fall = rf.Potential("x + y/2") + rf.Entropy(1e-3)
     disc, clump = rf.Ball([0, 0], 1), rf.Entropy(1) + rf.Interaction("r")
+    brick = rf.Box([(-1, 1)] * 3)
     cases = {
         "tiny": (Flow(tiny, fall + rf.Interaction("r")), 1, {}),
         "table": (Flow(square, fall), 1 + square.nodes @ [1, 2], {}),
@@ -28,6 +29,10 @@ CASES = """
         "skin": (Network(disc, "2 + x", delta=0.3, tau=0.01), 1, {"tolerance": 0.03}),
         "ridges": (Flow(cube, rf.Potential("x/2 + 2*y + 3*z") + rf.Interaction("0.1/r")), 1, {}),
         "front": (Flow(cube, rf.PorousMedium(2, 0.1) + rf.Interaction("x*xp")), "r < 0.6", {}),
+        "curved": (Flow(disc, fall), "exp(-3*r**2)", {"h": 0.5, "degree": 4}),
+        "skewed": (Flow(square, rf.PorousMedium(2, 0.1)), "max(0.5 - r, 0)", {"degree": 2}),
+        "brick": (Network(brick, "3 + x*z", delta=0.3, tau=0.05), bell, {"h": 0.5, "degree": 5}),
+        "spectral": (Flow(box, clump), bell, {"h": 0.5, "degree": 4, "method": "implicit"}),
         "implicit": (Flow(square, fall + rf.PorousMedium(2, 0.1)), bell, {"method": "implicit"}),
         "implicit line": (Flow(line, clump), bell, {"h": 0.02, "method": "implicit"}),
     }
@@ -71,8 +76,8 @@ def serial(run_cases):
     ("ranks", "names"),
     [
         (2, []),
-        (3, ["table", "line", "step", "ridges", "front"]),
-        (4, ["table"]),
+        (3, ["table", "line", "step", "ridges", "front", "adaptive", "curved"]),
+        (4, ["table", "brick"]),
         (5, ["tiny"]),
     ],
 )

@@ -12,7 +12,7 @@ from rhoflow.core.checks import Array
 from rhoflow.core.limits import machine_memory
 from rhoflow.fem.accuracy import estimates
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
-from rhoflow.fem.accuracy.ladders import Ladder, Rung
+from rhoflow.fem.accuracy.ladders import ROUND_OFF_TOLERANCE, Ladder, Rung
 from rhoflow.fem.accuracy.trapping import TrappingWatch, stranded_share
 from rhoflow.fem.failures import BlowUp, IncompleteSolve, ToleranceNotMet
 from rhoflow.fem.result import DistributedSolution
@@ -124,6 +124,7 @@ class Refinement:
                     change = wanted / (found.error_per_gap or 1)
             nodes, rung = rung.plan.nodes, ladder.after(rung, watcher, self._meshes, change)
             is_last = rung.plan.nodes > limit
+            is_last |= not collapses and (solution.reached or 1) < ROUND_OFF_TOLERANCE
             if is_met and is_last:
                 return solution
             if collapses:

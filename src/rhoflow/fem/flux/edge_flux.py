@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.core.compiling import compiled
+from rhoflow.core.compiling import compiled, compiled_sums
 from rhoflow.fem.space.edge_blocks import (
     BLOCK,
     Graph,
@@ -275,3 +275,19 @@ def fastest_rates(
         if outflows[node] > 0 and density[node] > trace:
             drift = max(drift, outflows[node] / (density[node] * volumes[node]))
     return stiffness, drift
+
+
+@compiled_sums
+def drift_and_transport(
+    tails: Indices, heads: Indices, lengths: Array, counted: Array, potential: Array, fluxes: Array,
+    diffusivity: float,
+) -> tuple[float, float]:  # fmt: skip
+    """The fastest rate of drift that the diffusion does not damp, and mass times speed."""
+    drift = transport = 0.0
+    for edge in range(len(tails)):
+        drop = abs(potential[tails[edge]] - potential[heads[edge]])
+        square = lengths[edge] * lengths[edge]
+        if drop * min(drop, diffusivity) > drift * square * diffusivity:
+            drift = drop * min(drop, diffusivity) / (square * diffusivity)
+        transport += counted[edge] * abs(fluxes[edge])
+    return drift, transport

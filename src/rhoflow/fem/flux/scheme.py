@@ -7,7 +7,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.fem.energy.discrete import DiscreteEnergy, Level
-from rhoflow.fem.flux.edge_flux import dissipation, fastest_rates
+from rhoflow.fem.flux.edge_flux import dissipation, drift_and_transport, fastest_rates
 from rhoflow.fem.flux.fitted import FittedFlux
 from rhoflow.fem.flux.high_order import HighOrderFlux
 from rhoflow.fem.flux.linearisation import Linearisation
@@ -137,5 +137,9 @@ class Scheme:
             space.graph, space.weights, self.energy.diffusivities(density), potential,
             state.flux, holdings, self._stiff_volumes, state.stiffening, trace,
         )  # fmt: skip
-        distant = speed * self.energy.nonlocal_stiffness(density, mass)
-        return space.max(local) + distant, space.max(drift)
+        drift = space.max(drift)
+        if self.high and drift:  # whose flux may empty a thin node far faster than anything moves
+            edges = space.tails, space.heads, space.edge_lengths, space.edge_lengths
+            speeds = drift_and_transport(*edges, potential, state.flux, 1e-150)
+            drift = min(drift, space.max(speeds[0]))
+        return space.max(local) + speed * self.energy.nonlocal_stiffness(density, mass), drift

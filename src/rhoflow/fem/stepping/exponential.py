@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
-from rhoflow.core.checks import Array, Indices
+from rhoflow.core.checks import Array
 from rhoflow.core.compiling import compiled, compiled_sums
+from rhoflow.fem.flux.edge_flux import drift_and_transport
 from rhoflow.fem.flux.scheme import Scheme, State
 from rhoflow.fem.space.edge_blocks import net_inflows
 from rhoflow.fem.space.modes import BoxModes
@@ -75,7 +76,7 @@ class ExponentialStepper:
                 explicit += rate
             else:
                 self._decays = self._decays + _SHARE * rate / 2 * damping
-        drift, transport = _drift_and_transport(
+        drift, transport = drift_and_transport(
             space.tails,
             space.heads,
             space.edge_lengths,
@@ -135,22 +136,6 @@ class ExponentialStepper:
 
     def close(self) -> None:
         self._modes.close()
-
-
-@compiled_sums
-def _drift_and_transport(
-    tails: Indices, heads: Indices, lengths: Array, counted: Array, potential: Array, fluxes: Array,
-    diffusivity: float,
-) -> tuple[float, float]:  # fmt: skip
-    """The fastest rate of drift that the diffusion does not damp, and mass times speed."""
-    drift = transport = 0.0
-    for edge in range(len(tails)):
-        drop = abs(potential[tails[edge]] - potential[heads[edge]])
-        square = lengths[edge] * lengths[edge]
-        if drop * min(drop, diffusivity) > drift * square * diffusivity:
-            drift = drop * min(drop, diffusivity) / (square * diffusivity)
-        transport += counted[edge] * abs(fluxes[edge])
-    return drift, transport
 
 
 @compiled
