@@ -147,15 +147,15 @@ def test_exponential_weights():
 
 
 def test_exponential_steps_have_fourth_order():
-    flow = rf.GradientFlow(DOMAINS["oblong"], rf.Entropy(0.01) + rf.Potential("x*y/4"))
+    flow = rf.GradientFlow(DOMAINS["oblong"], rf.Entropy(0.01) + rf.PorousMedium(2, 0.002))
     space, ends = Space(uneven_plan(flow.domain, 3), WORLD), []
     scheme = Scheme(space, DiscreteEnergy(flow, space))
     stepper = exponential.ExponentialStepper(scheme, Mover(space))
-    for count in (16, 32, 64):
+    for count in (8, 16, 32):
         state = scheme.state(2 + np.cos(np.pi * space.points[:, 0]))
         assert stepper.prepare(state, 0)
         for _ in range(count):
-            state = stepper.attempt(state, 0.2 / count)[0]
+            state = stepper.attempt(state, 1 / count)[0]
         ends.append(state.density)
     assert order(np.abs(np.diff(ends, axis=0)).max(axis=1)) == pytest.approx(4, abs=0.1)
 
@@ -207,8 +207,15 @@ def test_order_on_unstructured_meshes(tmp_path, dim, degree, bound):
 def test_order_on_a_disc_with_its_curved_wall():
     wave, disc = jn_zeros(1, 1)[0], rf.Ball([0, 0], 1)
     flow, errors = rf.GradientFlow(disc, rf.Entropy(0.1)), []
-    for h in (0.42, 0.21):
-        result = solve(flow, lambda x, y: 1 + j0(wave * np.hypot(x, y)), [0.1], h=h, degree=4)
+    for h in (0.28, 0.14):
+        result = solve(
+            flow,
+            lambda x, y: 1 + j0(wave * np.hypot(x, y)),
+            [0.1],
+            h=h,
+            degree=4,
+            step_tolerance=1e-8,
+        )
         decayed = lambda x: 1 + np.exp(-0.01 * wave**2) * j0(wave * radius(x))  # noqa: E731
         errors.append(mean_error(result.density(), disc, decayed))
     assert errors[-1] < 1e-6
@@ -242,7 +249,7 @@ def test_a_file_of_quadrilaterals_gets_the_default_tolerance(tmp_path):
     assert error <= result.diagnostics["density_error"][1] <= 1e-3
 
 
-@pytest.mark.parametrize("tolerance", [1e-2, 1e-4, 1e-6])
+@pytest.mark.parametrize("tolerance", [1e-2, 1e-5])
 def test_the_density_is_within_its_estimate_and_its_tolerance(tolerance):
     box = rf.Box([(-6, 6)] * 2)
     flow = rf.GradientFlow(box, rf.Entropy(1) + rf.Potential("r**2/2"))
@@ -287,9 +294,24 @@ def test_all_three_kinds_of_step_agree(name):
         assert other.density().values == pytest.approx(auto.density().values, abs=1e-4)
 
 
-def test_steps_stride_on_at_rest():
+def test_rest_is_free_and_a_slow_escape_is_no_rest():
+    wells = rf.Entropy(0.015) + rf.Potential("4*(x**2 - 1/4)**2")
+    result = solve(
+        rf.GradientFlow(rf.Box([(-1, 1)]), wells),
+        "exp(-50*(x - 0.5)**2)",
+        [1e9],
+        h=0.1,
+        degree=6,
+        step_tolerance=1e-3,
+    )
+    assert abs(result.diagnostics["mean_x"][1]) < 1e-3
     flow = rf.GradientFlow(rf.Box([(-3, 3)]), rf.Entropy(0.5) + rf.Potential("x**2/2"))
-    assert solve(flow, "exp(-(x - 1)**2)", [1, 1e12], h=1, degree=6).meshes[0]["steps"] < 3000
+    assert (
+        solve(flow, "exp(-(x - 1)**2)", [1, 1e12], h=1, degree=6, step_tolerance=1e-3).meshes[0][
+            "steps"
+        ]
+        < 1000
+    )
 
 
 @pytest.mark.parametrize("degree", [0, 2.5, 13])

@@ -18,6 +18,7 @@ from rhoflow.fem.stepping.ceiling import CeilingMover
 from rhoflow.fem.stepping.positivity import Mover
 
 TRACE = 1e-9  # of the mean density: too little to limit the time step
+_BALANCED = 1e-10  # what is left of the forces at rest, over their sizes
 _NONE = np.empty(0)
 
 
@@ -127,6 +128,21 @@ class Scheme:
             self.high.stiffness_factors().clip(1e-3) if self.high else 1
         )
         return volumes[: self.space.owned]
+
+    def is_at_rest(self, state: State) -> bool:
+        """Whether μ is the same wherever there is mass, as nearly as steps can make it."""
+        space, density, mass = self.space, state.density, state.energy.mass
+        chemical = state.potential + self.energy.tau * np.log(density + 1e-300)
+
+        def spread(values: Array) -> float:
+            return space.integrate(
+                density * np.abs(values - space.integrate(density * values) / mass)
+            )
+
+        size = spread(state.potential) + space.integrate(
+            density * self.energy.diffusivities(density)
+        )
+        return spread(chemical) <= _BALANCED * size + 1e-15 * state.energy.size
 
     def rates(self, state: State) -> tuple[float, float]:
         """A bound on the Jacobian's spectral radius, and drift's speed in cells."""

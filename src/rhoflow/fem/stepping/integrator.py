@@ -67,6 +67,9 @@ class Integrator:
 
     def advance(self, until: float) -> None:
         """Take one accepted step, the first of equal ones that would land on `until`."""
+        if self._may_rest(until) and self._scheme.is_at_rest(self.state):
+            self.t = until  # longer steps would only magnify round-off
+            return
         growth, longest = 4.0, math.inf
         stepper: Any = self._exponential
         is_exponential = bool(stepper and stepper.prepare(self.state, self.t))
@@ -93,6 +96,13 @@ class Integrator:
             self.step, growth = _rung(min(max(factor, 0.1), 0.9) * step), 1.0
             self.rejections += 1
         raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
+
+    def _may_rest(self, until: float) -> bool:
+        """A cheap sign: several steps are left, and each moves next to nothing."""
+        if until - self.t < 4 * self.step or not self._scheme.energy.is_plain:
+            return False
+        speed = self._space.sum(_transport(self._lengths, self.state.flux, self.state.flux)[1])
+        return bool(speed * self.step < self._idle)
 
     def _attempt(
         self, stepper: Stepper | ExponentialStepper, step: float, end: float
