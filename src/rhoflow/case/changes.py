@@ -24,6 +24,10 @@ def resumable(directory: Path, name_in_use: str, new: Manifest, resume: bool) ->
     remedy = "use another --out, or --overwrite to replace it"
     if not (old := read_manifest(directory)):
         raise InputError(f"{directory} already has a {name_in_use}; {remedy}")
+    if "time" not in old.case or "time" not in new.case:  # steady states have no checkpoints
+        if old.status == "done" and _settings(old) == _settings(new):
+            raise AlreadyDone(f"{directory} already holds the results of this run; {remedy}")
+        raise InputError(f"{directory} holds another run; {remedy}")
     if difference := _change(directory, old, new) or _change_of_times(directory, old, new):
         if resume:
             raise InputError(f"cannot resume {directory}: {difference}")

@@ -8,6 +8,7 @@ from mpi4py import MPI
 
 from rhoflow.case.loading import load
 from rhoflow.case.problem import LAWS, Problem, build_problem
+from rhoflow.case.resting import case_at
 from rhoflow.case.schema import STARTS, Case, CaseSource, files, home_of, python_objects, resolve
 from rhoflow.core.journal import Journal, State
 from rhoflow.core.logs import READINGS
@@ -32,11 +33,12 @@ class PreparedCase:
     start: Any
 
     def __init__(
-        self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm, trust: bool = False
-    ) -> None:
+        self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm, trust: bool = False,
+        task: str | None = None,
+    ) -> None:  # fmt: skip
         self.comm, self.home, self._trust = comm, home_of(source), trust
         with together(comm):
-            self.case: Case = resolve(source, settings)
+            self.case: Case = resolve(source, settings, task)
         # Python objects may not pickle, and reading a DOLFINx one is collective.
         if files(self.case) and not python_objects(self.case):
             self.problem, self.start = once_per_machine(self._prepare, comm)
@@ -46,7 +48,9 @@ class PreparedCase:
 
     def _prepare(self) -> tuple[Problem, Any]:
         initial = self.case["initial"]
-        self.problem = build_problem(self.case, self._trust)
+        sweep = self.case.get("branch")
+        first = case_at(self.case, sweep["between"][0]) if sweep else self.case
+        self.problem = build_problem(first, self._trust)
         self.start = _start(initial)
         if is_table_path(self.start):
             domain = self.problem.domain

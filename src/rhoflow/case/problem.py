@@ -58,8 +58,8 @@ def _network(domain: Domain, table: dict[str, Any]) -> Network:
     return TwoLayerNetwork(domain, **table)
 
 
-def build_problem(case: Case, trust: bool = False) -> Problem:
-    domain = _domain(case["domain"], trust)
+def build_problem(case: Case, trust: bool = False, domain: Domain | None = None) -> Problem:
+    domain = domain or _domain(case["domain"], trust)
     terms = [
         _TERMS[key](each)
         for key, value in case.get("energy", {}).items()

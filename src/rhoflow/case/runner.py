@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mpi4py import MPI
 
+from rhoflow.case import resting
 from rhoflow.case.distances import store_with_distances
 from rhoflow.case.inputs import new_manifest
 from rhoflow.case.job import PreparedCase
@@ -29,6 +30,7 @@ def run(
     out: str | os.PathLike[str],
     *,
     settings: Iterable[str] = (),
+    task: str | None = None,
     resume: bool = False,
     overwrite: bool = False,
     trust: bool = False,
@@ -48,6 +50,9 @@ def run(
         The results folder. One that holds results is refused without `resume` or `overwrite`.
     settings : list of str, optional
         Changes to the case, as for --set: ["network.delta=0.1"].
+    task : "time", "steady" or "branch", optional
+        Whether to follow the flow, find its steady state, or follow branches of those. By default
+        it is the first of these that the case has a table for.
     resume : bool, optional
         Continue the run in `out`, or extend it to later times. If there is none, start it.
     overwrite : bool, optional
@@ -77,7 +82,7 @@ def run(
     """
     directory = Path(out).expanduser()
     with explaining_missing_packages(), catching_stop_signals() as stop:
-        job = PreparedCase(case, settings, comm, trust)
+        job = PreparedCase(case, settings, comm, trust, task)
         for key in job.case["initial"].keys() & {"result", "particles"}:
             if Path(job.case["initial"][key]).resolve() == directory.resolve():
                 raise InputError(f"initial.{key} is {directory} itself; use another --out")
@@ -89,8 +94,20 @@ def run(
         report = partial(write_report_as, directory, job.problem)
         recording = Recording(directory, manifest, copies, comm, missing, report, resume, overwrite)
         interval = job.case["checkpoint"]["interval"]
-        recording.perform(partial(_compute, job, recording), interval, progress, stop)
+        work = _compute if "time" in job.case else _rest
+        recording.perform(partial(work, job, recording), interval, progress, stop)
     return load(directory)
+
+
+def _rest(job: PreparedCase, recording: Recording, journal: DiskJournal) -> SolverError | None:
+    failure: SolverError | None = None
+    try:
+        result = resting.compute(job.case, job.problem, job.start, job.comm)
+    except ToleranceNotMet as error:
+        result, failure = error.solution, error
+    with recording.storing(_PDE):
+        resting.store(result, journal, job.comm)
+    return failure
 
 
 def _compute(job: PreparedCase, recording: Recording, journal: DiskJournal) -> SolverError | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rhoflow.case import resting
 from rhoflow.case.distances import store_with_distances
 from rhoflow.case.inputs import new_manifest
 from rhoflow.case.loading import load
@@ -21,9 +22,11 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.result import DistributedSolution
+from rhoflow.model.diagram import Diagram
 from rhoflow.model.distributions import Distribution
 from rhoflow.model.measures import Cloud
 from rhoflow.model.networks import Network
+from rhoflow.model.spectrum import AtRest
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.results import Results
@@ -31,7 +34,7 @@ from rhoflow.storage.results import Results
 
 def save(
     directory: str | os.PathLike[str],
-    pde: DistributedSolution,
+    pde: DistributedSolution | Diagram,
     runs: Runs | None = None,
     *,
     overwrite: bool = False,
@@ -45,8 +48,8 @@ def save(
     ----------
     directory : path
         The results folder.
-    pde : Solution
-        What `solve` returned.
+    pde : Solution or Diagram
+        What `solve`, `steady_state` or `branch` returned.
     runs : Runs, optional
         What `sgd` or `langevin` returned for the same times. W₂ from each replica to `pde` is
         measured and stored too.
@@ -65,12 +68,19 @@ def save(
     >>> (results.directory / "diagnostics.csv").exists()
     True
     """
-    if not isinstance(pde, DistributedSolution):
-        raise InputError(f"pde must be what solve returns, not {pde!r}")
-    if runs is not None and not (isinstance(runs, Runs) and np.array_equal(runs.times, pde.times)):
+    if not (isinstance(pde, DistributedSolution) or (isinstance(pde, Diagram) and pde.comm)):
+        raise InputError(f"pde must be what solve returns, or steady_state or branch, not {pde!r}")
+    case = as_case(pde.problem)
+    if isinstance(pde, Diagram):
+        ends = pde.table["parameter"]
+        comm, times = pde.comm, None
+        case["branch"] = {"parameter": pde.name, "between": [float(ends.min()), float(ends.max())]}
+    elif isinstance(pde, AtRest):
+        comm, times, case["steady"] = pde.space.comm, None, {"rates": len(pde.rates)}
+    else:
+        comm, times, case["time"] = pde.space.comm, pde.times, {"save": pde.times[1:].tolist()}
+    if runs is not None and not (isinstance(runs, Runs) and np.array_equal(runs.times, times)):  # type: ignore[arg-type]
         raise InputError("runs must be particle runs with the same saved times as pde")
-    comm, case = pde.space.comm, as_case(pde.problem)
-    case["time"] = {"save": pde.times[1:].tolist()}
     with together(comm):
         manifest, copies = new_manifest(case, pde.problem, None, Path())
 
@@ -80,7 +90,7 @@ def save(
     recording = Recording(folder, manifest, copies, comm, missing, report, overwrite=overwrite)
 
     def store(journal: DiskJournal) -> SolverError | None:
-        journal.densities.write(pde)
+        resting.store(pde, journal, comm) if times is None else journal.densities.write(pde)
         if not runs:
             return None
         with recording.storing("the particles"):

@@ -120,9 +120,17 @@ TABLES = {
         path_points=(whole(1), 100),
         w2_tolerance=number(at_least=1e-9),
     ),
+    "steady": Table(rates=(whole(0), 6), rate_tolerance=_POSITIVE),
+    "branch": Table(
+        parameter=(text, REQUIRED),
+        between=(numbers, REQUIRED),
+        points=whole(4),
+        max_branches=whole(1),
+    ),
     "checkpoint": Table(interval=(_POSITIVE, 300)),
 }
-_OPTIONAL = ("network", "energy", "flow", "sgd")
+TASKS = ("time", "steady", "branch")  # the tables that say what to compute
+_OPTIONAL = (*TASKS, "network", "energy", "flow", "sgd")
 
 
 def _network(name: str, given: Any) -> dict[str, Any]:
@@ -148,18 +156,26 @@ def home_of(source: CaseSource) -> Path:
     return Path() if isinstance(source, Mapping) else Path(source).expanduser().parent
 
 
-def resolve(source: CaseSource, settings: Iterable[str] = ()) -> Case:
-    """The checked case, with its defaults filled in, its numbers worked out, and full paths."""
+def resolve(source: CaseSource, settings: Iterable[str] = (), task: str | None = None) -> Case:
+    """The checked case, with its defaults filled in, its numbers worked out, and full paths.
+
+    It keeps only the tables for one task: by default, the first that it has a table for.
+    """
+    if task not in (None, *TASKS):
+        raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
     if isinstance(source, Mapping):
         tables = _copied(source)
     else:
         tables = read_case_file(Path(source).expanduser())
     for setting in settings:
         apply_setting(tables, setting)
+    task = task or next((name for name in TASKS if tables.get(name) is not None), "time")
     try:
-        case = _CASE("", tables)
+        case = _CASE("", tables | {task: {} if tables.get(task) is None else tables[task]})
     except UnknownKey as error:
         raise _unknown_key(*error.args) from None
+    unused = {*TASKS, "sgd" if task != "time" else task} - {task}
+    case = {name: table for name, table in case.items() if name not in unused}
     _check_combinations(case)
     home = home_of(source)
     full = {key: os.path.abspath(home / os.path.expanduser(at)) for key, at in files(case).items()}
@@ -184,6 +200,11 @@ def _require_one(prefix: str, table: dict[str, Any], *keys: str) -> None:
         raise InputError(f"the case needs {', '.join(names[:-1])} or {names[-1]}")
 
 
+def _is_range(ends: Any) -> bool:
+    is_pair = isinstance(ends, list) and len(ends) == 2
+    return is_pair and not any(isinstance(end, list) for end in ends) and ends[0] != ends[1]
+
+
 def _check_combinations(case: Case) -> None:
     domain, initial, sgd = case["domain"], case["initial"], case.get("sgd", {})
     _require_one("domain.", domain, "box", "ball", "mesh")
@@ -195,7 +216,17 @@ def _check_combinations(case: Case) -> None:
     is_network, network = "network" in case, case.get("network", {})
     if "inputs" in network:
         _require_one("network.inputs.", network["inputs"], "box", "ball", *_LAWS)
+    solver = case["solver"]
     faults = {
+        "branch.between must be two different numbers": (
+            "branch" in case and not _is_range(case["branch"]["between"])
+        ),
+        "solver.method, step_tolerance and petsc_options are for [time] alone": (
+            "time" not in case
+            and bool(
+                solver["method"] != "auto" or solver.keys() & {"step_tolerance", "petsc_options"}
+            )
+        ),
         "domain.periodic is for a box": "periodic" in domain and "box" not in domain,
         "domain.refine is for a mesh file; use domain.h": (
             "refine" in domain and "mesh" not in domain
@@ -265,9 +296,9 @@ def _copied(value: Any) -> Any:
 def with_values(case: Case, replacements: Mapping[str, Any]) -> Case:
     case = _copied(case)
     for dotted, value in replacements.items():
-        table, key, *index = dotted.split(".")
-        if index:
-            case[table][key][int(index[0])] = value
-        else:
-            case[table][key] = value
+        *parents, last = dotted.split(".")
+        holder: Any = case
+        for name in parents:
+            holder = holder[int(name) if isinstance(holder, list) else name]
+        holder[int(last) if isinstance(holder, list) else last] = value
     return case

@@ -6,6 +6,7 @@ from rhoflow.case.job import PreparedCase
 from rhoflow.core.parallel import together
 from rhoflow.errors import InputError
 from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh, solves_once
+from rhoflow.fem.steady.meshing import resting_flow
 from rhoflow.fem.stepping.petsc_options import checked_options
 from rhoflow.particles.ensemble.clock import Clock
 
@@ -15,6 +16,9 @@ _MOST_NODES_PROBED = 1_000_000
 
 def describe_size(job: PreparedCase) -> list[str]:
     """Collective. It also tries the data on the first mesh, and refuses what a run would."""
+    if "time" not in job.case:
+        resting_flow(job.problem)
+        return _describe_pde(job, 1)
     times = job.case["time"]["save"]
     lines = [f"Times: {len(times):,} saved, up to t = {times[-1]:g}."]
     if job.has_pde:

@@ -17,8 +17,8 @@ from rhoflow.cli import ranks
 from rhoflow.cli.readings import saying_what_is_read
 from rhoflow.errors import InputError, SolverError, describe, explaining_missing_packages
 
-_COMMANDS = ("run", "check", "init", "plot", "study", "w2")
-_ON_EVERY_RANK = ("run", "check", "study")
+_COMMANDS = ("run", "steady", "branch", "check", "init", "plot", "study", "w2")
+_ON_EVERY_RANK = ("run", "steady", "branch", "check", "study")
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 3
 

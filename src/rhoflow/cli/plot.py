@@ -23,7 +23,9 @@ def execute(arguments: Namespace) -> None:
 
     directory = arguments.directory
     results = load(directory)
-    if not (results.pde or results.sgd):
+    if results.is_at_rest and arguments.animate:
+        raise InputError(f"{directory} holds steady states, which make no animation")
+    if not (results.pde or results.sgd or results.diagram):
         raise InputError(f"{directory} holds no result to draw ({results.status})")
     remake_report(results.directory)
     figures = export.write_figures(results, directory, arguments.format)

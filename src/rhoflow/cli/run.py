@@ -44,17 +44,22 @@ def how_to_resume(interruption: Exception, out: Path) -> KeyboardInterrupt:
 
 
 def execute(arguments: Namespace) -> None:
+    run_case(arguments, None)
+
+
+def run_case(arguments: Namespace, task: str | None) -> None:
     from rhoflow.case.changes import AlreadyDone
     from rhoflow.case.runner import run
     from rhoflow.core.journal import Interrupted
     from rhoflow.fem.failures import IncompleteSolve
 
-    out, progress = arguments.out or Path("results", arguments.case.stem), ProgressLine()
+    name = f"{arguments.case.stem}-{task}" if task else arguments.case.stem
+    out, progress = arguments.out or Path("results", name), ProgressLine()
     try:
         try:
             run(
                 arguments.case, out, settings=arguments.settings, resume=arguments.resume,
-                overwrite=arguments.overwrite, trust=arguments.trust, progress=progress,
+                overwrite=arguments.overwrite, trust=arguments.trust, progress=progress, task=task,
             )  # fmt: skip
         finally:
             progress.close()

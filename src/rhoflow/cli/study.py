@@ -49,7 +49,7 @@ def execute(arguments: Namespace) -> None:
     out = arguments.out or Path("results", f"{arguments.case.stem}-study")
     try:
         with catching_stop_signals():
-            job = PreparedCase(arguments.case, arguments.settings, WORLD, arguments.trust)
+            job = PreparedCase(arguments.case, arguments.settings, WORLD, arguments.trust, "time")
             problem: Any = job.problem
             start = job.case["initial"].get("density", job.start)  # a file counts by its bytes
             result = study(

@@ -1,6 +1,7 @@
 """The table that ends a run."""
 
 import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,6 +15,8 @@ _NO_PDE = (
 
 
 def summary(results: Results) -> str:
+    if results.is_at_rest:
+        return _at_rest(results)
     columns: dict[str, list[str]] = {}
     pde, runs, times = results.pde, results.sgd, results.times
     rows = np.unique(np.linspace(0, len(times) - 1, _MAX_ROWS).round().astype(int))
@@ -38,10 +41,22 @@ def summary(results: Results) -> str:
         add("W2", results.w2.mean(axis=1), ".4g")
     if results.w2_error is not None:
         add("W2 error", results.w2_error.mean(axis=1), ".1e")
-    cells = [[title, *values] for title, values in columns.items()]
-    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
-    lines = ["  ".join(row) for row in zip(*padded, strict=True)]
+    lines = _aligned([[title, *values] for title, values in columns.items()])
     return "\n".join([*lines, "", *_remarks(results, len(rows)), ""])
+
+
+def _aligned(columns: Iterable[Sequence[str]]) -> list[str]:
+    padded = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+    return ["  ".join(row).rstrip() for row in zip(*padded, strict=True)]
+
+
+def _at_rest(results: Results) -> str:
+    from rhoflow.report import steady
+
+    lines = [f"Found {steady.title(results)}.", ""]
+    for rows in steady.tables(results).values():
+        lines += [*_aligned(zip(*rows, strict=True)), ""]
+    return "\n".join([*lines, *steady.remarks(results), ""])
 
 
 def _remarks(results: Results, shown: int) -> list[str]:

@@ -36,3 +36,13 @@ class ToleranceNotMet(IncompleteSolve):
     ...     print(failure.solution.times.tolist())
     [0.0, 0.001]
     """
+
+
+class NoSteadyState(SolverError):
+    """The flow from the start tends to no steady state, because its density blows up.
+
+    Examples
+    --------
+    >>> issubclass(rf.NoSteadyState, rf.SolverError)
+    True
+    """

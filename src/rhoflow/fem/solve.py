@@ -35,7 +35,7 @@ SINGLE_RUN = "pde"  # the key of its checkpoints
 _SINGLE_RUN_STEPS = 1e-6  # the step tolerance on one mesh of high order
 _FIRST_DEGREE, _FIRST_DEGREE_AT_FRONTS = 6, 4
 _FIRST_DEGREE_OF_A_FILE = 2  # whose cells are seldom too few
-_HIGHEST_CHOSEN = 8
+HIGHEST_CHOSEN = 8
 
 
 def solve(
@@ -126,11 +126,10 @@ def solve(
         None if value is None else number(name, value, above=0)
         for name, value in (given | {"step_tolerance": step_tolerance}).items()
     )
-    if degree is not None and (degree := whole_number("degree", degree, at_least=1)) > MAX_DEGREE:
-        raise InputError(f"degree must be at most {MAX_DEGREE}, not {degree}")
+    degree = checked_degree(degree)
     if max_nodes is not None:
         max_nodes = whole_number("max_nodes", max_nodes, at_least=1)
-    flow = _flow_of(problem)
+    flow = flow_of(problem)
     job = Job(
         flow, problem.start(start, mass), saved_times(save), journal or Journal(), comm, callback
     )
@@ -174,7 +173,7 @@ def solve(
         elif isinstance(plan, MeshPlan):
             ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
         else:
-            degrees = range(degree or min(plan.degree, 4), (degree or _HIGHEST_CHOSEN) + 1)
+            degrees = range(degree or min(plan.degree, 4), (degree or HIGHEST_CHOSEN) + 1)
             assert isinstance(plan, SpectralPlan)
             ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
         try:
@@ -187,6 +186,12 @@ def solve(
     if solution.was_stopped:  # the callback chose an earlier end
         solution = refined(replace(job, times=solution.times, callback=None, journal=Journal()))
     return solution
+
+
+def checked_degree(degree: int | None) -> int | None:
+    if degree is not None and (degree := whole_number("degree", degree, at_least=1)) > MAX_DEGREE:
+        raise InputError(f"degree must be at most {MAX_DEGREE}, not {degree}")
+    return degree
 
 
 def solves_once(h: float | None, degree: int | None, tolerance: float | None) -> bool:
@@ -257,7 +262,7 @@ def free_energy(
     >>> round(rf.free_energy(flow, 1), 6)
     1.5
     """
-    flow = _flow_of(problem)
+    flow = flow_of(problem)
     domain = flow.domain
     own, degree = getattr(density, "mesh", None), 1
     if h is not None:
@@ -279,7 +284,7 @@ def free_energy(
     return initial.level(flow, energy.potential_and_level(initial.values)[1]).total
 
 
-def _flow_of(problem: Any) -> GradientFlow:
+def flow_of(problem: Any) -> GradientFlow:
     if not isinstance(problem, Network | GradientFlow):
         raise InputError(f"the problem must be a network or a GradientFlow, not {problem!r}")
     return problem.flow

@@ -100,10 +100,10 @@ def _pixels(mesh: CellMesh, plane: Plane) -> Pixels:
 
 
 def density_picture(density: Nodal, plane: Any = "z") -> Picture:
-    return _on_mesh(density.mesh, density.values, slice_plane(density, plane))
+    return picture_on_mesh(density.mesh, density.values, slice_plane(density, plane))
 
 
-def _on_mesh(mesh: CellMesh, values: Array, plane: Plane) -> Picture:
+def picture_on_mesh(mesh: CellMesh, values: Array, plane: Plane) -> Picture:
     pixels = _pixels(mesh, plane)
     return Picture(pixels.axes, pixels.sample(values), mesh.cell_size / mesh.degree)
 
@@ -112,7 +112,7 @@ def target_picture(network: Network, density: Nodal, plane: Any = "z") -> Pictur
     assert network.target is not None
     if not network.domain.is_convex:
         values = network.target(density.mesh.points)
-        return _on_mesh(density.mesh, values, slice_plane(density, plane))
+        return picture_on_mesh(density.mesh, values, slice_plane(density, plane))
     return _on_domain(network, network.target, slice_plane(density, plane))
 
 

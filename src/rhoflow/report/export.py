@@ -6,6 +6,7 @@ from PIL import Image
 
 from rhoflow.errors import InputError
 from rhoflow.plotting.sheet import as_image, sheet
+from rhoflow.report import steady
 from rhoflow.report.panels import Panels
 from rhoflow.storage.files import Writer
 from rhoflow.storage.layout import FIGURES
@@ -19,10 +20,11 @@ def write_figures(results: Results, directory: str | Path, format: str = "png") 
     """Each panel of the overview, and the density over time, into `directory`/figures."""
     if format not in _FORMATS:
         raise InputError(f"the figures' format must be {' or '.join(_FORMATS)}, not {format!r}")
-    panels = Panels(results)
-    groups = {name: ([panel], 1) for name, panel in panels.overview().items()}
+    panels = None if results.is_at_rest else Panels(results)
+    singles = panels.overview() if panels else steady.panels(results)
+    groups = {name: ([panel], 1) for name, panel in singles.items()}
     paths = []
-    for name, group in (groups | {"snapshots": panels.snapshots()}).items():
+    for name, group in (groups | ({"snapshots": panels.snapshots()} if panels else {})).items():
         paths.append(Path(directory, FIGURES, f"{name}.{format}"))
         with Writer().replacing(paths[-1]) as file:
             sheet(*group).savefig(file, format=format, dpi=200)

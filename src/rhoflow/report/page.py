@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rhoflow.plotting.points import MOST_DOTS
 from rhoflow.plotting.sheet import as_png, sheet
-from rhoflow.report import tables
+from rhoflow.report import steady, tables
 from rhoflow.report.panels import Panels
 from rhoflow.storage.files import Writer
 from rhoflow.storage.results import Results
@@ -36,7 +36,10 @@ tr:nth-child(even) { background: #f3f5f7; }
 
 def write_report(results: Results, directory: str | Path) -> Path:
     parts, files = [_HEAD, _without_paths(_summary(results), results)], {}
-    if results.pde or results.sgd:
+    if results.is_at_rest:
+        files["overview.png"] = as_png(sheet([*steady.panels(results).values()], 3))
+        parts.append(_image(files["overview.png"], "Overview of the steady states"))
+    elif results.pde or results.sgd:
         panels = Panels(results)
         chosen = panels.overview()
         files["overview.png"] = as_png(sheet([*chosen.values()], 2 if len(chosen) == 4 else 3))
@@ -68,12 +71,16 @@ def _summary(results: Results) -> list[str]:
     pde, title = results.pde, "Gradient flow"
     if network := results.case.get("network"):
         title = "Two-layer network" if "unit" in network else "Bump network"
-    if pde or results.sgd:
+    if results.is_at_rest:
+        title += f": {steady.title(results)}"
+    elif pde or results.sgd:
         title += f", to t = {results.times[-1]:g}"
     parts = [_tag("title", f"rhoflow: {title}"), _tag("h1", title)]
     if results.status != "done":
         parts.append(_tag("p", f"{results.status.title()}: {results.message}", ' class="warning"'))
-    if pde:
+    if results.is_at_rest:
+        parts.append(_tag("p", " ".join(steady.remarks(results))))
+    elif pde:
         last = pde.meshes[-1]
         facts = (
             f"The density is on {last['nodes']:,} nodes, in elements of degree {last['degree']}."
@@ -97,13 +104,15 @@ def _caption(results: Results, dim: int) -> str:
 
 def _numbers(results: Results) -> list[str]:
     pde, sections = results.pde, {}
+    if results.is_at_rest:
+        pde, sections = None, {name: _table(rows) for name, rows in steady.tables(results).items()}
     if pde:
         sections["Diagnostics"] = _table(tables.diagnostics(pde))
     if results.sgd and (results.sgd.curves or results.w2 is not None):
         sections["The ensemble"] = _table(
             tables.ensemble(results.sgd, results.w2, results.w2_error)
         )
-    if sections and len(results.times) > tables.MOST_TIMES:
+    if (pde or results.sgd) and len(results.times) > tables.MOST_TIMES:
         remark = _tag("p", f"The CSV files have all {len(results.times):,} times.")
         sections = {heading: remark + table for heading, table in sections.items()}
     if pde:

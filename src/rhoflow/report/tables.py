@@ -16,7 +16,7 @@ MOST_TIMES = 25
 _ROUND_OFF = 1e-12
 
 
-def _with_error(value: float, error: float) -> str:
+def with_error(value: float, error: float) -> str:
     if not 0 < error < np.inf:
         return f"{value:.6g}"
     known = round(value, 1 - math.floor(math.log10(error))) + 0.0  # and no minus sign on 0
@@ -30,7 +30,7 @@ def diagnostics(pde: Solution) -> Rows:
     has_error = bool(np.isfinite(columns.get("density_error", np.nan)).any())
     rows = [["t", *(name.replace("_", " ") for name in names + ["density_error"] * has_error)]]
     for index in spread_indices(len(pde.times), MOST_TIMES):
-        cells = [_with_error(columns[n][index], columns[f"{n}_error"][index]) for n in names]
+        cells = [with_error(columns[n][index], columns[f"{n}_error"][index]) for n in names]
         rows.append([f"{pde.times[index]:g}", *cells])
         if has_error:
             error = columns["density_error"][index]

@@ -18,13 +18,15 @@ MANIFEST = "rhoflow.json"
 DIAGNOSTICS, DENSITY_INDEX = "diagnostics.csv", "density.xdmf"
 HIGH_ORDER_INDEX = "density.vtkhdf"
 ENSEMBLE_TABLE, PARTICLES = "sgd.csv", "particles.npz"
+RATES, BRANCHES = "rates.csv", "branches.csv"
 FIGURES = "figures"
 DATA = "rhoflow-data"
 SOLUTION, INPUTS, CHECKPOINTS = f"{DATA}/solution.json", f"{DATA}/inputs", f"{DATA}/checkpoints"
+SPECTRUM, MODES, DIAGRAM = f"{DATA}/spectrum.json", f"{DATA}/modes.npz", f"{DATA}/diagram.json"
 FIGURE_LIST = f"{DATA}/figures.json"  # since users may keep files of their own beside figures
 OWN_NAMES = (
     *(MANIFEST, DIAGNOSTICS, DENSITY_INDEX, HIGH_ORDER_INDEX, ENSEMBLE_TABLE, PARTICLES),
-    *("report.html", "overview.png", "animation.gif", DATA),
+    *(RATES, BRANCHES, "report.html", "overview.png", "animation.gif", DATA),
 )
 CLEARING = ".rhoflow-clearing"  # while it exists, rhoflow's files are rubbish
 

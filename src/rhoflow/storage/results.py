@@ -9,12 +9,15 @@ from typing import Any
 
 from rhoflow.core.checks import Array, time_index
 from rhoflow.errors import InputError
+from rhoflow.model.diagram import Diagram
 from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
+from rhoflow.model.spectrum import AtRest
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.ensembles import read_ensemble
-from rhoflow.storage.layout import MANIFEST, SOLUTION, Manifest, read_manifest
+from rhoflow.storage.layout import MANIFEST, SOLUTION, SPECTRUM, Manifest, read_manifest
 from rhoflow.storage.solution import StoredSolution
+from rhoflow.storage.steady import StoredSteadyState, read_diagram
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +46,8 @@ class Results:
         How far the PDE's own error may move each of those: NaN if that was not estimated.
     input_names : dict
         For the full path of each input file, its name relative to the case.
+    diagram : Diagram or None
+        The branches of steady states, if the folder holds those. A single steady state is `pde`.
 
     Examples
     --------
@@ -62,6 +67,12 @@ class Results:
     w2: Array | None
     w2_error: Array | None
     input_names: dict[str, str] = field(default_factory=dict)
+    diagram: Diagram | None = None
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether it holds a steady state or a diagram of them."""
+        return bool(self.diagram) or isinstance(self.pde, AtRest)
 
     def _part(self, name: str) -> Any:
         if (part := getattr(self, name)) is None:
@@ -99,7 +110,7 @@ class Results:
         return plot_results(self.pde, self.sgd, self.w2, ax, show, saved, replica, plane, style)
 
     def __repr__(self) -> str:
-        parts = "".join(f", {part!r}" for part in (self.pde, self.sgd) if part)
+        parts = "".join(f", {part!r}" for part in (self.pde, self.sgd, self.diagram) if part)
         return f"<Results in {self.directory}: {self.status}{parts}>"
 
 
@@ -114,8 +125,9 @@ def read_results(
         raise InputError(f"{directory} holds no results: {reason}")
     pde = None
     if (folder / SOLUTION).exists():
-        pde = StoredSolution(folder, partial(build_problem, folder, manifest))
+        kind = StoredSteadyState if (folder / SPECTRUM).exists() else StoredSolution
+        pde = kind(folder, partial(build_problem, folder, manifest))
     return Results(
         folder, manifest.status, manifest.message, manifest.case, manifest.versions, pde,
-        *read_ensemble(folder), name_inputs(manifest),
+        *read_ensemble(folder), name_inputs(manifest), read_diagram(folder),
     )  # fmt: skip

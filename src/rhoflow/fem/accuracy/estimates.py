@@ -18,7 +18,7 @@ RISK_FLOOR = 1e-5
 VARIANCE_FLOOR = 1e-3
 ENERGY_FLOOR = 1e-6
 
-_NOT_GOVERNED = ("t", "min_density", "max_density", "dissipation")
+NOT_GOVERNED = ("t", "min_density", "max_density", "dissipation")
 
 SAFETY = 1.5
 _FASTEST_CONTRACTION, _SLOWEST_CONTRACTION = 6.0, 1.4  # believed of one refinement
@@ -89,7 +89,7 @@ def unknown(mesh: dict[str, Any]) -> Estimate:
 
 
 def _names(mesh: dict[str, Any]) -> list[str]:
-    return [name for name in mesh["diagnostics"] if name not in _NOT_GOVERNED]
+    return [name for name in mesh["diagnostics"] if name not in NOT_GOVERNED]
 
 
 def _history(meshes: list[dict[str, Any]], periods: Periods) -> tuple[list[dict[str, Any]], Array]:

@@ -19,6 +19,7 @@ from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.blow_up import CollapseWatch
 from rhoflow.fem.run.evolution import Evolution, Job, Observer
 from rhoflow.fem.run.observers import Callback, Checkpoints, Progress, Saving, Tally
+from rhoflow.fem.space.plan import Plan
 from rhoflow.fem.stepping.integrator import StepControl
 
 MAX_NODES = {1: 20_000, 2: 500_000, 3: 2_000_000}
@@ -42,6 +43,13 @@ def machine_share(comm: MPI.Intracomm) -> float:
         return 1.0
     names = comm.allgather(MPI.Get_processor_name())
     return max(map(names.count, set(names))) / comm.size
+
+
+def node_limit(first: Plan, max_nodes: int | None, comm: MPI.Intracomm) -> float:
+    """Collective: the largest mesh to try."""
+    dim, memory = first.domain.dim, -comm.allreduce(-machine_memory(), MPI.MAX)
+    limit = max_nodes or max(MAX_NODES[dim], 5**dim * first.nodes)
+    return min(limit, memory / machine_share(comm) / first.bytes_per_node)
 
 
 class Refinement:
@@ -80,9 +88,7 @@ class Refinement:
     def to_tolerance(self, ladder: Ladder, goal: Goal) -> DistributedSolution:
         job, flow, rung = self._job, self._job.flow, ladder.first
         self._notes = [*self._notes, *[_NOT_GOVERNED] * (not flow.diffuses)]
-        dim, memory = flow.domain.dim, -job.comm.allreduce(-machine_memory(), MPI.MAX)
-        limit = goal.max_nodes or ladder.most_nodes or max(MAX_NODES[dim], 5**dim * rung.plan.nodes)
-        limit = min(limit, memory / machine_share(job.comm) / rung.plan.bytes_per_node)
+        limit = node_limit(rung.plan, goal.max_nodes or ladder.most_nodes, job.comm)
         runs: list[Evolution] = []  # the latest two
         collapses: list[float] = []  # their times, on the latest meshes in a row that had one
         excesses: list[float] = []  # each mesh's estimate over the tolerance

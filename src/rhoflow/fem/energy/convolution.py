@@ -157,13 +157,16 @@ def _central_value(kernel: RadialKernel, spacing: Array) -> float:
         u = (radii / width) ** 2
         return _extended(kernel, radii) * np.exp(-u) * (1 + u + u**2 / 2 + u**3 / 6)
 
-    def shell(low: float, high: float, count: int) -> float:
-        radii, weights = interval_rule(low, high, count)
-        return sphere_area(dim) * float(weights @ (damped(radii) * radii ** (dim - 1)))
+    def shells_from(inner: Array, growth: float, count: int) -> Array:
+        radii, weights = (np.outer(inner, each) for each in interval_rule(1, growth, count))
+        values = damped(radii.ravel()).reshape(radii.shape) * radii ** (dim - 1)
+        return sphere_area(dim) * (weights * values).sum(axis=1)
 
-    shells = [shell(width / 2 ** (k + 1), width / 2**k, 16) for k in range(24)]
+    shells = shells_from(width / 2.0 ** np.arange(1, 25), 2, 16)
     ratio = shells[-1] / shells[-2] if shells[-2] else 0  # the rest is a geometric series
-    integral = shell(width, 7 * width, 256) + sum(shells) + shells[-1] * ratio / (1 - ratio)
+    integral = (
+        shells_from(np.array([width]), 7, 256)[0] + sum(shells) + shells[-1] * ratio / (1 - ratio)
+    )
     axes = [step * np.arange(-(7 * width // step), 7 * width // step + 1) for step in spacing]
     radii = np.linalg.norm(lattice(axes), axis=1)
     return float(integral / spacing.prod() - damped(radii[radii > 0]).sum())

@@ -24,7 +24,7 @@ class CollapseWatch(Observer):
     def _weigh(self, flow: GradientFlow, mass: float) -> None:
         kernels = [*flow.kernels, *flow.cores] if flow.ceiling == np.inf else []
         self._kernels = [kernel for kernel in kernels if isinstance(kernel, RadialKernel)]
-        self._is_unbounded = self._has_no_minimum(mass)
+        self.is_unbounded = self._has_no_minimum(mass)
         is_general = len(self._kernels) < len(kernels)
         self._attracts = is_general or self._pull(0, self._space.cell_size) > 0
 
@@ -42,7 +42,7 @@ class CollapseWatch(Observer):
     def after_step(self, run: Evolution) -> None:
         if self._changes:
             self._weigh(run.job.flow.at(run.t), run.state.energy.mass)
-        is_at_risk = self._attracts or self._is_unbounded
+        is_at_risk = self._attracts or self.is_unbounded
         if is_at_risk and self._has_collapsed(run.state, run.t, run.t - run.t_before):
             run.ending = "blow-up"
 
@@ -62,7 +62,7 @@ class CollapseWatch(Observer):
         distances = np.linalg.norm(offsets, axis=1) / width
         masses = space.volumes[: space.owned] * density
         near, around = space.sum((distances < np.array([[1.8], [4.5]])) @ masses)
-        if self._is_unbounded and height * volume > near * (0.6, 0.35, 0.2)[space.dim - 1]:
+        if self.is_unbounded and height * volume > near * (0.6, 0.35, 0.2)[space.dim - 1]:
             self.time = t
             return True
         if near < 0.99 * around:

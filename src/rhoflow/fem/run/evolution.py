@@ -163,6 +163,12 @@ class Evolution:
         for observer in self.observers:
             observer.after_saving(self)
 
+    def rest_at(self, density: Array) -> None:
+        """Forget the way here: a steady density becomes the only saved one, at t = 0."""
+        self.integrator.t, self.integrator.state = 0.0, self.scheme.state(density)
+        self.before, self.rows = self.state, []
+        self._save(self.state.energy)
+
     def _save(self, level: Level) -> None:
         self.store(self.density_key(len(self.rows)))
         self.rows.append(self._row(level))

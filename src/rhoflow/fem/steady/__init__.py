@@ -1,0 +1,1 @@
+"""Steady states: finding them, their rates, and their branches along a parameter."""

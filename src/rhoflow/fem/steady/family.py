@@ -1,0 +1,152 @@
+"""The flows along a parameter, on one mesh, and single steady states among them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.errors import InputError
+from rhoflow.fem.energy.discrete import DiscreteEnergy
+from rhoflow.fem.run.diagnostics import Diagnostics
+from rhoflow.fem.space.graph import Space
+from rhoflow.fem.space.plan import SpectralPlan
+from rhoflow.fem.steady.balance import Balance, LocalLaw
+from rhoflow.fem.steady.gradients import Gradients
+from rhoflow.fem.steady.meshing import sizes_of
+from rhoflow.fem.steady.newton import Newton, Plane
+from rhoflow.fem.steady.parts import Parts
+from rhoflow.fem.steady.settling import Rest
+from rhoflow.fem.steady.symmetries import find_symmetries
+from rhoflow.model.flow import GradientFlow
+
+_WEIGHT = 0.1  # of the mean square of δρ/ρ in a squared length, in which the parameter spans 1
+_STEEP = 0.5  # a direction that is less along the parameter than this needs the parameter freed
+_MOST_STEPS = 12  # of Newton's method
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A point, or a direction. `share` runs from 0 to 1 over the parameter's range."""
+
+    share: float
+    field: Array
+
+    def moved(self, direction: "Place", length: float) -> "Place":
+        return Place(self.share + length * direction.share, self.field + length * direction.field)
+
+    def __sub__(self, other: "Place") -> "Place":
+        return self.moved(other, -1)
+
+
+@dataclass(eq=False)
+class Point:
+    """A steady state, without its energy, which takes too much memory to keep."""
+
+    place: Place
+    density: Array
+    parts: Parts
+    weights: Array  # ∂ρ/∂μ in the units of a length along a branch
+    columns: dict[str, Array]
+    sizes: dict[str, Array]
+    unstable_modes: int = 0
+    kind: str = ""  # "bifurcation" or "fold", if it is one
+    doubt: float = 0.0  # in the share of such a point, which is interpolated
+
+    def dual(self, change: Array) -> Array:
+        """A constant on a part changes no density, and so has no length."""
+        means = self.parts.integrals(self.weights * change) / self.parts.integrals(self.weights)
+        return self.weights * (change - self.parts.spread(means))
+
+    def product(self, one: Place, other: Place) -> float:
+        """Collective."""
+        return one.share * other.share + self.parts.space.integrate(
+            self.dual(one.field) * other.field
+        )
+
+    def length(self, direction: Place) -> float:
+        return max(self.product(direction, direction), 0.0) ** 0.5
+
+    def unit(self, direction: Place) -> Place:
+        length = self.length(direction)
+        return Place(direction.share / length, direction.field / length)
+
+
+class Family:
+    """Collective. If the domain changes with the parameter, the mesh is stretched with it."""
+
+    def __init__(self, flow_at: Callable[[float], GradientFlow], first: Rest, trace: float) -> None:
+        self._flow_at, self.trace, self.space = flow_at, trace, first.state.space
+        self._gradients = first.gradients
+        self._law = lru_cache(maxsize=4)(self._new_law)
+
+    def law(self, share: float) -> LocalLaw:
+        return self._law(min(max(share, 0.0), 1.0))
+
+    def _new_law(self, share: float) -> LocalLaw:
+        flow, space = self._flow_at(share), self.space
+        domain, first = flow.domain, space.plan.domain
+        if domain is not first and repr(domain) != repr(first):
+            is_alike = type(domain) is type(first) and np.array_equal(
+                domain.periodic, first.periodic
+            )
+            if not (is_alike and isinstance(space.plan, SpectralPlan)):
+                raise InputError(
+                    "along a branch the domain may only be stretched, and that needs elements of "
+                    "degree 2 or more"
+                )
+            plan = replace(space.plan, domain=domain, blocks=domain.cubes())
+            space = Space(plan, space.comm, self._flow_at(0.0).is_convolved, needs_walls=False)
+            if (
+                not space.comm.allreduce(np.array_equal(space.labels, self.space.labels))
+                == space.comm.size
+            ):
+                raise InputError("along a branch the mesh must keep its cells")
+        return LocalLaw(flow, DiscreteEnergy(flow, space))
+
+    def _gradients_on(self, space: Space) -> Gradients:
+        return self._gradients if space is self.space else Gradients(space)
+
+    def correct(self, guess: Place, direction: Place, near: Point) -> tuple[Point, Rest] | None:
+        """The steady state beside `guess`, across the unit `direction` of the branch."""
+        share, plane = min(max(guess.share, 0.0), 1.0), None
+        if abs(direction.share) < _STEEP and 0 < share < 1:
+            plane = Plane(self.law, share, near.dual(direction.field), direction.share)
+        law, parts, field = self.law(share), near.parts, guess.field
+        for _ in range(2):  # again, at one level, if mass spills into another basin
+            state = Balance(law, parts, field, near.density)
+            gradients = self._gradients_on(law.space)
+            pins = find_symmetries(law, gradients, state.parts, state.density, field).pins
+            newton = Newton(state.parts, pins, state.density)
+            if not (found := newton.solve(law, field, _MOST_STEPS, plane)):
+                return None
+            if not found.leaks(self.trace):
+                rest = Rest(found, self._gradients_on(found.space))
+                return self.point(newton.parameter if plane else share, found), rest
+            parts = Parts(law.space, np.zeros_like(parts.numbers), parts.masses.sum(keepdims=True))
+        return None
+
+    def at(self, place: Place, near: Point) -> tuple[Point, Rest]:
+        """A place that is known to be steady."""
+        state = Balance(self.law(place.share), near.parts, place.field, near.density)
+        return self.point(place.share, state), Rest(state, self._gradients_on(state.space))
+
+    def point(self, share: float, state: Balance) -> Point:
+        flow, space = state.law.flow, state.space
+        diagnostics = Diagnostics(flow, space)
+        row = diagnostics.row(0.0, state.density, state.level)
+        columns = {
+            name: np.array([value]) for name, value in zip(diagnostics.names, row, strict=True)
+        }
+        del columns["t"], columns["dissipation"]
+        parts = (
+            state.law.parts(state.density, state.field, self.trace)
+            if state.has_front
+            else state.parts
+        )
+        return Point(
+            Place(min(max(share, 0.0), 1.0), state.field), state.density, parts,
+            _WEIGHT * state.slopes / (state.mass * state.temperature),
+            columns, sizes_of(columns, flow, state),
+        )  # fmt: skip
