@@ -40,9 +40,9 @@ def main() -> None:
             solve_flows(domain, h)
             train_network(domain, h)
         rf.w2(*np.random.default_rng(0).random((2, 2000, dim)))
-    front = rf.GradientFlow(rf.Box([(-1, 1)]), rf.PorousMedium(1.5) + rf.Potential("x"))
-    for degree in (1, 4):  # only fronts call on the limiters
-        rf.solve(front, "r < 0.3", [0.1], h=0.1, degree=degree)
+    for energy in (rf.PorousMedium(1.5), rf.Potential("5*x")):  # only fronts call on the limiters
+        flow = rf.GradientFlow(rf.Box([(-1, 1)]), energy)
+        rf.solve(flow, "r < 0.3", [1], h=0.2, method="implicit", step_tolerance=0.1)
     solve_flows(rf.Mesh(ROOT / "meshes" / "plate_with_holes.msh"), None)
     train_network(rf.Mesh(ROOT / "meshes" / "polygon.msh"), None)
     with tempfile.TemporaryDirectory() as folder:
