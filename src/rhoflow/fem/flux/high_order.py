@@ -63,7 +63,7 @@ class HighOrderFlux:
         self._fixed = nodes, metrics, is_run, lines, tables(space.degree), work
 
     def stiffness_factors(self) -> Array:
-        """For each node, how much stiffer this flux is than the two-point one, on an even density."""
+        """How much stiffer than the two-point flux it is at each node, on an even density."""
         nodes, _, _, lines, _ = self._patches
         local, factors = np.zeros(lines[0].size), np.zeros(len(self._chemical))
         ratios = _radius_over_bound(lines.shape[2] - 1)
@@ -82,7 +82,7 @@ class HighOrderFlux:
         inflows: Array = _NONE, stiffening: Array = _NONE,
     ) -> bool:  # fmt: skip
         """Add `duration` times the fluxes to `transfers`, and the fluxes to the nodes' `inflows`.
-        Raise `stiffening` to what each node's roughness does to its stiffness. True if any is rough.
+        Raise `stiffening` to what roughness does to each node's stiffness. True if any is rough.
         """
         mobility = self._energy.mobility(density) if self._energy.mobility else density
         return self._loop(

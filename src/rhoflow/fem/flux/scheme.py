@@ -18,6 +18,7 @@ from rhoflow.fem.stepping.ceiling import CeilingMover
 from rhoflow.fem.stepping.positivity import Mover
 
 TRACE = 1e-9  # of the mean density: too little to limit the time step
+_HIGH_ORDER_TRACE = 1e-5  # beside which nodes are so much closer
 _BALANCED = 1e-10  # what is left of the forces at rest, over their sizes
 _NONE = np.empty(0)
 
@@ -147,7 +148,7 @@ class Scheme:
     def rates(self, state: State) -> tuple[float, float]:
         """A bound on the Jacobian's spectral radius, and drift's speed in cells."""
         space, density, mass = self.space, state.density, state.energy.mass
-        trace = TRACE * mass / self._measure
+        trace = (_HIGH_ORDER_TRACE if self.high else TRACE) * mass / self._measure
         potential, holdings, speed = self.low.drift(density, state.potential, trace)
         local, drift = fastest_rates(
             space.graph, space.weights, self.energy.diffusivities(density), potential,

@@ -34,7 +34,7 @@ class LinearSolver:
             self._operator = PETSc.Mat().createPython(sizes, _Product(product), comm=space.comm)
             self._operator.setUp()
         self._right, self._unknown = self._matrix.createVecs()
-        self._configured = ConfiguredSolver(space.comm, space.dim, options)
+        self._configured = ConfiguredSolver(space.comm, space.dim, options, space.degree)
         self._solver = self._configured.krylov
         self._solver.setFromOptions()
         self._relative, self._absolute = self._solver.getTolerances()[:2]

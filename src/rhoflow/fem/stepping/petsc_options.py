@@ -23,9 +23,12 @@ _MULTIGRID = {
 class ConfiguredSolver:
     """Collective. Nested solvers read their options late, so these stay set until `close`."""
 
-    def __init__(self, comm: MPI.Intracomm, dim: int, options: dict[str, Any]) -> None:
+    def __init__(
+        self, comm: MPI.Intracomm, dim: int, options: dict[str, Any], degree: int = 1
+    ) -> None:
         self._database, self.krylov = PETSc.Options(PREFIX), PETSc.KSP().create(comm)
-        defaults = _defaults(comm, dim)
+        chooses = any("pc_" in key for key in [*options, *self._database.getAll()])
+        defaults = _defaults(comm, dim, 1 if chooses else degree)
         if "ksp_type" in options or self._database.hasName("ksp_type"):
             del defaults["ksp_pc_side"]  # which not every method has
         # Options from the command line or PETSC_OPTIONS outrank the defaults.
@@ -44,8 +47,12 @@ class ConfiguredSolver:
         self._added = {}
 
 
-def _defaults(comm: MPI.Intracomm, dim: int) -> dict[str, Any]:
+def _defaults(comm: MPI.Intracomm, dim: int, degree: int) -> dict[str, Any]:
     defaults = {"ksp_type": "gmres", "ksp_pc_side": "right", "ksp_rtol": 1e-8, "ksp_max_it": 100}
+    if degree > 1:  # whose two-point matrix is only about the right one
+        defaults["ksp_gmres_restart"] = 100
+    if dim == 2 and degree > 1:  # thin cells and strong drift defeat multigrid
+        return defaults | {"pc_type": "lu", "pc_factor_mat_solver_type": "mumps"}
     if dim > 1:
         multigrid = _MULTIGRID | {"agg_nl": int(dim == 3)}
         return (
