@@ -13,7 +13,7 @@ class CollapseWatch(Observer):
     """Collective. `time` is when the collapse that ends the run took place."""
 
     def __init__(self, run: Evolution) -> None:
-        self._attracts = self._is_unbounded = self._changes = False
+        self._attracts = self.is_unbounded = self._changes = False
         self._cells_owed, self.time, flow = 0.0, np.inf, run.job.flow
         if run.nodes_move:  # they can follow a point mass
             return
