@@ -69,7 +69,7 @@ def sgd_rows() -> list[list[object]]:
     for scan in scans:
         assert np.abs(scan(w, np.tile(np.arange(8), (20, 1))) - expected).max() < 1e-12
     rows = []
-    for batch, steps in (1, 20_000), (64, 1500):
+    for batch, steps in (1, 20_000), (64, 4000):
         networks = [rf.TwoLayerNetwork(box, unit, (points, labels)) for unit in ("relu", FORMULA)]
         ready, formula = (
             seconds(partial(ours, net, rf.Gaussian(0, 0.3), [steps * STEP], batch=batch))

@@ -78,10 +78,12 @@ class Examples:
         self.weights = weights / weights.sum()
 
     @cached_property
-    def _levels(self) -> Array:
-        return self.weights.cumsum()[:-1]
+    def _levels(self) -> Array | None:
+        return self.weights.cumsum()[:-1] if np.ptp(self.weights) else None
 
     def draw_rows(self, generator: np.random.Generator, shape: tuple[int, ...]) -> Indices:
+        if self._levels is None:
+            return generator.integers(len(self.weights), size=shape)
         return self._levels.searchsorted(generator.random(shape), "right")
 
     @property

@@ -35,7 +35,7 @@ from rhoflow.particles.layers.samples import Samples
 from rhoflow.particles.layers.tapes import MOVABLE, Rows, is_playable, play, resolved
 from rhoflow.particles.sgd.noise import Noise, make_noise, normal
 
-_STRIP = 256  # columns that a tape works through at once, so that they stay in the cache
+_STRIP = 512  # columns that a tape works through at once, so that they stay in the cache
 _DELAY = 8  # steps
 _PAUSE = 64  # steps without delays, when a neuron is close to a wall
 

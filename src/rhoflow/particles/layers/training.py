@@ -21,7 +21,7 @@ from rhoflow.particles.layers.runs import TwoLayerRuns
 from rhoflow.particles.layers.samples import Samples, draw_samples
 from rhoflow.particles.sampling.starts import density_source, direct_source
 
-_CHUNK_WORK = 2**29  # products of a parameter and a sample: some tens of milliseconds
+_CHUNK_WORK = 2**31  # products of a parameter and a sample: some tens of milliseconds
 _STEPS_A_RENEWAL = 64  # at most
 _CHUNK_NUMBERS = 2**19  # in its samples
 
