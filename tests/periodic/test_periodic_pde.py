@@ -67,6 +67,9 @@ PROBLEMS = {
     "drift": lambda box: rf.GradientFlow(box, rf.Potential("sin(2*pi*x)/10 + y/4")),
     "front": lambda box: rf.GradientFlow(box, rf.PorousMedium(2, 0.05)),
     "swarm": lambda box: rf.GradientFlow(box, rf.Entropy(0.02) + rf.Interaction("r**2 - log(r)/9")),
+    "crowd": lambda box: rf.GradientFlow(
+        box, rf.Entropy(0.1) + rf.Potential("cos(2*pi*x - t)/9") + rf.Poisson(1), birth_death=1
+    ),
     "pairs": lambda box: rf.GradientFlow(
         box, rf.Entropy(0.02) + rf.Interaction("cos(2*pi*(x + xp))*y*yp")
     ),

@@ -88,7 +88,7 @@ def as_field(source: Any, domain: "Domain", name: str, *, is_density: bool = Fal
     given = _as_given(source, domain, name, is_density)
     if not domain.periods:
         return given
-    return replace(given, evaluate=lambda points: given(domain.periods.wrap(points)))
+    return replace(given, evaluate=lambda points: given.evaluate(domain.periods.wrap(points)))
 
 
 def _as_given(source: Any, domain: "Domain", name: str, is_density: bool) -> Field:

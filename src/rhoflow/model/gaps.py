@@ -110,17 +110,17 @@ def smooth_gap(a: Density, b: Density) -> float:
             table = legendre.legvander((side.points[part] - centre).T / unit, degree)
             rates = table[..., :-1] @ to_slopes
             for k, low, high in periods.spans:  # 1, sin, cos − 1, and so on at twice the rate
-                waves, is_sine = (np.arange(degree + 1) + 1) // 2, np.arange(degree + 1) % 2
-                waves = 2 * np.pi / (high - low) * waves
+                pairs, is_sine = np.divmod(np.arange(degree + 1), 2)
+                waves = 2 * np.pi / (high - low) * (pairs + is_sine)
                 angles = np.outer(side.points[part, k] - centre[k], waves) - is_sine * np.pi / 2
                 table[k] = np.cos(angles) - (1 - is_sine) * (waves > 0)
                 rates[k] = -unit * waves * np.sin(angles)
             values, slopes = ([each[k][:, powers[:, k]] for k in axes] for each in (table, rates))
             differences += sign * shares[part] @ math.prod(values)
-            for k in axes:
+            for k in range(a.dim):
                 gradient = math.prod(values[:k] + values[k + 1 :], start=slopes[k])
                 stiffness += gradient.T @ (shares[part, None] * gradient) / 2
     scales = 1 / np.sqrt(stiffness.diagonal() + 1e-300)
     differences *= scales
     inverse = np.linalg.pinv(stiffness * np.outer(scales, scales), 1e-8, hermitian=True)
-    return unit * math.sqrt(max(differences @ inverse @ differences, 0))
+    return unit * math.sqrt(max(float(differences @ inverse @ differences), 0))

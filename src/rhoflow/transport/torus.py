@@ -40,7 +40,7 @@ def torus_of(sides: list[Density | Cloud], domain: Any) -> Torus | None:
     """None if no axis is periodic."""
     if sides[0].dim != sides[1].dim or not (periods := _periods(sides, domain)):
         return None
-    unit = _LEAST_UNIT * periods.lengths(sides[0].dim).max()
+    unit = _LEAST_UNIT * float(periods.lengths(sides[0].dim).max())
     for side in sides:
         shares = side.weights if isinstance(side, Cloud) else side.mesh.nodal_volumes * side.values
         offsets = periods.offsets(side.points, shares / shares.sum())

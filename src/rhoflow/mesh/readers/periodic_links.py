@@ -29,7 +29,7 @@ def periodic_axes(nodes: Array, links: list[Any]) -> list[int]:
                 "it is periodic, but not by a translation from one side of its bounding box to "
                 f"the opposite side, which is the only kind that rhoflow supports. {_REMEDY}"
             )
-        for axis in np.flatnonzero(is_across):
+        for axis in np.flatnonzero(is_across).tolist():
             tags[axis].update(pairs.ravel().tolist())
     for axis, (along, marked) in enumerate(zip(nodes.T, tags, strict=True)):
         on_sides = (along < along.min() + slack) | (along > along.max() - slack)

@@ -36,7 +36,8 @@ class Diffusion(Dynamics):
     def __init__(self, flow: GradientFlow, clock: Clock, step_nanoseconds: float) -> None:
         """`step_nanoseconds` is a guess from the sizes, and sets how often a run can stop."""
         self.clock = clock
-        for potential in flow.potentials:
+        moving = [field for term in flow.terms if term.depends_on_time for field in term.fields]
+        for potential in flow.potentials + moving:
             _refuse_jumps(potential, flow.domain)
         self.reflection = reflection_in(flow.domain, mirrors=clock.is_noisy)
         self.chunk_steps = math.ceil(_CHUNK_NANOSECONDS / (5e4 + step_nanoseconds))
