@@ -1,7 +1,7 @@
-"""Keller–Segel on a plate with holes: cells diffuse and attract each other.
+"""Keller–Segel on a plate with holes: cells diffuse, and follow a scent that they give off.
 
-In the plane they collapse if their mass is above 8π. Here 4π flows round the holes, and 16π
-blows up.
+The scent goes round the holes too. Away from walls, the cells collapse if their mass is above 8π.
+Here 4π spreads out, and 16π blows up.
 """
 
 from pathlib import Path
@@ -18,7 +18,7 @@ START = "exp(-4*(x**2 + (y - 0.2)**2))"
 def main(out: Path, quick: bool = False) -> dict[str, float]:
     """The light run's mass and peak, and the time at which the heavy one stopped."""
     plate = rf.Mesh(MESH, refine=1 if quick else 2)
-    flow = rf.GradientFlow(plate, rf.Entropy(1) + rf.Interaction("log(r)/(2*pi)"))
+    flow = rf.GradientFlow(plate, rf.Entropy(1) + rf.Poisson(strength=-1))
     light = rf.solve(flow, START, save=[0.05, 0.5], mass=4 * np.pi, degree=1)
     try:
         heavy = rf.solve(flow, START, save=np.arange(1, 51) / 100, mass=16 * np.pi, degree=1)

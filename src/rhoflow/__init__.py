@@ -29,6 +29,7 @@ _HOMES = {
     "Interaction": "model.terms",
     "InternalEnergy": "model.internal",
     "Poisson": "model.poisson",
+    "System": "model.system",
     "Mesh": "domains.mesh_domain",
     "PorousMedium": "model.terms",
     "Potential": "model.terms",

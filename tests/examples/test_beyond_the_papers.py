@@ -40,3 +40,15 @@ def test_birth_and_death_find_the_spikes_sooner(run_example, tmp_path):
     numbers = run_example("sparse_deconvolution", tmp_path)
     assert numbers["free_energy"][1] < numbers["free_energy"][0] / 2
     assert numbers["near_a_spike"][1] > 0.7 > numbers["near_a_spike"][0]
+
+
+def test_a_crowd_jams_below_its_ceiling(run_example, tmp_path):
+    numbers = run_example("crowd_saturation", tmp_path)
+    assert 0.95 < numbers["largest_density"] < 1 and numbers["error"] < 1e-2
+
+
+def test_the_stickier_cells_end_in_the_middle(run_example, tmp_path):
+    numbers = run_example("cell_sorting", tmp_path)
+    assert (
+        numbers["inner"] > 3 * numbers["outer"] and numbers["outer_peak"] > 1.5 * numbers["outer"]
+    )

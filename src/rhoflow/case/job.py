@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from mpi4py import MPI
@@ -9,7 +10,16 @@ from mpi4py import MPI
 from rhoflow.case.loading import load
 from rhoflow.case.problem import LAWS, Problem, build_problem
 from rhoflow.case.resting import case_at
-from rhoflow.case.schema import STARTS, Case, CaseSource, files, home_of, python_objects, resolve
+from rhoflow.case.schema import (
+    STARTS,
+    Case,
+    CaseSource,
+    checked,
+    files,
+    home_of,
+    python_objects,
+    read_tables,
+)
 from rhoflow.core.journal import Journal, State
 from rhoflow.core.logs import READINGS
 from rhoflow.core.messages import prefixing_input_errors
@@ -34,11 +44,11 @@ class PreparedCase:
 
     def __init__(
         self, source: CaseSource, settings: Iterable[str], comm: MPI.Intracomm, trust: bool = False,
-        task: str | None = None,
+        task: str | None = None, home: Path | None = None,
     ) -> None:  # fmt: skip
-        self.comm, self.home, self._trust = comm, home_of(source), trust
+        self.comm, self.home, self._trust = comm, home or home_of(source), trust
         with together(comm):
-            self.case: Case = resolve(source, settings, task)
+            self.case: Case = checked(read_tables(source, settings), self.home, task)
         # Python objects may not pickle, and reading a DOLFINx one is collective.
         if files(self.case) and not python_objects(self.case):
             self.problem, self.start = once_per_machine(self._prepare, comm)
@@ -51,7 +61,7 @@ class PreparedCase:
         sweep = self.case.get("branch")
         first = case_at(self.case, sweep["between"][0]) if sweep else self.case
         self.problem = build_problem(first, self._trust)
-        self.start = _start(initial)
+        self.start = read_start(initial)
         if is_table_path(self.start):
             domain = self.problem.domain
             self.start = as_field(self.start, domain, "initial density", is_density=True)
@@ -104,7 +114,7 @@ class PreparedCase:
         return method(self.problem, self.start, comm=comm, journal=journal, **keywords)
 
 
-def _start(initial: dict[str, Any]) -> Any:
+def read_start(initial: dict[str, Any]) -> Any:
     (key,) = initial.keys() & set(STARTS)
     if key == "density":
         return initial[key]

@@ -12,6 +12,7 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError
 from rhoflow.model.distributions import Gaussian, Sphere
+from rhoflow.model.energies import Energy, Sum
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.internal import InternalEnergy
 from rhoflow.model.measures import Cloud
@@ -35,7 +36,7 @@ _TERMS: dict[str, Any] = {
 }
 
 
-def _domain(table: dict[str, Any], trust: bool) -> Domain:
+def build_domain(table: dict[str, Any], trust: bool) -> Domain:
     if "mesh" in table:
         return Mesh(table["mesh"], table["refine"], trust=trust)
     return (
@@ -52,22 +53,27 @@ def _network(domain: Domain, table: dict[str, Any]) -> Network:
     if isinstance(table.get("teacher"), dict):
         table["teacher"] = Cloud(**table["teacher"])
     for kind, law in table.get("inputs", {}).items():
-        table["inputs"] = LAWS[kind](**law) if kind in LAWS else _domain({kind: law}, False)
+        table["inputs"] = LAWS[kind](**law) if kind in LAWS else build_domain({kind: law}, False)
     if table.get("penalty") == "0":
         del table["penalty"]
     return TwoLayerNetwork(domain, **table)
 
 
-def build_problem(case: Case, trust: bool = False, domain: Domain | None = None) -> Problem:
-    domain = domain or _domain(case["domain"], trust)
+def build_energy(table: dict[str, Any]) -> Energy:
     terms = [
         _TERMS[key](each)
-        for key, value in case.get("energy", {}).items()
+        for key, value in table.items()
         for each in (value if isinstance(value, list) else [value])
     ]
+    return reduce(add, terms) if terms else Sum(())
+
+
+def build_problem(case: Case, trust: bool = False, domain: Domain | None = None) -> Problem:
+    domain = domain or build_domain(case["domain"], trust)
+    energy = build_energy(case.get("energy", {}))
     if "network" in case:
-        return reduce(add, terms, _network(domain, case["network"]))
-    return GradientFlow(domain, reduce(add, terms), **case.get("flow", {}))
+        return _network(domain, case["network"]) + energy
+    return GradientFlow(domain, energy, **case.get("flow", {}))
 
 
 def stored_problem(directory: Path, manifest: Manifest) -> Problem:

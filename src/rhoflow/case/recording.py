@@ -48,6 +48,11 @@ class Recording:
         if self.resume and self.overwrite:
             raise InputError("resume and overwrite cannot both be asked for")
 
+    @property
+    def is_continued(self) -> bool:
+        """Collective: whether the folder held this job before."""
+        return self.comm.bcast(self._earlier is not None)
+
     def perform(
         self,
         work: Callable[[DiskJournal], SolverError | None],

@@ -14,7 +14,7 @@ from rhoflow.case.job import PreparedCase
 from rhoflow.case.loading import load
 from rhoflow.case.recording import Recording
 from rhoflow.case.reporting import write_report_as
-from rhoflow.case.schema import CaseSource
+from rhoflow.case.schema import CaseSource, home_of, read_tables
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.core.signals import catching_stop_signals
 from rhoflow.errors import InputError, SolverError, explaining_missing_packages
@@ -82,7 +82,21 @@ def run(
     """
     directory = Path(out).expanduser()
     with explaining_missing_packages(), catching_stop_signals() as stop:
-        job = PreparedCase(case, settings, comm, trust, task)
+        with together(comm):
+            tables = read_tables(case, settings)
+        if "species" in tables and task in (None, "time") and "time" in tables:
+            from rhoflow.case.systems import SystemCase
+
+            with together(comm):
+                system = SystemCase(tables, home_of(case), trust)
+            missing = [_PDE] + [_PARTICLES] * ("sgd" in tables)
+            recording = Recording(
+                directory, system.manifest, {}, comm, missing, None, resume, overwrite
+            )
+            interval = system.case["checkpoint"]["interval"]
+            recording.perform(partial(system.compute, recording), interval, progress, stop)
+            return load(directory)
+        job = PreparedCase(tables, (), comm, trust, task, home_of(case))
         for key in job.case["initial"].keys() & {"result", "particles"}:
             if Path(job.case["initial"][key]).resolve() == directory.resolve():
                 raise InputError(f"initial.{key} is {directory} itself; use another --out")

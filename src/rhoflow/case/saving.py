@@ -22,6 +22,7 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.result import DistributedSolution
+from rhoflow.fem.species.refinement import SystemSolution
 from rhoflow.model.diagram import Diagram
 from rhoflow.model.distributions import Distribution
 from rhoflow.model.measures import Cloud
@@ -29,16 +30,15 @@ from rhoflow.model.networks import Network
 from rhoflow.model.spectrum import AtRest
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
-from rhoflow.storage.results import Results
 
 
 def save(
     directory: str | os.PathLike[str],
-    pde: DistributedSolution | Diagram,
-    runs: Runs | None = None,
+    pde: Any,
+    runs: Any = None,
     *,
     overwrite: bool = False,
-) -> Results:
+) -> Any:
     """Write results that were computed in Python to a results folder, with a report.
 
     Collective: under MPI, every rank must call it. The folder cannot be resumed; for checkpoints,
@@ -49,7 +49,8 @@ def save(
     directory : path
         The results folder.
     pde : Solution or Diagram
-        What `solve`, `steady_state` or `branch` returned.
+        What `solve`, `steady_state` or `branch` returned. Each species of a `System` goes to a
+        folder of its own name within `directory`, and the result is a dict of them.
     runs : Runs, optional
         What `sgd` or `langevin` returned for the same times. W₂ from each replica to `pde` is
         measured and stored too.
@@ -68,6 +69,12 @@ def save(
     >>> (results.directory / "diagnostics.csv").exists()
     True
     """
+    if isinstance(pde, SystemSolution):
+        each = pde.problem.each("runs", runs)
+        return {
+            name: save(Path(directory, name), part, each[name], overwrite=overwrite)
+            for name, part in pde.items()
+        }
     if not (isinstance(pde, DistributedSolution) or (isinstance(pde, Diagram) and pde.comm)):
         raise InputError(f"pde must be what solve returns, or steady_state or branch, not {pde!r}")
     case = as_case(pde.problem)

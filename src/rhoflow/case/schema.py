@@ -157,19 +157,29 @@ def home_of(source: CaseSource) -> Path:
 
 
 def resolve(source: CaseSource, settings: Iterable[str] = (), task: str | None = None) -> Case:
-    """The checked case, with its defaults filled in, its numbers worked out, and full paths.
+    return checked(read_tables(source, settings), home_of(source), task)
 
-    It keeps only the tables for one task: by default, the first that it has a table for.
-    """
-    if task not in (None, *TASKS):
-        raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
+
+def read_tables(source: CaseSource, settings: Iterable[str]) -> dict[str, Any]:
     if isinstance(source, Mapping):
         tables = _copied(source)
     else:
         tables = read_case_file(Path(source).expanduser())
     for setting in settings:
         apply_setting(tables, setting)
+    return tables
+
+
+def checked(tables: dict[str, Any], home: Path, task: str | None = None) -> Case:
+    """The case with its defaults filled in, its numbers worked out, and full paths.
+
+    It keeps only the tables for one task: by default, the first that it has a table for.
+    """
+    if task not in (None, *TASKS):
+        raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
     task = task or next((name for name in TASKS if tables.get(name) is not None), "time")
+    if "species" in tables:
+        raise InputError("a case with [species] needs [time], and only rhoflow run takes it")
     try:
         case = _CASE("", tables | {task: {} if tables.get(task) is None else tables[task]})
     except UnknownKey as error:
@@ -177,7 +187,6 @@ def resolve(source: CaseSource, settings: Iterable[str] = (), task: str | None =
     unused = {*TASKS, "sgd" if task != "time" else task} - {task}
     case = {name: table for name, table in case.items() if name not in unused}
     _check_combinations(case)
-    home = home_of(source)
     full = {key: os.path.abspath(home / os.path.expanduser(at)) for key, at in files(case).items()}
     return with_values(case, full)
 

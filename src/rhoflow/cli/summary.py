@@ -17,6 +17,8 @@ _NO_PDE = (
 def summary(results: Results) -> str:
     if results.is_at_rest:
         return _at_rest(results)
+    if parts := results.species.values():
+        return "".join(f"{part.directory}\n{summary(part)}\n" for part in parts)
     columns: dict[str, list[str]] = {}
     pde, runs, times = results.pde, results.sgd, results.times
     rows = np.unique(np.linspace(0, len(times) - 1, _MAX_ROWS).round().astype(int))

@@ -24,11 +24,13 @@ from rhoflow.fem.run.initial import InitialDensity
 from rhoflow.fem.run.observers import Step
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
+from rhoflow.fem.species.refinement import SystemRefinement
 from rhoflow.fem.stepping.integrator import StepControl
 from rhoflow.fem.stepping.petsc_options import checked_options
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.networks import Network
 from rhoflow.model.solution import MAX_DEGREE, METHODS
+from rhoflow.model.system import System
 
 DEFAULT_TOLERANCE = 1e-3
 SINGLE_RUN = "pde"  # the key of its checkpoints
@@ -39,7 +41,7 @@ HIGHEST_CHOSEN = 8
 
 
 def solve(
-    problem: Network | GradientFlow,
+    problem: Network | GradientFlow | System,
     start: Any,
     save: Any,
     *,
@@ -47,7 +49,7 @@ def solve(
     density_tolerance: float | None = None,
     h: float | None = None,
     degree: int | None = None,
-    mass: float | None = None,
+    mass: Any = None,
     max_nodes: int | None = None,
     criterion: Callable[[DistributedSolution], float] | None = None,
     callback: Callable[[Step], Any] | None = None,
@@ -103,6 +105,7 @@ def solve(
     Returns
     -------
     Solution
+        For a `System`, a mapping with one for each species. Its `start` and `mass` may be dicts.
 
     Raises
     ------
@@ -129,7 +132,8 @@ def solve(
     degree = checked_degree(degree)
     if max_nodes is not None:
         max_nodes = whole_number("max_nodes", max_nodes, at_least=1)
-    flow = flow_of(problem)
+    refinement = SystemRefinement if isinstance(problem, System) else Refinement
+    flow = problem.flow if isinstance(problem, System) else flow_of(problem)
     job = Job(
         flow, problem.start(start, mass), saved_times(save), journal or Journal(), comm, callback
     )
@@ -155,7 +159,7 @@ def solve(
         steps = np.clip(1 / across**2, 1e-8 if across > 2000 else 1e-6, 1e-4)
         steps = step_tolerance or (float(steps) if plan.degree == 1 else _SINGLE_RUN_STEPS)
         return annotated(
-            Refinement(problem, job, control, notes).once(Rung(plan, steps, SINGLE_RUN))
+            refinement(problem, job, control, notes).once(Rung(plan, steps, SINGLE_RUN))
         )
 
     tolerance = tolerance or DEFAULT_TOLERANCE
@@ -177,7 +181,7 @@ def solve(
             assert isinstance(plan, SpectralPlan)
             ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
         try:
-            return annotated(Refinement(problem, job, control, notes).to_tolerance(ladder, goal))
+            return annotated(refinement(problem, job, control, notes).to_tolerance(ladder, goal))
         except IncompleteSolve as failure:
             annotated(failure.solution)
             raise
@@ -210,6 +214,9 @@ def first_mesh(
 
     Without entropy or pressure the density need not be smooth, and elements are linear.
     """
+    if start.parts:
+        plans = (first_mesh(flow, own, h, degree, is_single, comm) for own in start.parts)
+        return max(plans, key=lambda found: found[0].nodes)
     domain, share, least = flow.domain, machine_share(comm), 1
     chosen: Any = None
     if is_single and h is None and not domain.has_own_mesh:

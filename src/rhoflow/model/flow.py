@@ -29,6 +29,7 @@ class Start:
     mass: float | None
     result: Density | None = None  # the run that it comes from, which may have piles on its walls
     cloud: Cloud | None = None  # point masses, in place of `density`
+    parts: tuple["Start", ...] = ()  # for a system, those of its species
 
     @property
     def errors(self) -> dict[str, float]:

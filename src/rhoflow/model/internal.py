@@ -62,6 +62,10 @@ class InternalEnergy(Given):
             depends_on_time=function.depends_on_time,
         )
 
+    def between(self, name: str, other: str) -> tuple[DensityFormula, float]:
+        """As a formula in two species' densities, and its factor."""
+        return DensityFormula(self.formula, "internal energy", (name, other), True), self._scale
+
     def at(self, t: float) -> Term:
         return self._with(_t=t) if self.depends_on_time else self
 

@@ -29,7 +29,7 @@ class DensityFormula:
         self.depends_on_time = "t" in formula.variables
         symbols = {each: self._graph.variable(("d", k)) for k, each in enumerate(names)}
         result = formula.of_symbols(symbols | {"t": self._graph.variable(("t", 0))})
-        self._symbols = {(): self._graph.symbol(result)}
+        self._symbols: dict[tuple[int, ...], Any] = {(): self._graph.symbol(result)}
         self._programs: dict[tuple[int, ...], Program] = {}
 
     def _program(self, by: tuple[int, ...]) -> Program:

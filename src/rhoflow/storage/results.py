@@ -48,6 +48,8 @@ class Results:
         For the full path of each input file, its name relative to the case.
     diagram : Diagram or None
         The branches of steady states, if the folder holds those. A single steady state is `pde`.
+    species : dict
+        For a case with several species, the `Results` of each. `results["a"]` gives one too.
 
     Examples
     --------
@@ -68,11 +70,18 @@ class Results:
     w2_error: Array | None
     input_names: dict[str, str] = field(default_factory=dict)
     diagram: Diagram | None = None
+    species: dict[str, "Results"] = field(default_factory=dict)
 
     @property
     def is_at_rest(self) -> bool:
         """Whether it holds a steady state or a diagram of them."""
         return bool(self.diagram) or isinstance(self.pde, AtRest)
+
+    def __getitem__(self, name: str) -> "Results":
+        """Of one species of a case that has several."""
+        if name not in self.species:
+            raise InputError(f"{self.directory} holds no species {name!r}")
+        return self.species[name]
 
     def _part(self, name: str) -> Any:
         if (part := getattr(self, name)) is None:
@@ -111,6 +120,7 @@ class Results:
 
     def __repr__(self) -> str:
         parts = "".join(f", {part!r}" for part in (self.pde, self.sgd, self.diagram) if part)
+        parts += "".join(f", species {name}" for name in self.species)
         return f"<Results in {self.directory}: {self.status}{parts}>"
 
 
@@ -127,7 +137,9 @@ def read_results(
     if (folder / SOLUTION).exists():
         kind = StoredSteadyState if (folder / SPECTRUM).exists() else StoredSolution
         pde = kind(folder, partial(build_problem, folder, manifest))
+    own = [folder / Path(name).name for name in manifest.case.get("species", ())]
     return Results(
         folder, manifest.status, manifest.message, manifest.case, manifest.versions, pde,
         *read_ensemble(folder), name_inputs(manifest), read_diagram(folder),
+        {at.name: read_results(at, build_problem, name_inputs) for at in own if read_manifest(at)},
     )  # fmt: skip

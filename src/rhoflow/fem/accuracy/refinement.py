@@ -96,10 +96,7 @@ class Refinement:
             ladder.begin(rung)
             run, collapse, record = self._run(rung, ladder.watch)
             watcher, coarser = run.observers[0], runs[-1] if runs else None
-            gaps = []
-            if coarser:
-                shared = np.intersect1d(coarser.columns()["t"], run.columns()["t"])
-                gaps = ladder.gaps(coarser, run, len(shared))
+            gaps = self._gaps(ladder, coarser, run)
             record |= ladder.record(rung, watcher) | {"density_gaps": gaps}
             self._meshes = [*self._meshes, record]
             risk = sum(term.risk_size for term in flow.terms)
@@ -158,12 +155,25 @@ class Refinement:
             found.diagnostics[name][0] = column[0]
         return found
 
+    def _gaps(self, ladder: Ladder, coarser: Evolution | None, run: Evolution) -> Any:
+        if not coarser:
+            return []
+        shared = np.intersect1d(coarser.columns()["t"], run.columns()["t"])
+        return ladder.gaps(coarser, run, len(shared))
+
+    def _watched(
+        self, rung: Rung, control: StepControl, watch: Callable[[Evolution], Observer]
+    ) -> tuple[Evolution, Observer, Any]:
+        """A new run, what watches it for the ladder, and what watches it for a collapse."""
+        run = rung.kind(self._job, rung.plan, control, rung.key)
+        return run, watch(run), CollapseWatch(run)
+
     def _run(
         self, rung: Rung, watch: Callable[[Evolution], Observer]
     ) -> tuple[Evolution, float, dict[str, Any]]:
         """The run, the time of any collapse, and its entry in `Solution.meshes`."""
         job, control = self._job, replace(self._control, tolerance=rung.step_tolerance)
-        run, tally = rung.kind(job, rung.plan, control, rung.key), Tally()
+        (run, watcher, collapse), tally = self._watched(rung, control, watch), Tally()
 
         def best() -> DistributedSolution:
             if self._best:
@@ -171,10 +181,9 @@ class Refinement:
             record = _record(run, tally, rung)
             return self._solution(run, [record], estimates.unknown(record), None)
 
-        collapse = CollapseWatch(run)
         callbacks = [Callback(job.callback)] if job.callback else []
         checkpoints = Checkpoints(tally, lambda: job.journal.publish(best()))
-        run.run([watch(run), tally, *callbacks, collapse, Saving(), Progress(run), checkpoints])
+        run.run([watcher, tally, *callbacks, collapse, Saving(), Progress(run), checkpoints])
         if run.ending == "failed":
             failure = IncompleteSolve(run.failure)
             failure.solution = best()

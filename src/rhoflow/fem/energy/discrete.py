@@ -96,7 +96,7 @@ class DiscreteEnergy:
                 self._offsets, self._slope = self._offsets + affine[0], self._slope + affine[1]
             elif not term.tau:
                 self._varying.append(term)
-        self._local = [term for term in self._varying if term.is_local]
+        self.local_terms = [term for term in self._varying if term.is_local]
         self.nonlocal_terms = [term for term in self._varying if not term.is_local]
 
     def potential(self, density: Array) -> Array:
@@ -107,12 +107,12 @@ class DiscreteEnergy:
     def local_potential(self, density: Array) -> Array:
         """The part of Ψ that depends, at each node, on the density there alone."""
         return self._summed(
-            density, [term.derivative(density, self._nodes) for term in self._local]
+            density, [term.derivative(density, self._nodes) for term in self.local_terms]
         )
 
     def pressure(self, density: Array) -> Array:
         """`local_potential` without the part that is the same for any density."""
-        parts = (term.derivative(density, self._nodes) for term in self._local)
+        parts = (term.derivative(density, self._nodes) for term in self.local_terms)
         return sum(parts, self._slope * density)
 
     def chemical(self, density: Array, potential: Array) -> Array:
@@ -153,7 +153,7 @@ class DiscreteEnergy:
 
     def pressure_slopes(self, density: Array) -> Array:
         """∂Ψ/∂ρ of the local terms."""
-        slopes = [term.hessian(density, self._ones, self._nodes) for term in self._local]
+        slopes = [term.hessian(density, self._ones, self._nodes) for term in self.local_terms]
         return sum(slopes, np.full(len(density), self._slope))
 
     def diffusivities(self, density: Array) -> Array:
@@ -161,7 +161,9 @@ class DiscreteEnergy:
         if self.mobility:
             density = inside(density, self.ceiling)
             return self.mobility(density) * (self.tau / density + self.pressure_slopes(density))
-        return self.tau + density * (self.pressure_slopes(density) if self._local else self._slope)
+        return self.tau + density * (
+            self.pressure_slopes(density) if self.local_terms else self._slope
+        )
 
     def diffusivity_range(self, density: Array) -> tuple[float, float]:
         if not self.has_pressure:
@@ -176,7 +178,7 @@ class DiscreteEnergy:
 
     def front_exponent(self) -> float:
         """The m, up to 2, for which the pressure goes as ρ^(m − 1) near a vacuum."""
-        if not self._local:
+        if not self.local_terms:
             return 2.0
         slopes = (self.pressure_slopes(share * self._ones) for share in (1e-60, 2e-60))
         low, high = (self.space.max(slope.max(initial=0)) for slope in slopes)

@@ -26,7 +26,7 @@ class FittedFlux(TwoPointFlux):
     def __init__(self, space: Space, energy: DiscreteEnergy, shares: Array) -> None:
         super().__init__(space, energy, shares)
         self._ceiling = energy.ceiling
-        if energy.flow.diffuses:
+        if energy.flow.temperature:
             self._gradient = None
 
     def _speeds(self, density: Array) -> Array:

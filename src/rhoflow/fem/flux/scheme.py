@@ -31,6 +31,7 @@ class State(NamedTuple):
     stiffening: Array  # what roughness does to each node's stiffness; empty for linear elements
     t: float = 0.0  # kept only if the energy depends on it
     work: float = 0.0  # what the passing of time added to the energy, in the step that led here
+    species: tuple["State", ...] = ()  # of a system
 
 
 class Scheme:

@@ -225,7 +225,10 @@ class Evolution:
 
     def discard_densities(self) -> None:
         for index in range(len(self.rows)):
-            self.job.journal.discard(self.density_key(index))
+            self.discard(self.density_key(index))
+
+    def discard(self, key: str) -> None:
+        self.job.journal.discard(key)
 
     def load(self, key: str) -> Array:
         return self.space.from_block(self.job.journal.load_nodal(key, self.job.comm))

@@ -106,7 +106,7 @@ class Checkpoints(Observer):
             entry |= observer.memory()
         job.remember(run.key, entry)
         if old_key:
-            job.journal.discard(old_key)
+            run.discard(old_key)
 
     def memory(self) -> State:
         return {"density": self._density_key}

@@ -74,6 +74,9 @@ class Clock:
             first, t = first + length, t + length * step
         return stages
 
+    def at_temperature(self, tau: Any, end: float) -> "Clock":
+        return Clock(self._sources["step"], tau, end)
+
     def setting(self, name: str) -> float | str:
         """What tells this "step" or "tau" from another, when a run is resumed."""
         if not callable(source := self._sources[name]):

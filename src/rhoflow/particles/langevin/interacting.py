@@ -1,38 +1,23 @@
 """Interacting Langevin particles, whose mean-field limit is a gradient flow."""
 
-import math
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from mpi4py import MPI
 
-from rhoflow.core.checks import Array, number, whole_number
 from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
-from rhoflow.fields.field import Field
-from rhoflow.model.energies import Term
 from rhoflow.model.flow import GradientFlow
-from rhoflow.model.kernels import Kernel, PairKernel, RadialKernel
-from rhoflow.particles.ensemble.renewal import Renewal
-from rhoflow.particles.ensemble.replica import checksum
+from rhoflow.model.system import System
 from rhoflow.particles.ensemble.running import run_ensemble
 from rhoflow.particles.ensemble.schedule import Schedule
-from rhoflow.particles.langevin.diffusion import Diffusion
-from rhoflow.particles.langevin.forces import RadialForces, differentiate, pair_energy, pair_sums
-from rhoflow.particles.langevin.grid_sums import GridSums
+from rhoflow.particles.langevin.dynamics import Langevin
 from rhoflow.particles.langevin.runs import LangevinRuns
-from rhoflow.particles.sampling.starts import density_source, direct_source
-
-MAX_INTERACTING = {RadialKernel: 200_000, PairKernel: 20_000}
-_NANOSECONDS_A_PAIR = 0.7
-_STEPS_BETWEEN_RENEWALS = 8
+from rhoflow.particles.langevin.species import SpeciesLangevin
 
 
 def langevin(
-    flow: GradientFlow,
+    flow: GradientFlow | System,
     start: Any,
     save: Any,
     *,
@@ -47,13 +32,14 @@ def langevin(
     path_points: int = 100,
     comm: MPI.Intracomm = WORLD,
     journal: Journal | None = None,
-) -> LangevinRuns:
+) -> Any:
     """Collective: dX_i = −∇V dt − (M/N) Σ_j ∇U(X_i, X_j) dt + √(2τ) dB_i, reflected at the walls.
 
     Parameters
     ----------
     flow
-        A `GradientFlow`. Each of its terms gives a force, or the noise.
+        A `GradientFlow`. Each of its terms gives a force, or the noise. For a `System`, `start`
+        and `mass` may be dicts by species, each has N particles, and the result is a dict.
     start
         The density from which the particles are drawn, a `Gaussian`, a `Sphere`, a `Cloud`, or an
         earlier run.
@@ -90,6 +76,17 @@ def langevin(
     >>> rf.langevin(flow, 1, [1], particles=100, step=0.01).particles(t=1).shape
     (100, 1)
     """
+    if isinstance(flow, System):
+        with together(comm):
+
+            def plan(count: Any, followed: Any) -> Schedule:
+                rest = save, step, replicas, seed, followed, path_points
+                return Schedule("particles", count, flow.domain.dim, *rest)
+
+            one, count = plan(particles, paths), len(flow.names)
+            species = SpeciesLangevin(flow, start, mass, batch, tau, one)
+            whole = plan(count * one.count, count * one.paths)
+        return species.result(*run_ensemble(species, whole, comm, journal))
     with together(comm):
         if not isinstance(flow, GradientFlow):
             raise InputError("langevin needs a GradientFlow; a network's particles come from sgd")
@@ -97,188 +94,6 @@ def langevin(
             "particles", particles, flow.domain.dim, save, step, replicas, seed, paths, path_points,
             flow.temperature if tau is None else tau,
         )  # fmt: skip
-        dynamics = _Langevin(flow, start, mass, batch, schedule)
+        dynamics = Langevin(flow, start, mass, batch, schedule)
     runs, (potential, interaction) = run_ensemble(dynamics, schedule, comm, journal)
     return LangevinRuns(**vars(runs), potential_energy=potential, interaction_energy=interaction)
-
-
-class _Forces:
-    """The `Particles` that terms see."""
-
-    def __init__(self) -> None:
-        self.potentials: list[Field] = []
-        self.kernels: list[Kernel] = []
-        self.others: list[Callable[[Array, float], Array]] = []
-        self.add_potential, self.add_kernel = self.potentials.append, self.kernels.append
-        self.moving: list[Callable[[float], Field]] = []
-        self.timed: list[tuple[Term, Callable[[float], float]]] = []
-        self.add_force, self.add_moving = self.others.append, self.moving.append
-
-    def add_timed(self, term: Term, coefficient: Callable[[float], float]) -> None:
-        self.timed.append((term, coefficient))
-
-
-class _Langevin(Diffusion):
-    task, score_count = "Langevin", 2
-
-    def __init__(
-        self, flow: GradientFlow, start: Any, mass: Any, batch: Any, schedule: Schedule
-    ) -> None:
-        if flow.mobility:
-            raise InputError(
-                "langevin cannot take a mobility, which needs the density at each particle"
-            )
-        forces: Any = _Forces()
-        for term in flow.terms:
-            term.act_on(forces)
-        self.count, self.potentials, self.others = schedule.count, forces.potentials, forces.others
-        self.moving, self.batch = forces.moving, self.count
-        self.timed = [
-            (coefficient, _Langevin(GradientFlow(flow.domain, term), start, mass, batch, schedule))
-            for term, coefficient in forces.timed
-        ]
-        if batch is not None:
-            self.batch = min(whole_number("batch", batch, at_least=2), self.count)
-        self.radial = [kernel for kernel in forces.kernels if isinstance(kernel, RadialKernel)]
-        self.general = [kernel for kernel in forces.kernels if isinstance(kernel, PairKernel)]
-        self.grid = None
-        if self.radial and not any(kernel.crease for kernel in self.radial):
-            domain = flow.domain
-            self.grid = GridSums(self._profile, domain.diameter, domain.dim, domain.periods)
-        if source := direct_source(start, flow.domain):
-            mass = None if mass is None else number("mass", mass, above=0)
-        else:
-            given = flow.start(start, mass)
-            source, mass = density_source(given.density, flow.domain), given.mass
-        self.source = source
-        spread = np.ptp(source.probes(), axis=0)
-        for kernel in forces.kernels:
-            is_gridded = kernel.is_radial and self._uses_grid(spread)
-            if self.count > MAX_INTERACTING[type(kernel)] and not is_gridded:
-                raise InputError(
-                    f"this interaction is summed over all pairs, for at most "
-                    f"{MAX_INTERACTING[type(kernel)]:,} particles; use fewer, and more replicas"
-                )
-        cost_of_pair = bool(self.radial) + 100 * len(self.general)
-        super().__init__(flow, schedule.clock, self.count * (100 + self.batch * cost_of_pair))
-        for _, part in self.timed:
-            part.reflection, self.chunk_steps = (
-                self.reflection,
-                min(self.chunk_steps, part.chunk_steps),
-            )
-        self.renewal = None
-        if flow.grows:
-            if self.others:
-                raise InputError("langevin cannot take birth_death with a term of your own")
-            self.renewal = Renewal(
-                flow.birth_death, flow.domain, self.clock, _STEPS_BETWEEN_RENEWALS
-            )
-            self.settings["birth_death"] = flow.birth_death.source
-        has_energy = forces.kernels or self.others or self.potentials or self.moving or self.timed
-        self.mass = (mass or source.mass()) if has_energy else 0.0
-        self._pair_forces = lru_cache(2)(self._tabulate)
-        self.settings["start"] = checksum(self.reflection.enter(source.probes()))
-        self.settings["batch"] = 1 if self.batch == self.count else self.batch
-        probes = self.reflection.enter(source.probes()[:8])
-        pushes = self._gradient(probes, 0.0, self.clock.first_step, probes, self.mass / self.count)
-        self.settings["energy or mass"] = checksum(pushes)
-
-    def _fields(self, t: float) -> list[Field]:
-        return self.potentials + [potential(t) for potential in self.moving]
-
-    def _values(self, positions: Array, t: float, sources: Array) -> Array:
-        """δF/δρ at the particles, without the entropy."""
-        sums = self._grid_sums(positions) if sources is positions else None
-        paired = self.general if sums else self.general + self.radial
-        pairs = sum(pair_sums(kernel, positions, sources) for kernel in paired)
-        values = np.zeros(len(positions)) + self.mass / len(sources) * (
-            pairs + (sums[0] if sums else 0)
-        )
-        values += sum(field(positions) for field in self._fields(t))
-        return values + sum(c(t) * part._values(positions, t, sources) for c, part in self.timed)
-
-    def _sources(self, positions: Array, generator: np.random.Generator) -> Array:
-        if self.batch == self.count:
-            return positions
-        return positions[generator.choice(self.count, self.batch, replace=False)]
-
-    def renewed(self, positions: Array, steps: int, generator: np.random.Generator) -> Array:
-        if not self.renewal or steps % self.renewal.stride:
-            return positions
-        t = float(self.clock.time_of(steps))
-        values = self._values(positions, t, self._sources(positions, generator))
-        return self.reflection.enter(self.renewal(positions, values, steps, generator))
-
-    def _profile(self, distances: Array) -> Array:
-        return np.sum([kernel(distances) for kernel in self.radial], axis=0)
-
-    def _uses_grid(self, extents: Array) -> bool:
-        pairs = _NANOSECONDS_A_PAIR * self.count**2
-        return self.grid is not None and self.grid.nanoseconds(self.count, extents) < pairs
-
-    def _grid_sums(self, positions: Array) -> tuple[Array, Array] | None:
-        """None where a sum over the pairs is cheaper."""
-        if not self.grid or len(positions) < self.count:
-            return None
-        extents = np.array([np.ptp(coordinates) for coordinates in positions.T])
-        return self.grid(positions) if self._uses_grid(extents) else None
-
-    def _tabulate(self, doublings: int) -> RadialForces:
-        """In one step, no pair may close or open by more than its own distance."""
-        longest = self.clock.first_step * 2.0**doublings
-        return RadialForces(self.radial, 0.5 / (self.mass / self.batch * longest))
-
-    def draw_start(self, generator: np.random.Generator, replica: int) -> Array:
-        return self.source.draw(generator, self.count, replica)
-
-    def score(self, positions: Array, t: float) -> list[float]:
-        weight, sums = self.mass / self.count, self._grid_sums(positions)
-        paired = self.general if sums else self.general + self.radial
-        pairs = sum(pair_energy(kernel, positions) for kernel in paired)
-        if sums:
-            pairs += (sums[0].sum() - self.count * self._profile(np.zeros(1))[0]) / 2
-        try:
-            potential = sum(field(positions).sum() for field in self._fields(t))
-        except InputError:  # such as log(x) at a particle on the wall, where its force is finite
-            potential = math.nan
-        timed = sum(c(t) * part.score(positions, t)[1] for c, part in self.timed)
-        return [weight * potential, weight**2 * pairs + timed]
-
-    def gradient(
-        self, positions: Array, t: float, step: float, generator: np.random.Generator
-    ) -> Array:
-        sources = self._sources(positions, generator)
-        return self._gradient(positions, t, step, sources, self.mass / self.batch)
-
-    def _radial_sums(self, positions: Array, step: float, sources: Array) -> Array:
-        if sources is positions and (sums := self._grid_sums(positions)):
-            return sums[1]
-        forces = self._pair_forces(math.ceil(math.log2(step / self.clock.first_step)))
-        return (
-            forces(positions) if sources is positions else forces.from_sources(positions, sources)
-        )
-
-    def _gradient(
-        self, positions: Array, t: float, step: float, sources: Array, weight: float
-    ) -> Array:
-        fields = self._fields(t)
-
-        def potential(points: Array) -> Array:
-            terms = [field(points) for field in fields]
-            terms += [weight * pair_sums(kernel, points, sources) for kernel in self.general]
-            return sum(terms[1:], terms[0])
-
-        gradient = np.zeros_like(positions)
-        if self.radial:
-            gradient += weight * self._radial_sums(positions, step, sources)
-        for coefficient, part in self.timed:
-            gradient += coefficient(t) * part._gradient(positions, t, step, sources, weight)
-        if fields or self.general:
-            gradient += differentiate(potential, positions, self.reflection.havens())
-        for force in self.others:
-            if np.shape(pushes := force(positions.copy(), self.mass)) != positions.shape:
-                raise InputError(
-                    f"a term's force must have the positions' shape, {positions.shape}"
-                )
-            gradient -= pushes
-        return gradient

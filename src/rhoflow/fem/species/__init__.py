@@ -1,0 +1,1 @@
+"""Several species on one mesh, which the steppers see as one density."""
