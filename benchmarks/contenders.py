@@ -1,6 +1,5 @@
 """Timed runs of rhoflow and of the scripts in baselines/ on the reference problems."""
 
-import math
 import time
 from collections.abc import Callable
 from functools import cache
@@ -12,8 +11,6 @@ import numpy as np
 from references import REFERENCES, START
 
 import rhoflow as rf
-
-LONGEST_SINGLE_MESH = 15  # seconds, after which the search for a mesh gives up
 
 
 class Run(NamedTuple):
@@ -49,17 +46,6 @@ def ours(case: str, **options: float) -> Run:
     seconds, solution = best_time(lambda: solve(case, **options))
     risks, lowest = solution.diagnostics["risk"][1:], solution.diagnostics["min_density"].min()
     return Run(seconds, risks, case, lowest, f"{solution.meshes[-1]['nodes']:,} nodes")
-
-
-def ours_on_single_meshes(case: str, error: float, **options: float) -> list[Run]:
-    """Finer and finer meshes, each aimed just past `error` by second order, until one is there."""
-    width = 2 * (1 - REFERENCES[case].delta)
-    cells, runs = 24, []
-    while True:
-        runs.append(run := ours(case, h=width / cells, **options))
-        if run.error <= error or run.seconds > LONGEST_SINGLE_MESH:
-            return runs
-        cells = math.ceil(cells * min(2, 1.02 * math.sqrt(run.error / error)))
 
 
 class Script(NamedTuple):

@@ -32,7 +32,7 @@ def march(
 
 
 @cache
-def _chebyshev_weights(stages: int) -> tuple[float, list[tuple[float, float, float, float]]]:
+def chebyshev_weights(stages: int) -> tuple[float, list[tuple[float, float, float, float]]]:
     """Those of Sommeijer, Shampine and Verwer's RKC, for increments from the step's start."""
     shift = 1 + 2 / (13 * stages**2)
     value, slope, curvature = [1.0, shift], [0.0, 1.0], [0.0, 0.0]
@@ -59,7 +59,7 @@ def march_chebyshev(
         if not np.abs(density).max() < 100:
             raise FloatingPointError("the steps are unstable")
         stages = max(2, 1 + int(math.sqrt(1 + 1.54 * dt * spectral_radius(density))))
-        opening, rows = _chebyshev_weights(stages)
+        opening, rows = chebyshev_weights(stages)
         first_rate = rate(density)
         older, newer = np.zeros_like(density), opening * dt * first_rate
         for of_newer, of_older, of_rate, of_first_rate in rows:
