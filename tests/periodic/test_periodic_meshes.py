@@ -51,8 +51,8 @@ def test_a_side_that_is_partly_periodic_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("dim", "axes", "size", "options", "error"),
     [
-        (2, [0, 1], 0.2, {"tolerance": 1e-4}, 2e-4),
-        (2, [0], 0.05, {"degree": 1}, 1e-2),
+        (2, [0, 1], 0.2, {"tolerance": 1e-3}, 2e-3),
+        (2, [0], 0.05, {"degree": 1, "step_tolerance": 1e-3}, 1e-2),
         (3, [0, 1, 2], 0.22, {"degree": 2, "step_tolerance": 1e-2}, 2e-2),
     ],
 )

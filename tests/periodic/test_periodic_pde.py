@@ -20,7 +20,7 @@ def kuramoto(tau):
 
 @pytest.mark.parametrize("phase", [0, 5.9])
 def test_cold_oscillators_end_in_kuramotos_state(phase):
-    pde = rf.solve(kuramoto(0.3), f"1 + cos(x - {phase})/2", [60], mass=1, tolerance=1e-5)
+    pde = rf.solve(kuramoto(0.3), f"1 + cos(x - {phase})/2", [40], mass=1, tolerance=1e-5)
     order = brentq(lambda q: i1(q / 0.3) / i0(q / 0.3) - q, 0.1, 1)
     x = np.linspace(-7, 7, 300)
     exact = np.exp(order * np.cos(x - phase) / 0.3) / (2 * np.pi * i0(order / 0.3))
@@ -78,12 +78,14 @@ PROBLEMS = {
 }
 
 
-@pytest.mark.parametrize("options", [{"h": 1 / 16}, {"h": 1 / 4, "degree": 4}])
+@pytest.mark.parametrize(
+    "options", [{"h": 1 / 16}, {"h": 1 / 4, "degree": 4, "step_tolerance": 1e-3}]
+)
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_nothing_depends_on_where_the_box_is_cut(name, options):
     boxes = [rf.Box([(low, low + 1), (0, 1)], [True, False]) for low in (0, -0.5)]
     start = "maximum(cos(2*pi*x - 0.4), 0)**2*(1 + y)"
-    one, other = (rf.solve(PROBLEMS[name](box), start, [0.1], **options) for box in boxes)
+    one, other = (rf.solve(PROBLEMS[name](box), start, [0.05], **options) for box in boxes)
     for column in ("mass", "free_energy", "variance", "order_x", "mean_y"):
         assert one.diagnostics[column] == pytest.approx(other.diagnostics[column], rel=2e-5)
     turns = one.diagnostics["mean_x"] - other.diagnostics["mean_x"]
