@@ -168,7 +168,9 @@ def solve(
     may_move = not (h or degree or petsc_options or method == "explicit")
     moving = moving_plan(job, tightest) if may_move else None
     if not moving:
-        plan, least = first_mesh(flow, job.start, h, degree, is_single, comm)
+        first_time = job.times[1:].min(initial=np.inf)
+        plan, least = first_mesh(flow, job.start, h, degree, is_single, comm, first_time)
+    job = replace(job, tolerance=tightest)
 
     def refined(job: Job) -> DistributedSolution:
         ladder: Ladder
@@ -209,6 +211,7 @@ def first_mesh(
     degree: int | None,
     is_single: bool,
     comm: MPI.Intracomm,
+    first_time: float = 0.0,
 ) -> tuple[Plan, int]:
     """Collective: the first mesh to solve on, and the fewest subdivisions of the last.
 
@@ -230,7 +233,7 @@ def first_mesh(
         if h and not is_single and not domain.has_own_mesh and (degree or 1) == 1:
             h, least = 4 * h, 4  # coarser meshes than that asked for are the cheap way to its error
         if comm.rank == 0 and degree and degree > 1:  # probing a mesh file takes memory of its size
-            chosen = first_spectral_plan(flow, probed, h, degree, share).cuts
+            chosen = first_spectral_plan(flow, probed, h, degree, share, first_time).cuts
         elif comm.rank == 0:
             chosen = first_linear_plan(flow, probed, h).subdivisions
             require_mesh_fits(domain, h, chosen, share)

@@ -13,10 +13,12 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.core.messages import format_point
 from rhoflow.errors import InputError
+from rhoflow.fields import unseen
 from rhoflow.fields.callables import from_callable
 from rhoflow.fields.formulas import Formula
 from rhoflow.fields.pixels import IMAGE_SUFFIXES
 from rhoflow.fields.tables import TABLE_SUFFIXES, has_names
+from rhoflow.fields.unseen import Unseen, nothing
 from rhoflow.mesh.readers.dolfinx_objects import is_dolfinx
 
 if TYPE_CHECKING:
@@ -30,13 +32,16 @@ class Field:
     """A function of (n, d) points whose values are checked as they are computed.
 
     For data, `spacing` is the distance between them along each axis: a pixel, a grid's smallest
-    step, or the mean for scattered rows and nodes. Formulas and callables have none.
+    step, or the mean for scattered rows and nodes. Formulas and callables have none. Data on a
+    grid also have `knots` along each axis, between which they are linear.
     """
 
     name: str
     evaluate: Callable[[Array], Any]
     is_density: bool = False
     spacing: Array | None = field(default=None, compare=False)
+    unseen: Unseen = field(default=nothing, compare=False)
+    knots: list[Array] | None = field(default=None, compare=False)
 
     def __call__(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -60,6 +65,13 @@ class Field:
                 self._refuse(points, values, values.argmin(), "non-negative")
             values = np.maximum(values, 0)
         return values
+
+    def scaled(self, factor: float) -> "Field":
+        return replace(
+            self,
+            evaluate=lambda points: factor * self(points),
+            unseen=lambda points: abs(factor) * self.unseen(points),
+        )
 
     def _refuse(self, points: Array, values: Array, index: np.intp, quality: str) -> None:
         where = format_point(points[index])
@@ -88,12 +100,18 @@ def as_field(source: Any, domain: "Domain", name: str, *, is_density: bool = Fal
     given = _as_given(source, domain, name, is_density)
     if not domain.periods:
         return given
-    return replace(given, evaluate=lambda points: given.evaluate(domain.periods.wrap(points)))
+    wrap = domain.periods.wrap
+
+    def hidden(points: Array) -> Array:
+        middles = points.mean(axis=1, keepdims=True)
+        return given.unseen(points + (wrap(middles) - middles))
+
+    return replace(given, evaluate=lambda points: given.evaluate(wrap(points)), unseen=hidden)
 
 
 def _as_given(source: Any, domain: "Domain", name: str, is_density: bool) -> Field:
     if isinstance(source, Field):
-        return Field(name, source, is_density, source.spacing)
+        return replace(source, name=name, evaluate=source, is_density=is_density)
     is_array = isinstance(source, np.ndarray) and source.ndim > 0
     is_data = is_array or is_table_path(source) or has_names(source)
     if is_data or is_dolfinx(source, "fem", "Function"):
@@ -101,35 +119,37 @@ def _as_given(source: Any, domain: "Domain", name: str, is_density: bool) -> Fie
         from rhoflow.fields.interpolation import from_data, from_dolfinx_function
 
         read = from_data if is_data else from_dolfinx_function
-        evaluate, spacing = read(source, domain, name, is_density)
-        return Field(name, evaluate, is_density, spacing)
-    return Field(name, _evaluator(source, domain, name), is_density)
+        evaluate, *details = read(source, domain, name, is_density)
+        return Field(name, evaluate, is_density, *details)  # type: ignore[arg-type]
+    evaluate, hidden = _evaluator(source, domain, name)
+    return Field(name, evaluate, is_density, unseen=hidden)
 
 
-def _evaluator(source: Any, domain: "Domain", name: str) -> Callable[[Array], Any]:
+def _evaluator(source: Any, domain: "Domain", name: str) -> tuple[Callable[[Array], Any], Unseen]:
     if hasattr(source, "as_evaluator"):  # a density
-        return source.as_evaluator(domain, name)
+        return source.as_evaluator(domain, name), source.as_unseen(domain)
     if isinstance(source, Real | np.ndarray):
-        return lambda points: source
+        return lambda points: source, nothing
     if isinstance(source, Formula):
-        return _from_formula(source, domain.dim)
+        return _from_formula(source, domain)
     if isinstance(source, str):
         if _FILE_NAME.fullmatch(source):
             raise InputError(
                 f"{name}: {source} is not a kind of file that rhoflow reads; save a table as "
                 f"{', '.join(TABLE_SUFFIXES)}, or an image as .png or .tif"
             )
-        return _from_formula(Formula(source, name), domain.dim)
+        return _from_formula(Formula(source, name), domain)
     if callable(source):
-        return from_callable(source, domain.sample(np.random.default_rng(0), domain.dim + 3), name)
+        probes = domain.sample(np.random.default_rng(0), domain.dim + 3)
+        return from_callable(source, probes, name), unseen.in_function(domain.extents)
     raise InputError(
         f"{name} must be a formula, a function, the path of a table or an image, a NumPy array, "
         f"or a data frame with headings, not {reprlib.repr(source)}"
     )
 
 
-def _from_formula(formula: Formula, dim: int) -> Callable[[Array], Array]:
-    axes = coordinate_names(dim)
+def _from_formula(formula: Formula, domain: "Domain") -> tuple[Callable[[Array], Array], Unseen]:
+    axes = coordinate_names(domain.dim)
     formula.require_variables([*axes, "r"])
 
     def evaluate(points: Array) -> Array:
@@ -138,4 +158,4 @@ def _from_formula(formula: Formula, dim: int) -> Callable[[Array], Array]:
             variables["r"] = np.linalg.norm(points, axis=1)
         return formula(**variables)
 
-    return evaluate
+    return evaluate, unseen.in_formula(formula, axes, domain.bounds)

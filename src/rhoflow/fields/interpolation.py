@@ -20,6 +20,7 @@ from rhoflow.errors import InputError
 from rhoflow.fields.columns import Table, function_columns
 from rhoflow.fields.pixels import IMAGE_SUFFIXES, as_pixels, read_image
 from rhoflow.fields.tables import as_table, has_names, read_array_or_text
+from rhoflow.fields.unseen import Unseen, in_grid, in_scatter
 from rhoflow.mesh.curved import lagrange_basis, lagrange_nodes
 from rhoflow.mesh.location import SimplexLocator
 from rhoflow.mesh.readers.dolfinx_objects import read_dolfinx_function
@@ -34,6 +35,8 @@ MAX_SCATTERED_ROWS = {2: 2_000_000, 3: 500_000, 4: 20_000, 5: 2_000, 6: 500}
 class Interpolant(NamedTuple):
     evaluate: Callable[[Array], Array]
     spacing: Array  # between the data, along each axis
+    unseen: Unseen
+    knots: list[Array] | None = None
 
 
 def from_data(source: Any, domain: Domain, name: str, is_density: bool) -> Interpolant:
@@ -71,7 +74,7 @@ def from_dolfinx_function(
         probes = _probes(domain)
         feet = pieces.locator.find(probes)[1]
         _require_cover(domain, probes, feet, np.zeros(domain.dim), rows[:, :-1])
-        return Interpolant(pieces, _mean_spacing(rows[:, :-1]))
+        return _scattered(pieces, rows[:, :-1], rows[:, -1])
 
 
 def _from_pixels(pixels: Array, domain: Domain, is_density: bool) -> tuple[Interpolant, str]:
@@ -86,7 +89,7 @@ def _from_pixels(pixels: Array, domain: Domain, is_density: bool) -> tuple[Inter
         for low, step, count in zip(domain.bounds[:, 0], spacing, values.shape, strict=True)
     ]
     reading = f"{len(values):,} × {len(pixels):,} pixels in 2D, with the first row at the top"
-    return Interpolant(_on_grid(centres, values), spacing), reading
+    return _on_grid(centres, values, spacing), reading
 
 
 def _refuse_margins(pixels: Array, domain: Domain) -> None:
@@ -136,7 +139,7 @@ def _from_nodal_values(values: Array, domain: Domain, is_density: bool) -> Inter
             "give one for each node in the file's order, or the coordinates before each value"
         )
     pieces = _LinearPieces(np.column_stack([domain.nodes, values]), domain.splitting, is_density)
-    return Interpolant(pieces, _mean_spacing(domain.nodes))
+    return _scattered(pieces, domain.nodes, values)
 
 
 class _LinearPieces:
@@ -177,10 +180,14 @@ def _mean_spacing(points: Array) -> Array:
     return np.ptp(points, axis=0) / len(points) ** (1 / points.shape[1])
 
 
-def _on_grid(axes: list[Array], values: Array) -> Callable[[Array], Array]:
+def _scattered(evaluate: Callable[[Array], Array], points: Array, values: Array) -> Interpolant:
+    return Interpolant(evaluate, _mean_spacing(points), in_scatter(points, values))
+
+
+def _on_grid(axes: list[Array], values: Array, spacing: Array) -> Interpolant:
     grid = RegularGridInterpolator(axes, values)
     low, high = ([axis[end] for axis in axes] for end in (0, -1))
-    return lambda points: grid(points.clip(low, high))
+    return Interpolant(lambda at: grid(at.clip(low, high)), spacing, in_grid(axes, values), axes)
 
 
 def _from_rows(points: Array, values: Array, domain: Domain) -> Interpolant:
@@ -192,12 +199,12 @@ def _from_rows(points: Array, values: Array, domain: Domain) -> Interpolant:
     if math.prod(shape) == len(points):
         _require_cover(domain, probes, probes.clip(low, high), 2 * (high - low) / shape, points)
         finest = np.array([np.diff(axis).min() for axis in axes])
-        return Interpolant(_on_grid(axes, values.reshape(shape)), finest)
+        return _on_grid(axes, values.reshape(shape), finest)
     scatter, spacing = _Scatter(points, values), _mean_spacing(points)
     found, local = scatter.find(probes)
     feet = np.where(found[:, None] < 0, points[scatter.tree.query(local)[1]], probes)
     _require_cover(domain, probes, feet, 4 * spacing, points)
-    return Interpolant(scatter, spacing)
+    return _scattered(scatter, points, values)
 
 
 class _Scatter:

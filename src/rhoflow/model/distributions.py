@@ -10,6 +10,7 @@ import numpy as np
 from rhoflow.core.checks import Array, finite_array, number, whole_number
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
+from rhoflow.fields.unseen import Unseen
 
 _LEAST_SHARE_INSIDE = 1e-3
 
@@ -118,6 +119,20 @@ class Gaussian(Distribution):
             return values
 
         return evaluate
+
+    def as_unseen(self, domain: Domain) -> Unseen:
+        density = self.as_evaluator(domain, "the Gaussian")
+
+        def unseen(points: Array) -> Array:
+            lows, highs = points.min(axis=1), points.max(axis=1)
+            middles = (lows + highs) / 2
+            top = density(
+                (middles + domain.periods.shortest(self.mean - middles)).clip(lows, highs)
+            )
+            seen = density(points.reshape(-1, domain.dim)).reshape(points.shape[:2]).max(axis=1)
+            return top * (top > 2 * seen)
+
+        return unseen
 
 
 class Sphere(Distribution):

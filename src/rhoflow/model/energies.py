@@ -145,6 +145,11 @@ class Term(Energy):
     def terms(self) -> tuple["Term", ...]:
         return (self,)
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it is the integral of a function of x and ρ(x)."""
+        return bool(self.is_local or self.tau or (self.potentials and not self.kernels))
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 

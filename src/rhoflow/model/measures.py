@@ -15,7 +15,8 @@ from rhoflow.errors import InputError
 from rhoflow.fields.columns import cloud_columns
 from rhoflow.fields.field import Field, as_field
 from rhoflow.fields.tables import as_table, has_names
-from rhoflow.mesh.meshes import CellMesh
+from rhoflow.fields.unseen import Unseen, in_grid, in_scatter
+from rhoflow.mesh.meshes import CellMesh, GridMesh
 from rhoflow.mesh.pieces import LinearPieces, linear_pieces
 from rhoflow.mesh.simplices import simplex_volumes
 from rhoflow.mesh.spectral import CurvedElements, SpectralMesh
@@ -142,6 +143,11 @@ class Density:
         if domain.dim != self.dim:
             raise InputError(f"{name} is {self.dim}D, but the domain is {domain.dim}D")
         return lambda points: self._evaluate(points, reach=0.25)
+
+    def as_unseen(self, domain: Domain) -> Unseen:
+        if isinstance(self.mesh, GridMesh):
+            return in_grid(self.mesh.axes, self.values)
+        return in_scatter(self.points, self.values)
 
     def plot(self, ax: Any = None, *, plane: Any = "z", **style: Any) -> Any:
         """Draw on Matplotlib axes, new ones by default, and return them.

@@ -11,6 +11,7 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field, as_field
+from rhoflow.fields.survey import integrate
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.kernels import DEFAULT_BUMP, Bump
 from rhoflow.model.measures import Cloud
@@ -73,12 +74,10 @@ class BumpNetwork(Network):
         self.target: Field | None = None
         if target is not None:
             raw = as_field(target, domain, "target")
-            total, size, square = domain.integrate(
-                lambda points: np.array([f := raw(points), np.abs(f), f**2])
-            )
+            total, size, square = integrate(raw, domain, lambda f: np.array([f, np.abs(f), f**2]))
             if total <= 1e-9 * size:
                 raise InputError(f"target must have a positive integral, not {total:.3g}")
-            self.target = Field("target", lambda points: raw(points) / total)
+            self.target = raw.scaled(1 / total)
             self.target_scale, self.target_square = float(total), float(square / total**2)
 
     def _described(self) -> str:
@@ -172,9 +171,18 @@ class BumpNetwork(Network):
         center = self.domain.centroid
         factors = np.where(self.domain.periodic, 1, self.shrink_factor)
 
+        def spread(points: Array) -> Array:
+            return center + (points - center) / factors
+
         def moved(points: Array) -> Array:
-            sources = center + (points - center) / factors
+            sources = spread(points)
             values = given(self.domain.nearest(sources))
             return values if self.projection else values * self.domain.contains(sources)
 
-        return Start(Field(given.name, moved), 1.0)
+        spacing, knots = None if given.spacing is None else given.spacing * factors, None
+        if given.knots and self.projection:  # or else there is a jump, where Ω ends
+            knots = [
+                c + (at - c) * f for at, c, f in zip(given.knots, center, factors, strict=True)
+            ]
+        field = Field(given.name, moved, False, spacing, lambda at: given.unseen(spread(at)), knots)
+        return Start(field, 1.0)

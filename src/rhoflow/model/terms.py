@@ -2,7 +2,7 @@
 
 import copy
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -205,7 +205,7 @@ class Potential(Given):
         if mentions_time(self.potential) and not is_table_path(self.potential):
             return _Moving(Formula(self.potential, "potential"), domain, self._scale)
         given, scale = as_field(self.potential, domain, "potential"), self._scale
-        fields = (given if scale == 1 else replace(given, evaluate=lambda at: scale * given(at)),)
+        fields = (given if scale == 1 else given.scaled(scale),)
         return self._with(potentials=fields, fields=fields)
 
     def on(self, nodes: Nodes) -> Term:
@@ -319,7 +319,11 @@ class _Moving(Term):
     def _field(self, t: Any) -> Field:
         given = as_field(self._formula.given(t=t + np.float64(0)), self._domain, "potential")
         name = f"potential at t = {t:.6g}" if np.ndim(t) == 0 else "potential"
-        return Field(name, lambda points: self._scale * given.evaluate(points))
+        return Field(
+            name,
+            lambda at: self._scale * given.evaluate(at),
+            unseen=given.scaled(self._scale).unseen,
+        )
 
     def on(self, nodes: Nodes) -> Term:
         return _Moving(self._formula, self._domain, self._scale, nodes)

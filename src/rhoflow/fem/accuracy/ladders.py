@@ -144,6 +144,8 @@ class SpectralLadder(Ladder):
         tolerance = max(tolerance, ROUND_OFF_TOLERANCE)
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
         self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
+        if saved := job.recall("spectral-1-plan"):  # it depends on a time that may have changed
+            plan = replace(plan, cuts=saved["cuts"])
         self.first = Rung(
             plan, steps or min(_FIRST_STEPS * tolerance, _LOOSEST_STEPS), "spectral-1"
         )

@@ -198,7 +198,7 @@ class Refinement:
         coarser: Evolution | None,
     ) -> DistributedSolution:
         """A start that is another run's result brings its own errors along."""
-        inherited: dict[str, float] = self._job.start.errors
+        inherited = self._job.start.errors | {"mass_error": run.mass_error}
         diagnostics: dict[str, Array] = {
             name: row + inherited.get(name, 0) for name, row in found.diagnostics.items()
         }

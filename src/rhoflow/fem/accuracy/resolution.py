@@ -1,22 +1,26 @@
 """Which meshes to solve on."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.core.limits import require_memory
-from rhoflow.core.quadrature import lattice
 from rhoflow.domains.size import BYTES_PER_NODE
+from rhoflow.errors import InputError
+from rhoflow.fem.accuracy.features import Features, Spans
 from rhoflow.fem.space.plan import MeshPlan, SpectralPlan
+from rhoflow.fields.field import Field
+from rhoflow.fields.unseen import PROBES
+from rhoflow.mesh.blocks import Blocks
 from rhoflow.model.flow import GradientFlow, Start
 
 _COARSEST = {1: 30, 2: 150, 3: 700}  # nodes
 _FEWEST_ELEMENTS = {1: 6, 2: 3, 3: 2}  # of high order, along the longest side
-_PROBES = {1: 4096, 2: 128, 3: 40}  # points across the domain
+_MOST_NODES = 2_000_000  # that thin features of a potential or a target may ask for
 
 
 def finer_plans(plan: MeshPlan) -> Iterator[MeshPlan]:
@@ -26,97 +30,99 @@ def finer_plans(plan: MeshPlan) -> Iterator[MeshPlan]:
     yield from (replace(plan, subdivisions=count) for count in rungs if count > plan.subdivisions)
 
 
-def coarsest_spacing(flow: GradientFlow, start: Start | None, spacings: Iterable[float]) -> float:
-    """The first of ever smaller distances between nodes that resolves the terms, and hides no
-    peak or barrier of the data inside a cell. Without a `start`, the data are not looked at.
-
-    Coarser meshes could all miss such a feature, and so agree with each other on a wrong answer.
-    """
-    # Nodal masses are a poor quadrature for a bump less than four cells across.
-    widest = 0.5001 * min((term.width for term in flow.terms), default=np.inf)
-    resolving = (spacing for spacing in spacings if spacing <= widest)
-    if not start:
-        return next(resolving)
-    domain, count = flow.domain, _PROBES[flow.domain.dim]
-    points = lattice([np.linspace(low, high, 2 * count + 1)[1::2] for low, high in domain.bounds])
-    inside: Any = slice(None)
-    if domain.has_own_mesh or not domain.is_convex:
-        inside = domain.contains(points)
-    elif not domain.is_box:
-        points = domain.nearest(points)
-
-    fields = [start.density, *(field for term in flow.terms for field in term.fields)]
-    samples = np.full((len(fields), len(points)), np.nan)
-    samples[:, inside] = [field(points[inside]) for field in fields]
-    density, *others = samples.reshape(-1, *(count,) * domain.dim)
-    least_heights = [
-        max(0.01 * (np.nanmax(other) - np.nanmin(other)), 1e-12 * np.nanmax(abs(other)))
-        for other in others
-    ]
-
-    def hides_a_feature(spacing: float) -> bool:
-        for axis, extent in enumerate(domain.extents):
-            width = min(round(spacing * count / extent), count // 4)
-            if width < 2:
-                continue
-            if not np.nansum(_thin_part(density, axis, width)) < 1e-3 * np.nansum(density):
-                return True
-            for other, least in zip(others, least_heights, strict=True):
-                if (_thin_part(other, axis, width) > least).any():
-                    return True
-        return False
-
-    return next(spacing for spacing in resolving if not hides_a_feature(spacing))
-
-
 def first_linear_plan(flow: GradientFlow, start: Start | None, h: float | None) -> MeshPlan:
+    """Without a `start`, the data are not looked at. Linear elements cannot be graded, so they
+    follow a peak of the start only so far, and average what is thinner."""
     domain, plan = flow.domain, MeshPlan(flow.domain, h)
-    size = h or domain.mesh().cell_size
+    size, widest = h or domain.mesh().cell_size, _widest_spacing(flow)
+    if start:
+        blocks = domain.cubes()
+        features = Features(blocks, _even_cuts(flow, blocks, _first_size(flow, blocks)))
+        for field, spans in _needs(flow, start, features, thin_only=True):
+            spacing = (spans.widths * blocks.lengths[spans.middles.astype(int)]).min() / 4
+            if field is start.density:
+                spacing = max(spacing, 1.5 * domain.extents.max() / PROBES[domain.dim])
+            elif spacing < size:
+                _require_few(domain.count_nodes(h, math.ceil(size / spacing)), field, h)
+            widest = min(widest, spacing)
     least = _COARSEST[domain.dim] if start and not domain.has_own_mesh else 0
-    spacings = (size / each.subdivisions for each in finer_plans(plan) if each.nodes >= least)
-    return replace(plan, subdivisions=round(size / coarsest_spacing(flow, start, spacings)))
+    plans = (each for each in finer_plans(plan) if each.nodes >= least)
+    return next(each for each in plans if size / each.subdivisions <= widest)
 
 
 def first_spectral_plan(
-    flow: GradientFlow, start: Start | None, h: float | None, degree: int, share: float
+    flow: GradientFlow,
+    start: Start | None,
+    h: float | None,
+    degree: int,
+    share: float,
+    first_time: float,
 ) -> SpectralPlan:
+    """Even elements, halved again and again where the data need it, if there is a `start`."""
     domain, blocks = flow.domain, flow.domain.cubes()
-    size = blocks.lengths.max() / 2 ** max(getattr(domain, "refine", 0) - 1, 0)
-    size = h or (
-        size if domain.has_own_mesh else domain.extents.max() / _FEWEST_ELEMENTS[domain.dim]
-    )
-    spacings = (size / degree / 2 ** (step / 3) for step in itertools.count())
-    size = degree * coarsest_spacing(flow, start, spacings)
-    least = 2 ** max(getattr(domain, "refine", 0) - 1, 0)
-    counts = np.ceil(blocks.lengths / size * (1 - 1e-9)).clip(least)
+    size = h or _first_size(flow, blocks)
+    while size > degree * _widest_spacing(flow):
+        size /= 2 ** (1 / 3)
+    cuts = _even_cuts(flow, blocks, size, degree, share)
+    if start:
+        features, wanted = Features(blocks, cuts), np.empty((2, 0))
+        for field, spans in _needs(
+            flow, start, features, thin_only=False, blur=_blur(flow, first_time)
+        ):
+            wanted = np.hstack([wanted, spans])
+            cuts = features.cuts_for(Spans(*wanted))
+            if field is not start.density:
+                _require_few(blocks.count_nodes(cuts, degree), field, h)
+    return SpectralPlan(domain, blocks, cuts, degree)
+
+
+def _widest_spacing(flow: GradientFlow) -> float:
+    """Nodal masses are a poor quadrature for a bump less than four cells across."""
+    return 0.5001 * min((term.width for term in flow.terms), default=np.inf)
+
+
+def _blur(flow: GradientFlow, t: float) -> float:
+    """The width of an element on which the start's detail has long diffused away by this time.
+    An attraction may hold a peak together, so it allows none."""
+    if 0 < t < np.inf and all(term.is_pointwise for term in flow.terms):
+        return math.sqrt(flow.tau * t) / 4
+    return 0.0
+
+
+def _first_size(flow: GradientFlow, blocks: Blocks) -> float:
+    if flow.domain.has_own_mesh:
+        return float(blocks.lengths.max()) / _fewest_parts(flow)
+    return float(flow.domain.extents.max()) / _FEWEST_ELEMENTS[flow.domain.dim]
+
+
+def _fewest_parts(flow: GradientFlow) -> int:
+    return int(2 ** max(getattr(flow.domain, "refine", 0) - 1, 0))
+
+
+def _even_cuts(
+    flow: GradientFlow, blocks: Blocks, size: float, degree: int = 1, share: float = 0
+) -> Array:
+    counts = np.ceil(blocks.lengths / size * (1 - 1e-9)).clip(_fewest_parts(flow))
     nodes = (degree * counts[blocks.families]).prod(axis=1).sum()
     require_memory(
-        share * nodes * BYTES_PER_NODE[domain.dim], f"a mesh of {nodes:.3g} nodes", "use a larger h"
+        share * nodes * BYTES_PER_NODE[blocks.dim], f"a mesh of {nodes:.3g} nodes", "use a larger h"
     )
-    return SpectralPlan(domain, blocks, blocks.even_cuts(counts.astype(int)), degree)
+    return blocks.even_cuts(counts.astype(int))
 
 
-def _thin_part(values: Array, axis: int, width: int) -> Array:
-    """The height of peaks and pits that are narrower than `width` samples along an axis.
-
-    Twice the width cuts twice as much off a kink, four times as much off a smooth peak, and
-    nothing off a jump. It cuts no more off a peak that is gone already.
-    """
-    values = np.moveaxis(values, axis, 0)
-    heights = np.zeros_like(values)
-    for signed in (values, -values):
-        cut, wider_cut = (signed - _opening(signed, count) for count in (width + 1, 2 * width + 1))
-        heights = np.fmax(heights, cut * (cut > 0.8 * wider_cut))
-    return heights
+def _needs(
+    flow: GradientFlow, start: Start, features: Features, thin_only: bool, blur: float = 0.0
+) -> list[tuple[Field, Spans]]:
+    fields = [field for term in flow.terms for field in term.fields]
+    needs = [(field, features.of_term(field, flow.tau)) for field in fields]
+    if not start.cloud:
+        needs.append((start.density, features.of_start(start.density, thin_only, blur)))
+    return [(field, spans) for field, spans in needs if len(spans.middles)]
 
 
-def _opening(values: Array, width: int) -> Array:
-    """The highest that a level bar of `width` samples reaches from below."""
-    values = np.concatenate(
-        [values[:1].repeat(width - 1, 0), values, values[-1:].repeat(width - 1, 0)]
-    )
-    for extreme in (np.fmin, np.fmax):
-        covered = 1
-        while shift := min(covered, width - covered):
-            values, covered = extreme(values[shift:], values[:-shift]), covered + shift
-    return values
+def _require_few(nodes: float, field: Field, h: float | None) -> None:
+    if nodes > _MOST_NODES and not h:
+        raise InputError(
+            f"the {field.name} has peaks or pits so thin that the first mesh would need "
+            f"{nodes:.2g} nodes. Smooth it, or give h without a tolerance to solve on one mesh"
+        )

@@ -7,6 +7,7 @@ from rhoflow.core.quadrature import interval_rule
 from rhoflow.errors import InputError
 from rhoflow.fem.moving.energy import Laws
 from rhoflow.fem.moving.tables import look_up, refined_knots
+from rhoflow.fields.survey import hidden_places
 from rhoflow.model.flow import Start
 
 _LEAST_GROWTH = 1.7  # of the nodes in any part of the mass, so that a comparison shows all errors
@@ -19,7 +20,9 @@ class Source:
 
     def __init__(self, start: Start, low: float, high: float) -> None:
         self._density, knots = lambda x: start.density(x[:, None]), np.linspace(low, high, 8193)
-        if start.result:
+        if not start.result:
+            knots = np.union1d(knots, hidden_places(start.density, knots[::8]))
+        else:
             knots = np.union1d(knots, start.result.points[:, 0].clip(low, high))
         self._knots = knots = refined_knots(self._density, knots, 1e-6)[0]
         points, loads = self._rule(knots)

@@ -102,7 +102,7 @@ class MovingRun(Evolution):
     def x(self) -> Array:
         return self.state.x  # type: ignore[attr-defined]
 
-    def _row(self, level: Level) -> Array:
+    def _row(self, level: Level, projection: Array | None = None) -> Array:
         shares = self.masses / level.mass
         mean = shares @ self.x
         risks = [self._energy.risk(self.x)] if self._plan.laws.misfit else []

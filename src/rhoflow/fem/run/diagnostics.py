@@ -19,11 +19,19 @@ class Diagnostics:
         self.names += [f"order_{'xyz'[axis]}" for axis, _, _ in space.periods.spans]
         self.names += ["risk"] * len(self._risks) + ["max_density", "dissipation"]
 
-    def row(self, t: float, values: Array, energy: Level, dissipation: float = 0.0) -> Array:
-        """Collective: a value for each of `names`."""
+    def row(
+        self,
+        t: float,
+        values: Array,
+        energy: Level,
+        dissipation: float = 0.0,
+        projection: Array | None = None,
+    ) -> Array:
+        """Collective: a value for each of `names`. The moments are any `projection`'s."""
         space = self._space
         density, points = values[: space.owned], space.points[: space.owned] - self._center
-        shares = space.volumes[: space.owned] * density / energy.mass
+        moments = density if projection is None else projection[: space.owned]
+        shares = space.volumes[: space.owned] * moments / energy.mass
         mean = space.sum(shares @ points)
         offsets, phases = points - mean, np.empty(0)
         if space.periods:

@@ -32,6 +32,7 @@ class Job:
     journal: Journal
     comm: MPI.Intracomm
     callback: Callable[[Any], Any] | None = None
+    tolerance: float = 1e-4  # that the start's integrals must be well within
 
     def recall(self, key: str) -> State | None:
         """Collective."""
@@ -81,6 +82,7 @@ class Evolution:
         self.failure = ""
         self.rows: list[Array] = []
         self.saved = job.recall(key)
+        self.mass_error = float((self.saved or {}).get("mass_error", 0))  # of the start's integral
         if saved := self.saved:
             lacking = len(self.names) - saved["rows"].shape[1]  # in format 1
             rows = np.pad(saved["rows"], [(0, 0), (0, lacking)], constant_values=np.nan)
@@ -109,14 +111,15 @@ class Evolution:
         if density is not None:
             self.integrator = Integrator(self.scheme, control, density, t, step)
             return
-        initial = InitialDensity(self.job.start, self.space)
+        initial = InitialDensity(self.job.start, self.space, self.job.tolerance)
+        self.mass_error = initial.mass_error
         density = within_bounds(initial, self.energy)
         self.energy.check(density)
         self.integrator = Integrator(self.scheme, control, density, t, step)
         level = self.state.energy
         if density is not initial.values:
             level = self.energy.potential_and_level(initial.values)[1]
-        self._save(initial.level(self.job.flow, level))
+        self._save(initial.level(self.job.flow, level), initial.projection)
 
     @property
     def t(self) -> float:
@@ -169,14 +172,14 @@ class Evolution:
         self.before, self.rows = self.state, []
         self._save(self.state.energy)
 
-    def _save(self, level: Level) -> None:
+    def _save(self, level: Level, projection: Array | None = None) -> None:
         self.store(self.density_key(len(self.rows)))
-        self.rows.append(self._row(level))
+        self.rows.append(self._row(level, projection))
 
-    def _row(self, level: Level) -> Array:
+    def _row(self, level: Level, projection: Array | None = None) -> Array:
         self.scheme.set_time(self.t)
         dissipation = self.scheme.dissipation(self.state)
-        return self.diagnostics.row(self.t, self.state.density, level, dissipation)
+        return self.diagnostics.row(self.t, self.state.density, level, dissipation, projection)
 
     @property
     def node_count(self) -> int:

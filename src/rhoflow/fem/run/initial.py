@@ -1,10 +1,13 @@
 """The initial density on a mesh."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
+from functools import reduce
+from typing import Any
 
 import numpy as np
+from numpy.polynomial import legendre
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.parallel import together
@@ -12,15 +15,18 @@ from rhoflow.errors import InputError
 from rhoflow.fem.energy.discrete import Level
 from rhoflow.fem.space.exchange import Exchange
 from rhoflow.fem.space.graph import Space
-from rhoflow.fem.space.rules import ElementRule, SpectralRule, element_rule
+from rhoflow.fem.space.rules import Elements, Pieces
 from rhoflow.fields.field import Field
-from rhoflow.mesh.meshes import windows
+from rhoflow.fields.survey import negligible, values_at
+from rhoflow.mesh import lobatto
+from rhoflow.model.energies import Term
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.measures import Cloud, Density
 from rhoflow.model.transfer import deposit, transfer
 
-_POINTS_AT_ONCE = 65_000
-_POINTS_ACROSS_JUMP = {1: 2048, 2: 40, 3: 8}  # per axis, between two nodes that a jump parts
+_MOST_KEPT = 2_000_000  # quadrature points; more are computed anew for the energy
+_STEEP = 4  # times the largest rise between the nodes of a linear element, which no kink reaches
+_NEWTON_STEPS = 10
 
 
 @dataclass
@@ -40,28 +46,34 @@ class _Quadrature:
 class InitialDensity:
     """Collective. `values` are nodal, which keeps a Gibbs state exact, scaled to the true mass.
 
-    Nodal values would misplace a jump by half a cell, so a density with one is averaged instead.
+    Nodal values would miss a peak and misplace a jump. So an element that is too coarse for the
+    density gets values with the same low moments, and linear elements then all take averages.
+    `projection` has all the moments that the mesh can hold, but may be negative.
     """
 
-    def __init__(self, start: Start, space: Space) -> None:
-        self._density, self._space = start.density, space
-        self._is_cut, self._is_averaged = np.zeros(len(space.elements), bool), False
+    def __init__(self, start: Start, space: Space, tolerance: float = 1e-4) -> None:
+        self._density, self._space, self._elements = start.density, space, Elements(space)
+        self._is_nodal, self._is_doubtful = True, np.zeros(len(space.elements), bool)
+        self._guess, self._kept, self._tolerance = 0.0, list[Pieces](), tolerance
+        self._doubts = np.zeros(len(space.elements))  # the squared errors of their masses
         given = start.result or start.cloud
-        values, integral = self._transferred(given) if given else self._sampled()
+        values, projection, integral = self._transferred(given) if given else self._sampled()
         nodal = space.integrate(values)
         if not nodal > 0:
             raise InputError("initial density has zero mass: it vanishes all over the mesh")
-        self._scale = (start.mass or integral or nodal) / nodal
-        self.values = self._scale * values
-        self._stretch = start.mass / (integral or nodal) if start.mass else 1.0
+        mass = start.mass or integral or nodal
+        self._scale, self.values = mass / (integral or nodal), mass / nodal * values
+        is_own = space.elements[:, 0] < space.owned
+        self.mass_error = 0.0 if start.mass else 2 * float(space.sum(self._doubts @ is_own)) ** 0.5
+        self.projection = self.values if projection is None else self._scale * projection
 
     def peak(self) -> float:
         """The largest value of the density as it was given, less what its integral is unsure by."""
         with together(self._space.comm):
             largest = self._density(self._space.sites).max(initial=0)
-        return self._space.max(largest) * self._stretch * (1 - 1e-3 * (self._stretch != 1))
+        return self._space.max(largest) * self._scale * (1 - 1e-3 * (self._scale != 1))
 
-    def _transferred(self, given: Density | Cloud) -> tuple[Array, float]:
+    def _transferred(self, given: Density | Cloud) -> tuple[Array, None, float]:
         space, values, mass = self._space, np.empty(0), 0.0
         with together(space.comm):
             if space.comm.rank == 0 and isinstance(given, Cloud):
@@ -69,89 +81,144 @@ class InitialDensity:
             elif space.comm.rank == 0 and isinstance(given, Density):
                 values, mass = transfer(given, space.plan.build(), self._density), given.mass
         dealt = Exchange(space.comm, len(values), space.labels)
-        return dealt.pull(np.ascontiguousarray(values)), space.sum(mass)
+        return dealt.pull(np.ascontiguousarray(values)), None, space.sum(mass)
 
-    def _sampled(self) -> tuple[Array, float]:
-        space, loads = self._space, np.empty(self._space.elements.shape)
+    def _sampled(self) -> tuple[Array, Array | None, float]:
+        space, elements = self._space, self._elements
+        values, loads = self._by_gauss()
+        is_rough = np.zeros(len(loads), bool)
+        with together(space.comm):
+            (doubtful,) = np.nonzero(self._is_doubtful)
+            loads[doubtful], is_rough[doubtful] = 0, self._jumps_at_nodes(values, doubtful)
+            steepest = np.inf if is_rough.any() else 0.0
+            for pieces in self._in_parts():
+                np.add.at(loads, pieces.elements, elements.loads(pieces))
+                np.logical_or.at(is_rough, pieces.elements, pieces.is_rough)
+                np.add.at(self._doubts, pieces.elements, np.square(pieces.errors))
+                if space.degree == 1:
+                    steepest = max(steepest, _steepest(pieces))
+        projection = self._from_loads(loads)
+        mass, has_rough = space.integrate(projection), space.max(float(is_rough.any()))
+        if space.degree == 1:
+            rise = space.max(np.ptp(values[space.elements[doubtful]], axis=1).max(initial=0))
+            self._is_nodal = not (has_rough and space.max(steepest) > _STEEP * rise)
+            return values if self._is_nodal else projection, None, mass
+        self._is_nodal = False
+        if not has_rough:
+            return values, projection, mass
+        weights = elements.nodal_weights(np.arange(len(loads)))
+        loads[~is_rough] = (weights * values[space.elements])[~is_rough]
+        if (dips := loads.min(axis=1) < 0).any():
+            sums = np.zeros((len(loads), 2, loads.shape[1]))
+            for pieces in self._in_parts():
+                if (rows := dips[pieces.elements]).any():
+                    np.add.at(sums, pieces.elements[rows], elements.under_hats(pieces, rows))
+            masses = weights[dips] * sums[dips, 0] / (sums[dips, 1] + 1e-300)
+            loads[dips] = _with_moments(masses, loads[dips], space.degree, space.dim)
+        return self._from_loads(loads), projection, mass
+
+    def _from_loads(self, loads: Array) -> Array:
+        space = self._space
+        return space.extend(space.assemble(loads) / space.volumes[: space.owned])
+
+    def _by_gauss(self) -> tuple[Array, Array]:
+        """The nodal values and the elements' loads. It marks those that it may have got wrong."""
+        space, elements = self._space, self._elements
+        loads, errors = np.empty(space.elements.shape), np.empty(len(space.elements))
         with together(space.comm):
             values = self._density(space.sites)
-            self._find_cuts(values)
-            for part, rule, points, weights in self._rules():
-                loads[part] = rule.loads(weights * self._density(points).reshape(weights.shape))
-        masses = space.assemble(loads)
-        has_jump, has_mass = space.sum(np.array([self._is_cut.sum(), values.sum()]))
-        self._is_averaged = bool(has_jump or not has_mass)
-        if self._is_averaged:
-            if space.degree > 1 and has_mass:  # nodal values are more accurate where they will do
-                whole = space.elements[~self._is_cut]
-                weights = cast(SpectralRule, element_rule(space)).nodal_weights(space.points[whole])
-                loads[~self._is_cut] = weights * values[whole]
-            values = space.extend(space.assemble(loads) / space.volumes[: space.owned])
-        return values, space.sum(masses.sum())
+            for pieces in elements.whole(self._density, np.arange(len(loads))):
+                part, weights = pieces.elements, pieces.weights
+                loads[part] = elements.loads(pieces)
+                gaps = np.abs(pieces.values - elements.interpolate(values[space.elements[part]]))
+                misfits = (weights * gaps).sum(axis=1)
+                hidden = self._density.unseen(elements.nodes(part)) * weights.sum(axis=1)
+                # The rule has twice the order of the nodes' interpolant.
+                errors[part] = (
+                    misfits * (misfits / (loads[part].sum(1) + misfits + 1e-300)) + hidden
+                )
+        self._guess = space.sum(space.assemble(loads).sum())
+        dim = 1 if elements.has_exact_parts(self._density) else space.dim
+        self._is_doubtful = errors > negligible(self._tolerance, dim) * self._guess
+        self._doubts = np.where(self._is_doubtful, 0, errors) ** 2
+        return values, loads
 
-    def _find_cuts(self, values: Array) -> None:
+    def _jumps_at_nodes(self, values: Array, chosen: Indices) -> np.ndarray:
+        """A jump on an element's face leaves the density smooth inside, but not at its nodes."""
         space = self._space
-        corners: Indices = np.arange(space.elements.shape[1])[None]
-        if space.degree > 1:
-            corners = windows(corners.reshape((space.degree + 1,) * space.dim), 1)
-        chunks = 1 + 2 * len(space.elements) * len(corners) // _POINTS_AT_ONCE
-        for part in np.array_split(np.arange(len(space.elements)), chunks):
-            cells = space.elements[part][:, corners].reshape(-1, corners.shape[1])
-            is_cut = _find_jumps(self._density, space.points, values, cells)
-            self._is_cut[part] = is_cut.reshape(len(part), len(corners)).any(axis=1)
+        if not len(chosen):
+            return np.zeros(0, bool)
+        nodes, nodal = self._elements.nodes(chosen), values[space.elements[chosen]]
+        inside = values_at(self._density, nodes + 1e-9 * (nodes.mean(1, keepdims=True) - nodes))
+        return (
+            np.abs(inside - nodal).max(axis=1)
+            > 1e-5 * np.maximum(inside, nodal).max(axis=1) + 1e-200
+        )
 
-    def _rules(self) -> Iterator[tuple[Indices, ElementRule, Array, Array]]:
-        """Elements a few at a time, with their rule, its points, and (elements, points) weights."""
-        space = self._space
-        for is_chosen, count in (
-            (~self._is_cut, 0),
-            (self._is_cut, _POINTS_ACROSS_JUMP[space.dim]),
+    def _in_parts(self) -> Iterator[Pieces]:
+        if self._kept:
+            yield from self._kept
+            return
+        kept, size = [], 0
+        for pieces in self._elements.in_parts(
+            self._density, np.flatnonzero(self._is_doubtful), self._guess, self._tolerance
         ):
-            if len(chosen := np.flatnonzero(is_chosen)):
-                rule = element_rule(space, count)
-                chunks = min(1 + len(chosen) * len(rule.weights) // _POINTS_AT_ONCE, len(chosen))
-                for part in np.array_split(chosen, chunks):
-                    nodes = space.points[space.elements[part]]
-                    yield part, rule, *rule.place(nodes, space.element_volumes[part])
+            size += pieces.values.size
+            kept = [*kept, pieces] if size <= _MOST_KEPT else []
+            yield pieces
+        self._kept = kept
 
     def level(self, flow: GradientFlow, nodal: Level) -> Level:
-        """The free energy of the density as it was given. Averaging over a jump changes the
-        entropy and the pressure at first order in h."""
+        """The free energy of the density as it was given, in the terms that are sums over points.
+        A mesh that later times find fine enough may be far too coarse for them at t = 0."""
         space = self._space
-        terms = [term.at(0.0) for term in flow.terms]
-        local = {k: term for k, term in enumerate(terms) if term.is_local or term.tau}
-        if not (self._is_averaged and local):
+        terms = {k: term.at(0.0) for k, term in enumerate(flow.terms) if term.at(0.0).is_pointwise}
+        if self._is_nodal or not terms:
             return nodal
-        sums = np.zeros(len(local))
+        sums = np.zeros(len(terms))
         with together(space.comm):
-            for part, _, points, weights in self._rules():
-                is_own = space.elements[part, :1] < space.owned  # so that one rank counts each
-                nodes = _Quadrature(points, (is_own * weights).ravel())
-                density = self._scale * self._density(points)
-                sums += [term.value(density, nodes) for term in local.values()]  # type: ignore[arg-type]
-        exact = dict(zip(local, space.sum(sums).tolist(), strict=True))
+            whole = self._elements.whole(self._density, np.flatnonzero(~self._is_doubtful))
+            for pieces in itertools.chain(whole, self._in_parts()):
+                is_own = space.elements[pieces.elements, :1] < space.owned  # to count each once
+                nodes = _Quadrature(
+                    pieces.points.reshape(-1, space.dim), (is_own * pieces.weights).ravel()
+                )
+                density = self._scale * pieces.values.ravel()
+                sums += [_value(term, density, nodes) for term in terms.values()]
+        exact = dict(zip(terms, space.sum(sums).tolist(), strict=True))
         return nodal._replace(parts=[exact.get(k, part) for k, part in enumerate(nodal.parts)])
 
 
-def _find_jumps(density: Field, points: Array, values: Array, corners: Indices) -> np.ndarray:
-    """Whether a rise between each cell's lowest and highest corners survives bisection."""
-    cells, at_corners = np.arange(len(corners)), values[corners]
-    lowest, highest = (corners[cells, at] for at in (at_corners.argmin(1), at_corners.argmax(1)))
-    low, high, bottom, top = points[lowest], points[highest], values[lowest], values[highest]
-    for _ in range(24 if len(cells) else 0):
-        middle = (low + high) / 2
-        value, rise = density(middle), top - bottom
-        is_below = value - bottom > top - value
-        (kept,) = np.nonzero(
-            (np.maximum(value - bottom, top - value) > 0.75 * rise)
-            & (rise > 1e-6 * top)
-            & (top > 1e-200)
-        )
-        cells, middle, value, is_below = cells[kept], middle[kept], value[kept], is_below[kept]
-        low, high = np.where(is_below[:, None], [low[kept], middle], [middle, high[kept]])
-        bottom, top = np.where(is_below, [bottom[kept], value], [value, top[kept]])
-        if not len(cells):
-            break
-    is_cut = np.zeros(len(corners), bool)
-    is_cut[cells] = True
-    return is_cut
+def _value(term: Term, density: Array, nodes: Any) -> float:
+    return (term.on(nodes) if term.potentials else term).value(density, nodes)
+
+
+def _steepest(pieces: Pieces) -> float:
+    """The largest slope between neighbouring points, in the units of the element's cube."""
+    assert pieces.places is not None
+    cubes = pieces.values.reshape(-1, *(at.shape[1] for at in pieces.places))
+    slopes = (
+        np.abs(np.diff(np.moveaxis(cubes, 1 + axis, -1))).reshape(len(at), -1, at.shape[1] - 1)
+        / np.diff(at).clip(1e-9)[:, None]
+        for axis, at in enumerate(pieces.places)
+    )
+    return max(float(each.max()) for each in slopes)
+
+
+def _with_moments(masses: Array, loads: Array, degree: int, dim: int) -> Array:
+    """Each element's nodal `masses`, times the exponential of a polynomial that gives them the
+    moments of its `loads`. So none is negative, and a vacuum stays empty.
+
+    Nodes cannot hold a peak that is narrower than their spacing, so the mean has the last word.
+    """
+    totals = loads.sum(axis=1, keepdims=True).clip(1e-300)
+    masses = masses / (masses.sum(axis=1, keepdims=True) + 1e-300)
+    for order in (2, 1):
+        modes = legendre.legvander(2 * lobatto.lobatto_rule(degree)[0] - 1, order)
+        modes = reduce(np.kron, [modes] * dim)
+        for _ in range(_NEWTON_STEPS):
+            slopes = (modes.T * masses[:, None]) @ modes + 1e-9 * np.eye(modes.shape[1])
+            misses = (loads / totals - masses) @ modes
+            steps = np.linalg.solve(slopes, misses[..., None])[..., 0] @ modes.T * (masses > 0)
+            masses = masses * np.exp(steps / np.abs(steps).max(axis=1, keepdims=True).clip(1))
+    return totals * masses / (masses.sum(axis=1, keepdims=True) + 1e-300)

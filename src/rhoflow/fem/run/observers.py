@@ -102,6 +102,7 @@ class Checkpoints(Observer):
             return
         run.store(self._density_key)
         entry = {"t": run.t, "step": run.integrator.step, "rows": np.array(run.rows)}
+        entry["mass_error"] = run.mass_error
         for observer in run.observers:
             entry |= observer.memory()
         job.remember(run.key, entry)

@@ -1,77 +1,182 @@
 """Quadrature on a space's elements, for data that the nodes alone would not integrate well."""
 
+from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from rhoflow.core.checks import Array
+from rhoflow.core.checks import Array, Indices
 from rhoflow.core.quadrature import interval_rule, simplex_rule
 from rhoflow.fem.space.graph import Space
+from rhoflow.fields import survey
+from rhoflow.fields.field import Field
+from rhoflow.fields.survey import POINTS_AT_ONCE, Cells, Shape, along_each, values_at
 from rhoflow.mesh import lobatto
 from rhoflow.mesh.simplices import determinants
 from rhoflow.mesh.spectral import jacobians
 
-
-class ElementRule:
-    """`bases` give an element's basis functions at the points, axis by axis."""
-
-    def __init__(self, bases: list[Array], weights: Array) -> None:
-        self._bases, self.weights = bases, weights
-
-    def place(self, nodes: Array, volumes: Array) -> tuple[Array, Array]:
-        """From (elements, nodes, d) positions: all the points, and (elements, points) weights."""
-        axes = [lobatto.along(self._bases, nodes[..., k]).ravel() for k in range(nodes.shape[2])]
-        return np.array(axes).T, np.outer(volumes, self.weights)
-
-    def loads(self, masses: Array) -> Array:
-        """The masses at the points, shared out among each element's nodes. None is negative."""
-        return lobatto.along([basis.T for basis in self._bases], masses)
+_TABLE_POINTS = 500_000  # in all, unless that leaves fewer than three along each side of a pixel
 
 
-class SpectralRule(ElementRule):
-    def __init__(self, degree: int, dim: int, is_grid: bool, count: int) -> None:
-        nodal = lobatto.lobatto_rule(degree)[1]
-        self._degree, self._nodal, self._is_grid = degree, lobatto.tensor(nodal, dim), is_grid
-        fences = np.r_[0, nodal.cumsum()]  # between the parts of an axis that its nodes stand for
-        if count:
-            shares, parts = interval_rule(0, 1, count, order=2)
-            places, weights = (
-                (fences[:-1, None] + np.outer(nodal, shares)).ravel(),
-                np.outer(nodal, parts).ravel(),
+class Pieces(NamedTuple):
+    """Quadrature points on parts of elements, a row for each part, and a density's values there."""
+
+    elements: Indices
+    points: Array
+    weights: Array
+    values: Array
+    places: list[Array] | None = None  # along each axis of the element's cube, if it is in parts
+    is_rough: np.ndarray | bool = False  # whether the part's element is too coarse for the density
+    errors: Array | float = 0.0  # of the parts' masses, roughly
+
+
+class Elements:
+    """This rank's elements, each as the image of a unit cube. A simplex is a cube whose corners
+    coincide."""
+
+    def __init__(self, space: Space) -> None:
+        self._space, self.degree, self.dim = space, space.degree, space.dim
+        self._is_simplex = space.degree == 1 and not space.grid
+        self._bases, self._weights = _gauss_rule(space.degree, space.dim, self._is_simplex)
+        self._corners = np.arange(space.elements.shape[1])
+        if self._is_simplex:
+            bits = np.indices((2,) * self.dim).reshape(self.dim, -1)
+            self._corners = bits.cumprod(axis=0).sum(axis=0)
+
+    def nodes(self, elements: Indices) -> Array:
+        return self._space.points[self._space.elements[elements]]
+
+    def nodal_weights(self, elements: Indices) -> Array:
+        """Of high-order elements."""
+        weights = lobatto.tensor(lobatto.lobatto_rule(self.degree)[1], self.dim)
+        return weights * self._stretches(elements)
+
+    def _stretches(self, elements: Indices) -> Array:
+        if self.degree == 1 or self._space.grid:
+            return self._space.element_volumes[elements, None]
+        return np.abs(determinants(jacobians(self.degree, self.nodes(elements))))
+
+    def interpolate(self, nodal: Array) -> Array:
+        """From (elements, nodes) values, those at the points of `whole`."""
+        return lobatto.along(self._bases, nodal)
+
+    def whole(self, density: Field, elements: Indices) -> Iterator[Pieces]:
+        """By Gauss's rule, with just enough points for smooth data."""
+        for part in _in_batches(elements, len(self._weights)):
+            nodes, stretches = self.nodes(part), self._stretches(part)
+            axes = [self.interpolate(nodes[..., k]) for k in range(self.dim)]
+            points = np.moveaxis(np.array(axes), 0, 2)
+            if stretches.shape[1] > 1:
+                stretches = self.interpolate(stretches).clip(0)
+            yield Pieces(part, points, stretches * self._weights, values_at(density, points))
+
+    def has_exact_parts(self, density: Field) -> bool:
+        return bool(density.knots and self._space.grid)
+
+    def in_parts(
+        self, density: Field, elements: Indices, mass: float, tolerance: float
+    ) -> Iterator[Pieces]:
+        """As many as the density needs, if its integral is about `mass` or more."""
+        if self.has_exact_parts(density):
+            yield from self._between_knots(density, density.knots or [], elements)
+            return
+        cells, is_known = Cells.whole(elements, self.dim), np.zeros(len(self._space.elements), bool)
+        for look in survey.quadrature(density, self.shape, cells, mass, tolerance):
+            owners, is_done = look.cells.owners, ~look.halve.any(axis=1)
+            is_rough = look.is_rough.any(axis=1) & ~is_known[owners]
+            is_known[owners[is_rough]] = True
+            kept = is_done | is_rough  # a part that is halved tells of its roughness, and no more
+            if kept.any():
+                weights = look.weights[kept] * is_done[kept, None]
+                places = [at[kept] for at in look.places]
+                points, values = look.points[kept], look.values[kept]
+                errors = (look.errors.sum(axis=1) * is_done)[kept]
+                yield Pieces(owners[kept], points, weights, values, places, is_rough[kept], errors)
+
+    def _between_knots(
+        self, density: Field, knots: list[Array], elements: Indices
+    ) -> Iterator[Pieces]:
+        """A table on a grid is linear on each part, so Gauss's rule gets its loads exactly."""
+        space, dim = self._space, self.dim
+        parts = np.prod([len(axis) for axis in knots]) + space.node_count / self.degree**dim
+        count = int(np.clip((_TABLE_POINTS / parts) ** (1 / dim), 3, 16))
+        shares, weights = interval_rule(0, 1, count, order=count)
+        lows, highs = (space.points[space.elements[elements, end]] for end in (0, -1))
+        spans = []
+        for axis, low, high in zip(knots, lows.T, highs.T, strict=True):
+            first = axis.searchsorted(low, "right")
+            spans.append((first, axis.searchsorted(high) - first + 1, np.r_[-np.inf, axis, np.inf]))
+        ends = np.prod([counts for _, counts, _ in spans], axis=0).cumsum()
+        starts = np.r_[0, ends]
+        for numbers in _in_batches(range(starts[-1]), count**dim):
+            rows = ends.searchsorted(numbers, "right")
+            rest, places, volumes = (
+                numbers - starts[rows],
+                [],
+                space.element_volumes[elements[rows]],
             )
-        else:
-            places, weights = interval_rule(0, 1, degree + 2, order=degree + 2)
-        super().__init__([lobatto.basis(degree, places)] * dim, lobatto.tensor(weights, dim))
-        self._nearest = [np.eye(degree + 1)[:, fences.searchsorted(places) - 1]] * dim
+            for (first, counts, fences), low, high in zip(
+                spans, lows[rows].T, highs[rows].T, strict=True
+            ):
+                rest, within = np.divmod(rest, counts[rows])
+                left, right = (
+                    ((fences[first[rows] + within + side] - low) / (high - low)).clip(0, 1)
+                    for side in (0, 1)
+                )
+                places.append(left[:, None] + np.outer(right - left, shares))
+                volumes = volumes * (right - left)
+            points = self.shape.place(elements[rows], places)
+            masses = np.outer(volumes, lobatto.tensor(weights, dim))
+            yield Pieces(elements[rows], points, masses, values_at(density, points), places, True)
 
-    def nodal_weights(self, nodes: Array) -> Array:
-        return self._nodal * np.abs(determinants(jacobians(self._degree, nodes)))
+    @property
+    def shape(self) -> Shape:
+        space = self._space
 
-    def place(self, nodes: Array, volumes: Array) -> tuple[Array, Array]:
-        points, weights = super().place(nodes, volumes)
-        if self._is_grid:
-            return points, weights
-        stretches = lobatto.along(self._bases, self.nodal_weights(nodes) / self._nodal)
-        return points, self.weights * stretches.clip(0)
+        def place(elements: Indices, places: list[Array]) -> Array:
+            if space.grid:
+                lows, highs = (space.points[space.elements[elements, end]] for end in (0, -1))
+                return survey.in_boxes(lows, highs - lows, places)
+            nodes = self.nodes(elements)[:, self._corners]
+            bases = [lobatto.basis(self.degree, at) for at in places]
+            offsets = [along_each(bases, nodes[..., k] - nodes[:, :1, k]) for k in range(self.dim)]
+            return nodes[:, :1] + np.moveaxis(np.array(offsets), 0, 2)
 
-    def loads(self, masses: Array) -> Array:
-        """As near to those that keep the moments as stays non-negative."""
-        exact, safe = super().loads(masses), lobatto.along(self._nearest, masses)
-        shares = np.divide(safe, safe - exact, out=np.ones_like(safe), where=exact < 0)
-        return np.maximum(safe + shares.min(axis=1, keepdims=True) * (exact - safe), 0)
+        return Shape(place, bool(space.grid))
+
+    def loads(self, pieces: Pieces) -> Array:
+        """∫ρφ for the basis function φ of each node of each part's element."""
+        masses = pieces.weights * pieces.values
+        if pieces.places is None:
+            return lobatto.along([basis.T for basis in self._bases], masses)
+        bases = [lobatto.basis(self.degree, at).swapaxes(1, 2) for at in pieces.places]
+        loads = along_each(bases, masses)
+        return loads @ np.eye(self.dim + 1)[self._corners] if self._is_simplex else loads
+
+    def under_hats(self, pieces: Pieces, rows: np.ndarray) -> Array:
+        """(parts, 2, nodes): ∫ρψ and ∫ψ, for the ψ that falls linearly from a node to the next."""
+        assert pieces.places is not None
+        nodes = lobatto.lobatto_rule(self.degree)[0]
+        hats = [
+            np.stack([np.interp(at[rows], nodes, row) for row in np.eye(len(nodes))], axis=1)
+            for at in pieces.places
+        ]
+        amounts = pieces.weights * pieces.values, pieces.weights
+        return np.stack([along_each(hats, each[rows]) for each in amounts], axis=1)
 
 
-def element_rule(space: Space, count: int = 0) -> ElementRule:
-    """With `count` points along each axis for each node, or else just enough for smooth data."""
-    return _rule(space.degree, space.dim, bool(space.grid), count)
+def _in_batches(items: Indices | range, size: int) -> Iterator[Indices]:
+    step = 1 + POINTS_AT_ONCE // size
+    return (np.asarray(items[first : first + step]) for first in range(0, len(items), step))
 
 
 @cache
-def _rule(degree: int, dim: int, is_grid: bool, count: int) -> ElementRule:
-    if degree > 1:
-        return SpectralRule(degree, dim, is_grid, count)
-    if not is_grid:
-        basis, weights = simplex_rule(dim, count or 2)
-        return ElementRule([basis], weights)
-    places, weights = interval_rule(0, 1, count or 2, order=2)
-    return ElementRule([np.column_stack([1 - places, places])] * dim, lobatto.tensor(weights, dim))
+def _gauss_rule(degree: int, dim: int, is_simplex: bool) -> tuple[list[Array], Array]:
+    """An element's basis functions at the points, axis by axis, and the weights."""
+    if is_simplex:
+        basis, weights = simplex_rule(dim, 2)
+        return [basis], weights
+    count = 2 if degree == 1 else degree + 2
+    places, weights = interval_rule(0, 1, count, order=count)
+    return [lobatto.basis(degree, places)] * dim, lobatto.tensor(weights, dim)

@@ -2,6 +2,7 @@
 
 Rejection sampling. Where uniform proposals would rarely be accepted, they are replaced by a product
 of histograms, which is led to the density through flattened powers of it so as to keep every mode.
+In up to three dimensions, peaks that random points could miss are searched for first.
 """
 
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from rhoflow.core.checks import Array
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
+from rhoflow.particles.sampling.cells import CellProposal, cell_proposal
 from rhoflow.particles.sampling.proposals import Proposal
 
 _PILOT = 2**17
@@ -43,7 +45,13 @@ class Trials(NamedTuple):
 class Sampler:
     def __init__(self, density: Field, domain: Domain) -> None:
         self.density, self.domain, self._measure = density, domain, domain.measure
-        generator = np.random.default_rng(0)
+        self._proposal: Proposal | CellProposal | None = cell_proposal(density, domain)
+        self._peak = self._proposal.peak if self._proposal else 0.0
+        if not self._proposal:
+            self._fit()
+
+    def _fit(self) -> None:
+        domain, generator = self.domain, np.random.default_rng(0)
         trials = pilot = self._search(None, generator)
         # Every proposal is judged on the best points of all rounds, so one that lost a mode loses.
         witnesses = [pilot.strongest()]
@@ -66,7 +74,9 @@ class Sampler:
             values[inside] = self.density(points[inside])
         return Trials(points, values, volumes)
 
-    def _try(self, proposal: Proposal | None, generator: np.random.Generator, count: int) -> Trials:
+    def _try(
+        self, proposal: Proposal | CellProposal | None, generator: np.random.Generator, count: int
+    ) -> Trials:
         if proposal is None:
             points = self.domain.sample(generator, count)
             return Trials(points, self.density(points), np.full(count, self._measure))
