@@ -158,6 +158,13 @@ def test_a_barrier_too_thin_to_follow_is_refused():
         rf.solve(flow, 1, [1])
 
 
+def test_the_first_mesh_is_fine_at_the_peak_of_each_species():
+    pair = rf.System(rf.Box([(0, 1)]), {"a": rf.Entropy(1), "b": rf.Entropy(1)})
+    starts = {"a": rf.Gaussian(0.21, 1e-4), "b": rf.Gaussian(0.77, 1e-4)}
+    plan = first_mesh(pair.flow, pair.start(starts, None), None, None, False, MPI.COMM_SELF)[0]
+    assert ((abs(plan.build().points - [0.21, 0.77]) < 1e-4).sum(axis=0) >= 2).all()
+
+
 def test_a_pole_and_a_long_side_ask_for_no_nodes():
     pole = rf.GradientFlow(SQUARE, rf.Entropy(1) + rf.Potential("-log(hypot(x - 0.2, y - 0.3))"))
     assert first_plan(pole, 1).nodes == first_plan(heat(SQUARE), 1).nodes

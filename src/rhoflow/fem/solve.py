@@ -217,9 +217,6 @@ def first_mesh(
 
     Without entropy or pressure the density need not be smooth, and elements are linear.
     """
-    if start.parts:
-        plans = (first_mesh(flow, own, h, degree, is_single, comm) for own in start.parts)
-        return max(plans, key=lambda found: found[0].nodes)
     domain, share, least = flow.domain, machine_share(comm), 1
     chosen: Any = None
     if is_single and h is None and not domain.has_own_mesh:

@@ -38,9 +38,9 @@ def first_linear_plan(flow: GradientFlow, start: Start | None, h: float | None) 
     if start:
         blocks = domain.cubes()
         features = Features(blocks, _even_cuts(flow, blocks, _first_size(flow, blocks)))
-        for field, spans in _needs(flow, start, features, thin_only=True):
+        for field, spans, is_start in _needs(flow, start, features, thin_only=True):
             spacing = (spans.widths * blocks.lengths[spans.middles.astype(int)]).min() / 4
-            if field is start.density:
+            if is_start:
                 spacing = max(spacing, 1.5 * domain.extents.max() / PROBES[domain.dim])
             elif spacing < size:
                 _require_few(domain.count_nodes(h, math.ceil(size / spacing)), field, h)
@@ -66,12 +66,12 @@ def first_spectral_plan(
     cuts = _even_cuts(flow, blocks, size, degree, share)
     if start:
         features, wanted = Features(blocks, cuts), np.empty((2, 0))
-        for field, spans in _needs(
+        for field, spans, is_start in _needs(
             flow, start, features, thin_only=False, blur=_blur(flow, first_time)
         ):
             wanted = np.hstack([wanted, spans])
             cuts = features.cuts_for(Spans(*wanted))
-            if field is not start.density:
+            if not is_start:
                 _require_few(blocks.count_nodes(cuts, degree), field, h)
     return SpectralPlan(domain, blocks, cuts, degree)
 
@@ -112,12 +112,15 @@ def _even_cuts(
 
 def _needs(
     flow: GradientFlow, start: Start, features: Features, thin_only: bool, blur: float = 0.0
-) -> list[tuple[Field, Spans]]:
+) -> list[tuple[Field, Spans, bool]]:
+    """The data that need a finer mesh, where they need it, and whether they are a start."""
     fields = [field for term in flow.terms for field in term.fields]
-    needs = [(field, features.of_term(field, flow.tau)) for field in fields]
-    if not start.cloud:
-        needs.append((start.density, features.of_start(start.density, thin_only, blur)))
-    return [(field, spans) for field, spans in needs if len(spans.middles)]
+    needs = [(field, features.of_term(field, flow.tau), False) for field in fields]
+    blur = 0.0 if start.parts else blur  # each species diffuses at its own rate
+    for own in start.parts or [start]:
+        if not own.cloud:
+            needs.append((own.density, features.of_start(own.density, thin_only, blur), True))
+    return [need for need in needs if len(need[1].middles)]
 
 
 def _require_few(nodes: float, field: Field, h: float | None) -> None:
