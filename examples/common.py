@@ -34,6 +34,19 @@ def save(figure: Figure, out: Path, name: str, quick: bool) -> None:
         figure.set_layout_engine("none")  # laying out takes longer than the quick runs
     out.mkdir(parents=True, exist_ok=True)
     figure.savefig(out / f"{name}.png", dpi=40 if quick else 120)
+    if not quick:
+        figure.savefig(out / f"{name}.pdf", dpi=300)
+
+
+def solved(network: rf.BumpNetwork, times: Any, quick: bool, start: str = START) -> Any:
+    """Above 1D, the piles that bumps leave on the walls make a hundredth cost minutes."""
+    tolerance = 0.05 if network.delta and network.domain.dim > 1 else 0.01
+    return rf.solve(network, start, save=times, tolerance=tolerance * (4 if quick else 1))
+
+
+def draw_neurons(ax: Axes, points: np.ndarray) -> None:
+    """All of them, in dots so small that the density beneath still shows."""
+    ax.plot(*points.T, "o", color="white", mec="black", mew=0.2, ms=min(75 / len(points) ** 0.5, 3))
 
 
 def on_all_cores(function: Callable[[Any], Any], jobs: Iterable[Any], quick: bool) -> list[Any]:
@@ -52,15 +65,18 @@ class Comparison:
     pde: Any
     runs: rf.SGDRuns
     w2: np.ndarray  # from the neurons to the density: (times, replicas)
+    w2_error: float  # the most that the PDE's own error may move the first replica's, as a share
 
     @classmethod
     def of(cls, pde: Any, **settings: Any) -> "Comparison":
         runs = rf.sgd(pde.problem, START, save=pde.times[1:], **settings)
+        densities = map(pde.density, pde.times)
         w2 = [
-            [rf.w2(pde.density(t), neurons, tolerance=0.02) for neurons in replicas]
-            for t, replicas in zip(pde.times, runs.positions, strict=True)
+            [rf.w2(density, neurons, tolerance=0.02) for neurons in replicas]
+            for density, replicas in zip(densities, runs.positions, strict=True)
         ]
-        return cls(pde.problem, pde, runs, np.array(w2))
+        share = max(row[0].error / row[0] for row in w2)
+        return cls(pde.problem, pde, runs, np.array(w2), share)
 
     @property
     def label(self) -> str:
@@ -77,7 +93,14 @@ class Comparison:
         ax.set(xlabel="t", ylabel=RISK_LABEL)
 
     def draw_w2(self, ax: Axes, index: int = 0) -> None:
-        draw_replicas(ax, self.pde.times, self.w2, index, self.label)
+        """Bars from the least replica to the greatest. Each δ's are shifted a little in t, since
+        their ranges overlap."""
+        times, mean = self.pde.times, self.w2.mean(axis=1)
+        reach = mean - self.w2.min(axis=1), self.w2.max(axis=1) - mean
+        ax.errorbar(
+            times + 0.012 * index * times[-1], mean, np.clip(reach, 0, None), label=self.label,
+            color=COLOURS[index], marker=MARKERS[index], ms=3, lw=1, elinewidth=0.6,
+        )  # fmt: skip
         ax.set(xlabel="t", ylabel="W₂", title="From the neurons to their δ-PDE")
         ax.update_datalim([(0, 0)])
         ax.legend(fontsize="small")
@@ -116,4 +139,5 @@ def summarise(limit: Any, comparisons: Sequence[Comparison]) -> dict[str, Any]:
         "pde": np.array([risk(each.pde) for each in comparisons]),
         "sgd": np.array([each.sgd_risk.mean(axis=1) for each in comparisons]),
         "w2": np.array([each.w2.mean(axis=1) for each in comparisons]),
+        "w2_error": np.array([each.w2_error for each in comparisons]),
     }

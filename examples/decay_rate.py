@@ -8,7 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import COLOURS, CONCAVE_1D, RISK_LABEL, START, cube, late_rate, new_figure, risk, save
+from common import (
+    COLOURS,
+    CONCAVE_1D,
+    RISK_LABEL,
+    START,
+    cube,
+    late_rate,
+    new_figure,
+    risk,
+    save,
+    solved,
+)
 
 import rhoflow as rf
 
@@ -25,8 +36,7 @@ def main(out: Path, quick: bool = False) -> dict[str, dict[str, Any]]:
     numbers = {}
     for ax, (name, (dim, target, curvature, start)) in zip(axes, CASES.items(), strict=True):
         network = rf.BumpNetwork(cube(dim), target, delta=0)
-        h = {1: 0.0025, 2: 0.02}[dim] * (4 if quick else 1)
-        pde = rf.solve(network, start, save=np.arange(1, 33) / 4, h=h)
+        pde = solved(network, np.arange(1, 33) / 4, quick, start)
         bound = 2 * curvature / network.target_scale / network.domain.measure
         times, risks = pde.times, risk(pde)
         ceiling, rate = risks[0] * np.exp(-bound * times), late_rate(times, risks)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from common import START, Comparison, cube, draw_risks, new_figure, save, summarise
+from common import Comparison, cube, draw_neurons, draw_risks, new_figure, save, solved, summarise
 
 import rhoflow as rf
 
@@ -14,12 +14,7 @@ def main(out: Path, quick: bool = False) -> dict[str, Any]:
     """The risks and W₂ against δ and time."""
     times = [1, 5, 10] if quick else [0.5, 1, 2, 3, 5, 7, 10]
     limit, *pdes = (
-        rf.solve(
-            rf.BumpNetwork(cube(2), TARGET, delta=delta, projection=False),
-            START,
-            save=times,
-            h=0.05 if quick else 0.025,
-        )
+        solved(rf.BumpNetwork(cube(2), TARGET, delta=delta, projection=False), times, quick)
         for delta in (0, 1 / 3, 1 / 5, 1 / 10)
     )
     settings = {"neurons": 2000, "step": 1e-5 if quick else 1e-6, "replicas": 1 if quick else 2}
@@ -27,7 +22,7 @@ def main(out: Path, quick: bool = False) -> dict[str, Any]:
 
     figure, (density, risks, distances) = new_figure(1, 3)
     limit.plot(density)
-    comparisons[-1].runs.plot(density)
+    draw_neurons(density, comparisons[-1].runs.particles())
     density.set(title="Limit PDE, and neurons for δ = 1/10, t = 10")
     draw_risks(risks, limit, comparisons)
     risks.set(title="N = 2000")

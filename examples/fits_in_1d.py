@@ -12,12 +12,12 @@ import numpy as np
 from common import (
     COLOURS,
     CONCAVE_1D,
-    START,
     Comparison,
     cube,
     draw_risks,
     new_figure,
     save,
+    solved,
     summarise,
 )
 from matplotlib.axes import Axes
@@ -38,7 +38,7 @@ X = np.linspace(-1, 1, 601)
 @cache
 def solve(target: str, delta: float, quick: bool) -> Any:
     network = rf.BumpNetwork(cube(1), target, delta=delta, projection=False)
-    return rf.solve(network, START, save=TIMES, h=(delta or 0.05) / (5 if quick else 20))
+    return solved(network, TIMES, quick)
 
 
 def draw_curves(ax: Axes, network: rf.BumpNetwork, curves: list[np.ndarray]) -> None:

@@ -45,6 +45,8 @@ def main(out: Path, quick: bool = False) -> dict[str, dict[str, np.ndarray]]:
     figure.legend(*axes["a"].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     out.mkdir(parents=True, exist_ok=True)
     figure.savefig(out / "linear_power_descent.png", dpi=50 if quick else 150)
+    if not quick:
+        figure.savefig(out / "linear_power_descent.pdf")
     return points
 
 

@@ -33,6 +33,8 @@ def main(out: Path, quick: bool = False) -> dict[str, float]:
     right.set(xlabel="$z$", ylabel=r"$g_{\sinh}$ / Huber", ylim=(0, 1.05))
     out.mkdir(parents=True, exist_ok=True)
     figure.savefig(out / "linear_sinh_huber.png", dpi=50 if quick else 150)
+    if not quick:
+        figure.savefig(out / "linear_sinh_huber.pdf")
     return {"near_zero": ratio[0], "least": ratio.min(), "far_away": ratio[-1]}
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from common import COLOURS, CONCAVE_1D, START, cube, new_figure, save
+from common import COLOURS, CONCAVE_1D, START, cube, new_figure, save, solved
 
 import rhoflow as rf
 
@@ -11,12 +11,12 @@ def main(out: Path, quick: bool = False) -> dict[str, float]:
     """W₂ from the neurons to the target at t = 0 and 5, and to the projected PDE at t = 5."""
     network = rf.BumpNetwork(cube(1), CONCAVE_1D, delta=1 / 20)
     step = 1e-5 if quick else 1e-6
-    runs = rf.sgd(network, START, save=5, neurons=200, step=step, paths=40, path_points=500)
-    pde = rf.solve(network, START, save=5, h=0.01 if quick else 0.0025)
+    runs = rf.sgd(network, START, save=5, neurons=200, step=step, paths=200, path_points=500)
+    pde = solved(network, 5, quick)
 
     figure, (left, right) = new_figure(1, 2)
-    runs.plot(left, "paths")
-    left.set(title="40 of the 200 neurons")
+    runs.plot(left, "paths", linewidth=0.25)
+    left.set(title="All 200 neurons")
     pde.plot(right, "target", color="black")
     pde.plot(right, "fit", color=COLOURS[0], lw=1, label="fit of the δ-PDE")
     runs.plot(right, label="neurons")
