@@ -39,8 +39,8 @@ def save(figure: Figure, out: Path, name: str, quick: bool) -> None:
 
 
 def solved(network: rf.BumpNetwork, times: Any, quick: bool, start: str = START) -> Any:
-    """Above 1D, the piles that bumps leave on the walls make a hundredth cost minutes."""
-    tolerance = 0.05 if network.delta and network.domain.dim > 1 else 0.01
+    """Above 1D, the piles that bumps without noise leave on the walls make a hundredth cost minutes."""
+    tolerance = 0.01 if network.flow.diffuses or network.domain.dim == 1 else 0.05
     return rf.solve(network, start, save=times, tolerance=tolerance * (4 if quick else 1))
 
 

@@ -52,7 +52,7 @@ def signal_at(task, number):
 def test_every_signal_stops_and_every_stage_resumes(tmp_path, unbroken):
     stops = {
         "SGD": signal.SIGTERM, "PDE": signal.SIGINT, "W2 for": signal.SIGUSR1,
-        "PDE for delta = 0,": signal.SIGTERM,
+        "PDE, to": signal.SIGTERM,
     }  # fmt: skip
     for stop in stops.items():
         with pytest.raises(rf.Interrupted):
