@@ -39,7 +39,7 @@ def save(figure: Figure, out: Path, name: str, quick: bool) -> None:
 
 
 def solved(network: rf.BumpNetwork, times: Any, quick: bool, start: str = START) -> Any:
-    """Above 1D, the piles that bumps without noise leave on the walls make a hundredth cost minutes."""
+    """Above 1D, the piles that noiseless bumps leave on the walls make a hundredth costly."""
     tolerance = 0.01 if network.flow.diffuses or network.domain.dim == 1 else 0.05
     return rf.solve(network, start, save=times, tolerance=tolerance * (4 if quick else 1))
 
@@ -65,7 +65,7 @@ class Comparison:
     pde: Any
     runs: rf.SGDRuns
     w2: np.ndarray  # from the neurons to the density: (times, replicas)
-    w2_error: float  # the most that the PDE's own error may move the first replica's, as a share
+    first_w2: list[Any]  # the first replica's, with their errors
 
     @classmethod
     def of(cls, pde: Any, **settings: Any) -> "Comparison":
@@ -75,8 +75,7 @@ class Comparison:
             [rf.w2(density, neurons, tolerance=0.02) for neurons in replicas]
             for density, replicas in zip(densities, runs.positions, strict=True)
         ]
-        share = max(row[0].error / row[0] for row in w2)
-        return cls(pde.problem, pde, runs, np.array(w2), share)
+        return cls(pde.problem, pde, runs, np.array(w2), [row[0] for row in w2])
 
     @property
     def label(self) -> str:
@@ -132,12 +131,15 @@ def late_rate(times: np.ndarray, values: np.ndarray) -> float:
 
 
 def summarise(limit: Any, comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    """Risks, averaged over replicas, and W₂ are (δ, time) arrays; the limit's risk has no δ."""
+    """Risks, averaged over replicas, and W₂ are (δ, time) arrays; the limit's risk has no δ.
+
+    For each δ, "w2_error" is the largest share of W₂ that the PDE's own error may account for.
+    """
     return {
         "t": limit.times,
         "limit": risk(limit),
         "pde": np.array([risk(each.pde) for each in comparisons]),
         "sgd": np.array([each.sgd_risk.mean(axis=1) for each in comparisons]),
         "w2": np.array([each.w2.mean(axis=1) for each in comparisons]),
-        "w2_error": np.array([each.w2_error for each in comparisons]),
+        "w2_error": np.array([max(d.error / d for d in each.first_w2) for each in comparisons]),
     }
