@@ -118,12 +118,13 @@ PILE = {
     "network": {"target": "1 - exp(x - 1)", "delta": 0.2, "tau": 0},
     "initial": {"density": "exp(-4.5*x**2)"},
     "time": {"save": [2]},
-    "sgd": {"neurons": 400, "step": 1e-4},
+    "solver": {"tolerance": 0.02},
+    "sgd": {"neurons": 1000, "step": 5e-5},
 }
 
 
 def test_the_pde_is_refined_until_its_error_is_small_beside_w2(tmp_path):
-    """A pile on the wall needs a far finer mesh for W₂ than for the risk."""
+    """A pile on the wall needs a finer mesh for W₂ than for the risk."""
     held = rf.run(PILE, tmp_path, settings=["solver.max_nodes=140"])
     assert held.status == "done" and held.w2_error[-1, 0] > 0.02 * held.w2[-1, 0]
     assert "may move W2 by up to" in held.pde.notes[-1]
