@@ -16,12 +16,12 @@ from rhoflow.fem.run.evolution import Evolution, Job, Observer
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
 
 ROUND_OFF_TOLERANCE = 1e-9  # about the least that many steps leave
-_LOOSEST_STEPS = 0.016
+_LOOSEST_STEPS, _TRIAL_STEPS = 0.016, 0.002
 # An estimate is a share of the last refinement's change. So the cheapest way to a tolerance is a
 # run that misses it by about this factor, and then one that is this much better.
-_NEAR_MISS, _LAST_GAIN = 3.0, 6.0
+_NEAR_MISS, _LAST_GAIN = 3.0, 5.0
 # Step tolerances over the tolerance: of the first run, of the last, and the least of use.
-_FIRST_STEPS, _LAST_STEPS, _SHORTEST_STEPS = 4.0, 0.5, 0.02
+_FIRST_STEPS, _LAST_STEPS, _SHORTEST_STEPS = 2.0, 0.5, 0.02
 _NEARLY_FREE = 500  # nodes that cost less than a run's own overhead
 _FRONT_DEGREE, _FRONT_PACE = 4, 0.8
 _LARGEST_GAIN = 200.0
@@ -144,10 +144,16 @@ class SpectralLadder(Ladder):
         tolerance = max(tolerance, ROUND_OFF_TOLERANCE)
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
         self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
+        # A file's own cells may well be fine enough. Any other first mesh is only a trial.
+        least = (
+            0
+            if plan.domain.has_own_mesh
+            else min(max(_TRIAL_STEPS, 6 * tolerance), 1e3 * tolerance)
+        )
         if saved := job.recall("spectral-1-plan"):  # it depends on a time that may have changed
             plan = replace(plan, cuts=saved["cuts"])
         self.first = Rung(
-            plan, steps or min(_FIRST_STEPS * tolerance, _LOOSEST_STEPS), "spectral-1"
+            plan, steps or min(max(_FIRST_STEPS * tolerance, least), _LOOSEST_STEPS), "spectral-1"
         )
 
     def watch(self, run: Evolution) -> Observer:
@@ -202,11 +208,11 @@ class SpectralLadder(Ladder):
                 miss = on_ladder(in_space + 1e-9)
         last_steps = _LAST_STEPS * self._tolerance
         if miss < _NEAR_MISS:
-            gain = max(1 + 1.5 * estimates.SAFETY * miss, 2)
+            gain = max(1 + 2.5 * estimates.SAFETY * miss, 2)  # a further run would cost far more
             wanted = min(last_steps, steps / min(gain, _LAST_GAIN))
         else:
             gain = float(np.clip(2 * miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
-            wanted = min(_LAST_GAIN * last_steps * max(miss / gain / _NEAR_MISS, 1), steps / 1.5)
+            wanted = min(_NEAR_MISS * last_steps * max(miss / gain / _NEAR_MISS, 1), steps / 2.5)
         gain *= min(1 + _NEARLY_FREE / meshes[-1]["nodes"], 4)
         return float(gain), float(max(wanted, min(steps, _SHORTEST_STEPS * self._tolerance)))
 

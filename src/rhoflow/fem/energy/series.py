@@ -78,7 +78,7 @@ class SeriesMisfit(MisfitCoupling):
         """Each rank takes a slab of a Gauss rule."""
         comm = self.space.comm
         spans = zip(self._bounds, self._counts, strict=True)
-        rules = [interval_rule(low, high, 3 * n + 24, order=24) for (low, high), n in spans]
+        rules = [interval_rule(low, high, 2 * n + 16, order=2 * n + 16) for (low, high), n in spans]
         share = slice(*block_bounds(len(rules[0][0]), comm.size)[comm.rank : comm.rank + 2])
         rules[0] = rules[0][0][share], rules[0][1][share]
         with together(comm):

@@ -66,7 +66,7 @@ class ExponentialStepper:
         least, most = self._scheme.energy.diffusivity_range(state.density)
         if not most < _LARGEST_CONTRAST * least:
             return False
-        self._caution = math.sqrt(most / least) / _OVERESTIMATE
+        self._caution = math.cbrt(most / least) / _OVERESTIMATE
         # Roughness makes the finest modes stiffer. A pure, even diffusion is integrated exactly.
         stiffest = most * space.max(state.stiffening[: space.owned].max(initial=1))
         self._decays, explicit = max(_SHARE * stiffest, least) * self._modes.eigenvalues, 0.0
