@@ -135,9 +135,31 @@ def test_mass_held_on_shared_nodes_is_not_taken_for_convergence(
     flow = rf.GradientFlow(rf.Box([(-1, 1)] * dim), rf.Entropy(tau) + rf.Potential(potential))
     try:
         result = rf.solve(flow, start, [t], tolerance=1e-2, max_nodes={1: 1100, 2: 17_000}[dim])
+        assert result.reached <= 1e-2
     except rf.ToleranceNotMet as failure:
+        assert dim == 2
         result = failure.solution
-    assert abs(result.diagnostics[name][1] - exact) <= 2 * result.diagnostics[f"{name}_error"][1]
+    error, bar = abs(result.diagnostics[name][1] - exact), result.diagnostics[f"{name}_error"][1]
+    assert error <= 1.1 * bar
+    assert result.reached <= 1e-2 or bar <= 2 * error
+
+
+@pytest.mark.parametrize(
+    ("potential", "start", "t", "name", "least"),
+    [("1e-6*x", "exp(-x**2)", 1e6, "mean_x", 0.99), (0, "abs(abs(x) - 3) < 1", 1e5, "variance", 1)],
+)
+def test_bumps_that_a_fixed_mesh_pins_are_refused(potential, start, t, name, least):
+    energy = rf.PorousMedium(2, 0.1) + rf.Interaction("-exp(-r**2/2)/sqrt(2*pi)")
+    flow = rf.GradientFlow(rf.Box([(-6, 6)]), energy + rf.Potential(potential))
+    with pytest.raises(rf.ToleranceNotMet, match=f"in {name} .* holds mass in place") as caught:
+        rf.solve(flow, start, [t], mass=1, tolerance=1e-2, degree=1, max_nodes=300)
+    assert least < caught.value.solution.diagnostics[f"{name}_error"][1] < 2 * least
+
+
+def test_a_true_steady_state_passes_the_balance_at_any_time():
+    flow = rf.GradientFlow(rf.Box([(-2, 2)]), rf.Entropy(0.1) + rf.Potential("(x - 0.3)**2 + x/3"))
+    result = rf.solve(flow, "exp(-x**2)", [1e9], degree=1, tolerance=1e-2)
+    assert np.abs(result.meshes[-1]["lags"]).max() < 1e-3
 
 
 def test_a_moving_jump_converges_slowly_and_the_estimate_allows_for_it():

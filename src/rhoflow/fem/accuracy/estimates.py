@@ -58,6 +58,7 @@ class Estimate:
     relative: dict[str, Array]  # the errors that a tolerance may govern; empty if there are none
     error_per_gap: float | None = None  # the finest density's error, over its gap to the last one
     changes: dict[str, Array] = field(default_factory=dict)  # like `relative`
+    held: set[str] = field(default_factory=set)  # the columns whose error is that of pinned mass
 
     def worst(
         self, tolerance: float, density_tolerance: float, diffuses: bool
@@ -188,11 +189,8 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     return Estimate(columns, never, relative, factor, latest)
 
 
-def by_extrapolation(
-    meshes: list[dict[str, Any]], sizes: Scales, hidden_error: float, trapped: Array
-) -> Estimate:
-    """For linear elements. `hidden_error` is the relative error that all the meshes share, and
-    `trapped` has for each time the absolute errors of the mean and the variance that they may."""
+def by_extrapolation(meshes: list[dict[str, Any]], sizes: Scales, hidden_error: float) -> Estimate:
+    """For linear elements. `hidden_error` is the relative error that all the meshes share."""
     (usable, history), names = _history(meshes, sizes.periods), _names(meshes[-1])
     is_line = "mean_y" not in names
     # On a line no averaging smooths a front's passage through the cells, and meshes are cheap.
@@ -206,9 +204,6 @@ def by_extrapolation(
     errors = errors / scales
     errors[1:] = safety * _with_neighbours(errors)[1:] + hidden_error
     errors[0] += 1e-12  # the mass
-    for name, row, scale in zip(names, errors, scales, strict=True):
-        if name == "variance" or name.startswith("mean"):
-            row[:] = np.maximum(row, trapped[:, int(name == "variance")] / scale)
     factor = SAFETY / (widths[-2] / widths[-1] - 1)  # first order is all that a pile allows
     gaps = factor * np.array(usable[-1]["density_gaps"][: history.shape[2]])
     columns, relative = _assembled(usable[-1], values, errors, scales, gaps, sizes.periods)

@@ -11,7 +11,6 @@ from rhoflow.fem.accuracy import comparison, estimates
 from rhoflow.fem.accuracy.adaptation import Forecast, Indicator, on_ladder
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
 from rhoflow.fem.accuracy.resolution import finer_plans
-from rhoflow.fem.accuracy.trapping import TrappingWatch
 from rhoflow.fem.run.evolution import Evolution, Job, Observer
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
 
@@ -105,7 +104,7 @@ class LinearLadder(Ladder):
         self._coarsest = plan.subdivisions
 
     def watch(self, run: Evolution) -> Observer:
-        return TrappingWatch()
+        return Observer()
 
     def record(self, rung: Rung, watcher: Any) -> dict[str, Any]:
         return {}
@@ -113,7 +112,7 @@ class LinearLadder(Ladder):
     def estimate(self, meshes: list[dict[str, Any]], watcher: Any, scales: Scales) -> Estimate:
         # Shorter steps would buy nothing, but comparing meshes no longer shows their error.
         hidden = 3 * self._floor if self._steps(meshes[-1]["subdivisions"]) < self._floor else 1e-12
-        return estimates.by_extrapolation(meshes, scales, hidden, np.array(watcher.errors))
+        return estimates.by_extrapolation(meshes, scales, hidden)
 
     def _steps(self, subdivisions: int) -> float:
         return self.first.step_tolerance * (self._coarsest / subdivisions) ** 2

@@ -11,9 +11,10 @@ from mpi4py import MPI
 from rhoflow.core.checks import Array
 from rhoflow.core.limits import machine_memory
 from rhoflow.fem.accuracy import estimates
+from rhoflow.fem.accuracy.balance import Balance, with_floors
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
 from rhoflow.fem.accuracy.ladders import ROUND_OFF_TOLERANCE, Ladder, Rung
-from rhoflow.fem.accuracy.trapping import TrappingWatch, stranded_share
+from rhoflow.fem.accuracy.trapping import stranded_share
 from rhoflow.fem.failures import BlowUp, IncompleteSolve, ToleranceNotMet
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.blow_up import CollapseWatch
@@ -61,8 +62,7 @@ class Refinement:
         self._best: DistributedSolution | None = None
 
     def once(self, rung: Rung) -> DistributedSolution:
-        trapping = TrappingWatch()
-        run, collapse, record = self._run(rung, lambda _: trapping)
+        run, collapse, record = self._run(rung, lambda _: Observer())
         solution = self._solution(run, [record], estimates.unknown(record), None)
         if run.ending == "blow-up":
             raise _blow_up(solution, collapse, is_settled=False)
@@ -78,7 +78,9 @@ class Refinement:
             )
             failure.solution = solution
             raise failure
-        if np.max(trapping.errors, axis=0)[0] > 3 * run.space.cell_size / run.space.degree:
+        lags = record["lags"]
+        lags = np.concatenate([*lags.values()] if isinstance(lags, dict) else [lags])
+        if np.abs(lags[:, :-2]).max() > 3 * run.space.cell_size / run.space.degree:
             solution.notes.append(
                 "Mass is held on single nodes, in a valley or a cluster narrower than a cell, and "
                 "moves too slowly: refine the mesh, or add entropy."
@@ -143,14 +145,14 @@ class Refinement:
     def _estimate(self, estimate: Callable[[list[dict[str, Any]]], Estimate]) -> Estimate:
         """No mesh holds a cloud, whose entropy is infinite, so its errors at t = 0 are unknown."""
         if not self._job.start.cloud or len(self._meshes[-1]["diagnostics"]["t"]) < 2:
-            return estimate(self._meshes)
+            return with_floors(estimate(self._meshes), self._meshes)
 
         def without_start(mesh: dict[str, Any]) -> dict[str, Any]:
             columns = mesh["diagnostics"]
             later = {name: row[1:2] + row[1:] for name, row in columns.items()}
             return mesh | {"diagnostics": later | {"t": columns["t"]}}
 
-        found = estimate([*map(without_start, self._meshes)])
+        found = with_floors(estimate([*map(without_start, self._meshes)]), self._meshes)
         for name, column in estimates.unknown(self._meshes[-1]).diagnostics.items():
             found.diagnostics[name][0] = column[0]
         return found
@@ -163,17 +165,20 @@ class Refinement:
 
     def _watched(
         self, rung: Rung, control: StepControl, watch: Callable[[Evolution], Observer]
-    ) -> tuple[Evolution, Observer, Any]:
-        """A new run, what watches it for the ladder, and what watches it for a collapse."""
+    ) -> tuple[Evolution, Observer, Any, Any]:
+        """A new run, and what watches it for the ladder, for a collapse, and for pinned mass."""
         run = rung.kind(self._job, rung.plan, control, rung.key)
-        return run, watch(run), CollapseWatch(run)
+        return run, watch(run), CollapseWatch(run), Balance(run, rung.step_tolerance)
+
+    def _lags(self, balance: Any) -> Any:
+        return np.array(balance.lags).tolist()
 
     def _run(
         self, rung: Rung, watch: Callable[[Evolution], Observer]
     ) -> tuple[Evolution, float, dict[str, Any]]:
         """The run, the time of any collapse, and its entry in `Solution.meshes`."""
         job, control = self._job, replace(self._control, tolerance=rung.step_tolerance)
-        (run, watcher, collapse), tally = self._watched(rung, control, watch), Tally()
+        (run, watcher, collapse, balance), tally = self._watched(rung, control, watch), Tally()
 
         def best() -> DistributedSolution:
             if self._best:
@@ -183,12 +188,17 @@ class Refinement:
 
         callbacks = [Callback(job.callback)] if job.callback else []
         checkpoints = Checkpoints(tally, lambda: job.journal.publish(best()))
-        run.run([watcher, tally, *callbacks, collapse, Saving(), Progress(run), checkpoints])
+        watchers = [watcher, tally, balance, *callbacks, collapse]
+        run.run([*watchers, Saving(), Progress(run), checkpoints])
         if run.ending == "failed":
             failure = IncompleteSolve(run.failure)
             failure.solution = best()
             raise failure
-        return run, collapse.time, _record(run, tally, rung)
+        return (
+            run,
+            collapse.time,
+            _record(run, tally, rung) | {"lags": self._lags(balance)},
+        )
 
     def _solution(
         self,
@@ -245,17 +255,20 @@ def _out_of_reach(
     solution: DistributedSolution, found: Estimate, goal: Goal, limit: float
 ) -> ToleranceNotMet:
     reached, name, tolerance, advice = "no estimate", "tolerance", goal.tolerance, "it"
+    cause = ""
     if found.relative:
         column, t, error = found.worst(
             goal.tolerance, goal.density_tolerance, solution.problem.flow.diffuses
         )
         reached = f"{error:.1e} in {column} at t = {t:g}"
+        if column in found.held:
+            cause = ", because the mesh holds mass in place that the forces would move"
         if column == "density":
             tolerance, advice = goal.density_tolerance, "density_tolerance"
             name = name if tolerance == goal.tolerance else advice
     failure = ToleranceNotMet(
         f"{name} {tolerance:g} is out of reach within {limit:,.0f} nodes: reached {reached} on "
-        f"{solution.run.node_count:,}. Loosen {advice}, or raise max_nodes"
+        f"{solution.run.node_count:,}{cause}. Loosen {advice}, or raise max_nodes"
     )
     failure.solution = solution
     return failure

@@ -1,8 +1,4 @@
-"""Errors that no comparison of meshes shows: mass held on single nodes.
-
-In a valley or a well narrower than a cell, every edge leads uphill, and mass stays on its node.
-Meshes that share that node then agree with each other, however wrong they are.
-"""
+"""Telling when a single mesh holds mass in a kinked valley, where every edge leads uphill."""
 
 from collections.abc import Callable
 
@@ -13,47 +9,12 @@ from rhoflow.core.parallel import together
 from rhoflow.domains.domain import Domain
 from rhoflow.fem.energy.discrete import DiscreteEnergy
 from rhoflow.fem.flux.scheme import State
-from rhoflow.fem.run.evolution import Evolution, Observer
 from rhoflow.fem.space.gradients import NodalGradient
 from rhoflow.fem.space.graph import Space
 from rhoflow.fields.field import Field
 
 _DESCENT_STEPS = 400
 _FOLLOWED = 200
-
-
-class TrappingWatch(Observer):
-    """`errors` has, for each saved time, how far the mean and the variance may be off."""
-
-    def __init__(self) -> None:
-        self.errors: list[Array] = []
-
-    def after_saving(self, run: Evolution) -> None:
-        self.errors.append(_trapped_errors(run.space, run.state, run.energy.tau, run.t))
-
-    def memory(self) -> dict[str, Array]:
-        return {"trapped": np.array(self.errors)}
-
-    def restore(self, memory: dict[str, Array]) -> None:
-        self.errors = list(memory["trapped"])
-
-
-def _trapped_errors(space: Space, state: State, tau: float, t: float) -> Array:
-    is_thin = _is_thin(space, state.density)
-    shares = space.volumes * state.density / state.energy.mass
-    if space.sum(shares[is_thin].sum()) < 1e-9:
-        return np.zeros(2)
-
-    # The gradient across a node sees the force that its edges do not.
-    gradients = NodalGradient(space.graph, space.points)(state.potential)
-    forces = shares[is_thin, None] * gradients.T[is_thin]
-    offsets = space.periods.shortest(space.points[is_thin] - space.centre(shares)[0])
-    drift, spreading = space.sum(forces.sum(axis=0)), 2 * space.sum((forces * offsets).sum())
-    # Noise would give each peak the variance τ / Ψ″, which is at most about a cell's.
-    rises = (_around(space, state.potential) - state.potential)[is_thin]
-    widths = tau / np.maximum(2 * rises, tau + 1e-300) * space.volumes[is_thin] ** (2 / space.dim)
-    unresolved = space.dim * space.sum(shares[is_thin] @ widths)
-    return np.array([t * np.linalg.norm(drift), t * abs(spreading) + unresolved])
 
 
 def stranded_share(energy: DiscreteEnergy, fields: list[Field], state: State, t: float) -> float:

@@ -22,6 +22,7 @@ from rhoflow.model.terms import Entropy, Interaction, Misfit, PorousMedium, Pote
 
 _MOST_SPLINES = 2500
 _NO_TABLE = np.empty((0, 5))
+_NO_SPLINES = np.empty(0, np.int64), np.empty((0, 3, 6))
 
 
 class Laws:
@@ -141,7 +142,7 @@ class NodeEnergy:
             if laws.misfit and laws.misfit.bump:
                 self._misfit = splines.misfit(laws.misfit, laws.misfit.bump)
                 forms.append(self._misfit)
-            self.form = Form(*map(sum, zip(*forms, strict=True)))
+            self.form = Form._make(map(sum, zip(*forms, strict=True)))
 
     def at(self, x: Array) -> Forces:
         laws, masses, out = self.laws, self.masses, np.zeros((4, len(x) + 1))
@@ -150,9 +151,8 @@ class NodeEnergy:
             x, masses, self._halves, laws.low, laws.high, laws.powers, laws.potential, laws.pairs,
             laws.core, out,
         )  # fmt: skip
-        firsts, weights = np.empty(0, np.int64), np.empty((0, 3, 6))
+        firsts, weights = self._splines.at(x) if self._splines else _NO_SPLINES
         if self._splines:
-            firsts, weights = self._splines.at(x)
             value, sizes = add_form(firsts, weights, masses, *self.form[1:], out)
             total, size = total + value + self.form.constant, size + sizes + self.form.constant
         if self._kink:

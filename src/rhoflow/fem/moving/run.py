@@ -45,6 +45,11 @@ class _State(NamedTuple):
 class _SharedStepper:
     """Collective. Rank 0 takes the steps, since a line of nodes is too little work to share."""
 
+    t: float
+    step: float
+    state: _State
+    rejections: int
+
     def __init__(self, job: Job, stepper: Stepper) -> None:
         self._comm, self._stepper = job.comm, stepper
         self._share()

@@ -7,6 +7,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.fem.accuracy import estimates
+from rhoflow.fem.accuracy.balance import Balance
 from rhoflow.fem.accuracy.estimates import Estimate
 from rhoflow.fem.accuracy.ladders import Rung
 from rhoflow.fem.accuracy.refinement import Refinement
@@ -55,10 +56,19 @@ class SystemRefinement(Refinement):
 
     def _watched(
         self, rung: Rung, control: StepControl, watch: Callable[[Evolution], Observer]
-    ) -> tuple[Evolution, Observer, Any]:
+    ) -> tuple[Evolution, Observer, Any, Any]:
         run = JointRun(self._job, rung.plan, control, rung.key)
         parts = run.parts.values()
-        return run, Each(run, [*map(watch, parts)]), Each(run, [*map(CollapseWatch, parts)])
+        balances = Each(run, [Balance(part, rung.step_tolerance) for part in parts])
+        return (
+            run,
+            Each(run, [*map(watch, parts)]),
+            Each(run, [*map(CollapseWatch, parts)]),
+            balances,
+        )
+
+    def _lags(self, balance: Each) -> Any:
+        return dict(zip(self._each, super()._lags(balance), strict=True))
 
     def _gaps(self, ladder: Any, coarser: Any, run: Any) -> Any:
         return {
@@ -79,7 +89,8 @@ class SystemRefinement(Refinement):
             largest([f.relative for f in found]),
             largest([f.changes for f in found]),
         )
-        return Estimate({"t": found[0].diagnostics["t"]}, {}, relative, None, changes)
+        held = set().union(*(f.held for f in found))
+        return Estimate({"t": found[0].diagnostics["t"]}, {}, relative, None, changes, held)
 
     def _solution(
         self, run: Any, meshes: list[dict[str, Any]], found: Estimate, coarser: Any
@@ -98,6 +109,6 @@ def _records(name: str, meshes: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [
         mesh
         | {"diagnostics": of_species(name, mesh["diagnostics"])}
-        | {key: mesh[key][name] for key in mesh.keys() & {"density_gaps"}}
+        | {key: mesh[key][name] for key in mesh.keys() & {"density_gaps", "lags"}}
         for mesh in meshes
     ]

@@ -143,8 +143,8 @@ class Each(Observer):
         return np.sum(self._all("tails"), axis=0)
 
     @property
-    def errors(self) -> Array:
-        return np.max(self._all("errors"), axis=0)
+    def lags(self) -> list[Any]:
+        return self._all("lags")
 
     @property
     def time(self) -> float:
