@@ -11,6 +11,7 @@ import argparse
 import time
 from collections.abc import Callable
 from functools import cache, partial
+from importlib.util import find_spec
 
 import numpy as np
 from baselines.family import Outcome, Problem, start, with_dolfinx, with_fipy, with_pypde
@@ -22,7 +23,11 @@ PROBLEMS = {
     "keller-segel": Problem(tau=0.05, cooling=0, crowding=0, strength=-2, well=0, swing=0, end=1),
     "annealed": Problem(tau=0.1, cooling=2, crowding=0, strength=0, well=4, swing=0.2, end=1),
 }
-PEERS = {"py-pde": (with_pypde, 32), "FiPy": (with_fipy, 32), "DOLFINx": (with_dolfinx, 6)}
+PEERS = {
+    "py-pde": ("pde", with_pypde, 32),
+    "FiPy": ("fipy", with_fipy, 32),
+    "DOLFINx": ("dolfinx", with_dolfinx, 6),
+}
 GROWTH = 2**0.5
 
 
@@ -83,7 +88,10 @@ def main() -> None:
         seconds, density = min(runs, key=lambda run: run[0])
         error = exact.mesh.nodal_volumes @ np.abs(density(exact.points) - exact.values) / exact.mass
         print(f"| {name} | rhoflow | {seconds:.3g} | {error:.1e} | {len(density.values):,} nodes |")
-        for peer, (solve, cells) in PEERS.items():
+        for peer, (module, solve, cells) in PEERS.items():
+            if not find_spec(module):
+                print(f"| {name} | {peer} | not installed | | |")
+                continue
             found = fastest(
                 partial(solve, problem), cells, exact, arguments.error, arguments.seconds
             )

@@ -18,7 +18,7 @@ def annealed_moments(times):
     return solve_ivp(rates, (0, times[-1]), [1, 0.25], t_eval=times, rtol=1e-10, atol=1e-12).y
 
 
-@pytest.mark.parametrize("method", ["explicit", "implicit"])
+@pytest.mark.parametrize("method", ["auto", "explicit", "implicit"])
 def test_a_gaussian_follows_a_moving_well_as_it_cools(method):
     flow = rf.GradientFlow(WIDE, ANNEALED)
     pde = rf.solve(flow, "exp(-2*(x - 1)**2)", [1, 4], mass=1, tolerance=1e-4, method=method)

@@ -45,7 +45,7 @@ class ExponentialStepper:
         self._no_transfers = np.zeros(len(self._space.tails))
         self._known: list[tuple[State, Array]] = []  # the rates of the latest states
         self._lengths = self._space.edge_lengths * self._space.edge_shares
-        terms = scheme.energy.nonlocal_terms
+        terms = scheme.energy.nonlocal_terms  # those that change with t are made anew, and explicit
         self._dampings = [(term, term.damping(np.sqrt(values))) for term in terms]
 
     def _rates_of(self, state: State) -> Array:
@@ -70,22 +70,26 @@ class ExponentialStepper:
         # Roughness makes the finest modes stiffer. A pure, even diffusion is integrated exactly.
         stiffest = most * space.max(state.stiffening[: space.owned].max(initial=1))
         self._decays, explicit = max(_SHARE * stiffest, least) * self._modes.eigenvalues, 0.0
-        for term, damping in self._dampings:
+        for term in self._scheme.energy.nonlocal_terms:
+            damping = next((known for own, known in self._dampings if own is term), None)
             rate = self._scheme.energy.term_stiffness(term, state.density, mass)
-            if damping is None:
+            if damping is None or self._scheme.energy.mobility:
                 explicit += rate
             else:
                 self._decays = self._decays + _SHARE * rate / 2 * damping
+        potential, _, mobility = self._scheme.low.drift(
+            state.density, state.potential, _NEARLY_EMPTY * mass / space.plan.domain.measure
+        )
         drift, transport = drift_and_transport(
             space.tails,
             space.heads,
             space.edge_lengths,
             self._lengths,
-            state.potential,
+            potential,
             state.flux,
             most,
         )
-        rate = explicit + space.max(drift)
+        rate = mobility * explicit + space.max(drift)
         speed = space.sum(transport) / mass / space.plan.domain.extents.max()
         if speed < _CRAWL * rate and t * rate > _MOST_STEPS:
             return False
@@ -97,8 +101,14 @@ class ExponentialStepper:
         change = self._modes.at_nodes(change)
         return density + (self._space.extend(change) if self._space.is_parallel else change)
 
-    def attempt(self, start: State, step: float) -> tuple[State, float, float]:
-        """The new state, its error, and the size of its change, both as mass times distance."""
+    def _rates_at(self, density: Array, t: float) -> Array:
+        self._scheme.set_time(t)
+        inflows = np.zeros(self._space.size)
+        self._scheme.add_flows(density, inflows, self._no_transfers, 0.0)
+        return self._modes.of_masses(inflows[: self._space.owned])
+
+    def attempt(self, start: State, step: float, t: float = 0.0) -> tuple[State, float, float]:
+        """The state at `t`, its error, and the size of its change, both as mass times distance."""
         space, scheme, density = self._space, self._scheme, start.density
         first, weights, work = self._rates_of(start), self._weights, self._work
         _find_weights(self._decays, step, weights)
@@ -107,12 +117,17 @@ class ExponentialStepper:
             _advance(stage, step, weights, first, rates, work)
             moved = self._moved(density, work[0])
             if stage < 3:
-                scheme.add_flows(moved, inflows := np.zeros(space.size), self._no_transfers, 0.0)
-                rates = self._modes.of_masses(inflows[: space.owned])
-        withheld = 0.0
-        if space.max(-moved.min(initial=0)) > 0:
+                rates = self._rates_at(moved, t - step / 2 * (stage < 2))
+        withheld, ceiling = 0.0, scheme.energy.ceiling
+        is_too_high = ceiling < math.inf and space.max(moved.max(initial=0)) > ceiling
+        if is_too_high or space.max(-moved.min(initial=0)) > 0:
             moved, withheld = self._within_means(density, work[0])
-        end = scheme.state(moved)
+        if scheme.depends_on_time:
+            # The last two stages share their time, so their gap misses how the data change.
+            a, b, c = (self._rates_at(density, t - step * k / 3) for k in (2, 1, 0))
+            unseen = step / 8 * weights[3] * (first - 3 * (a - b) - c)
+            withheld += math.sqrt(space.sum(self._inverses @ unseen**2) * space.plan.domain.measure)
+        end = scheme.state_after(start, moved, t)
         squares = space.sum(
             _squares(self._inverses, step, weights, first, self._rates_of(end), work)
         )

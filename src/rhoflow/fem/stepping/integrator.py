@@ -52,7 +52,7 @@ class Integrator:
         self._mover, self._explicit = scheme.mover(), ChebyshevStepper(scheme)
         self.implicit: RosenbrockStepper | None = None
         self._exponential = None
-        if control.method == "auto" and has_modes(self._space) and scheme.energy.is_plain:
+        if control.method == "auto" and has_modes(self._space) and not scheme.energy.flow.grows:
             self._exponential = ExponentialStepper(scheme, self._mover)
         scheme.set_time(t)
         self.t, self.state = t, scheme.state(density)
@@ -112,7 +112,7 @@ class Integrator:
         try:
             with np.errstate(all="ignore"):
                 new, error, transport = (
-                    stepper.attempt(old, step)
+                    stepper.attempt(old, step, end)
                     if isinstance(stepper, ExponentialStepper)
                     else self._transfer(stepper, step, end)
                 )
