@@ -41,9 +41,10 @@ class Newton:
     def solve(
         self, law: LocalLaw, field: Array, most_steps: int, plane: Plane | None = None
     ) -> Balance | None:
-        state, space = Balance(law, self._parts, field, self._anchor), self._space
+        state = Balance(law, self._parts, field, self._anchor)
         self.parameter = plane.start if plane else 0.0
         self._normalise_pins(state)
+        is_minimum = law.is_convex and not plane  # so the energy shows progress from afar too
         residual = self._residual(state)
         for self.steps in range(most_steps + 1):
             size = self._size(residual)
@@ -52,20 +53,21 @@ class Newton:
             if self.steps == most_steps or not np.isfinite(size):
                 break
             step, shift = self._step(state, residual, plane)
-            for share in 0.5 ** np.arange(_MOST_HALVINGS):
+            for share in 0.5 ** np.arange(_MOST_HALVINGS * (5 if is_minimum else 1)):
                 law = plane.law_at(self.parameter + share * shift) if plane else law
                 trial = Balance(law, self._parts, state.field + share * step, state.density)
                 misfit = self._residual(trial)
                 ratio = self._size(misfit) / size
                 if self.steps == 0 and share == 1:
                     self.pace = ratio
-                if ratio < 1 - 0.1 * share:
+                fall = state.level.total - trial.level.total if is_minimum else 0
+                is_clear = is_minimum and abs(fall) > _CONVERGED * state.level.size
+                if fall > 0 if is_clear else ratio < 1 - 0.1 * share:
                     break
             else:
                 # Terms whose derivatives are difference quotients stall a little above round-off.
                 return state if size < 1e3 * _CONVERGED * state.temperature else None
             state, residual, self.parameter = trial, misfit, self.parameter + share * shift
-            space.update_ghosts(state.field)
         return None
 
     def _size(self, values: Array) -> float:

@@ -60,7 +60,7 @@ def slowest_rates(
     entries, dissipation = laplacian.tocoo(), np.zeros(space.size)
     for k, chemical in enumerate(chemicals):
         if (
-            abs(rates[k]) < 1e-3 * inverse.shift
+            abs(rates[k]) < 0.1 * inverse.shift
             and curvatures[k] > _MARGIN
             and not state.energy.birth_death
         ):
@@ -76,6 +76,8 @@ def slowest_rates(
         overlaps = space.sum(rows @ hessian.orthonormal(np.array(moves)).T)
         is_symmetry = ((overlaps**2).sum(axis=1) > 0.8) & (np.abs(curvatures) < _MARGIN)
     sizes = np.where(np.abs(curvatures) > _FLOOR, np.abs(rates), _FLOOR * inverse.shift)
+    if state.energy.nonlocal_terms:  # whose iterations leave an error that no mesh lowers
+        sizes = np.maximum(sizes, _PRECISION * inverse.shift * np.abs(curvatures))
     modes = np.array([hessian.density_change(row) for row in rows])
     for mode in modes:
         top, bottom = (space.max(side.max(initial=0)) for side in (mode, -mode))

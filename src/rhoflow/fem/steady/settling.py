@@ -12,6 +12,7 @@ from rhoflow.fem.run.evolution import Evolution, Observer
 from rhoflow.fem.steady.balance import Balance, LocalLaw
 from rhoflow.fem.steady.gradients import Gradients
 from rhoflow.fem.steady.newton import Newton
+from rhoflow.fem.steady.parts import Parts
 from rhoflow.fem.steady.stability import Hessian
 from rhoflow.fem.steady.symmetries import Symmetries, find_symmetries
 
@@ -58,6 +59,8 @@ def nearest_rest(
     field = law.energy.nonlocal_potential(density)
     parts = law.parts(density, field, trace)
     pins = find_symmetries(law, gradients, parts, density, field).pins
+    if Balance(law, parts, field, density).distance(density) > _NEAR and law.energy.nonlocal_terms:
+        field = _holding(law, parts, density, field)
     newton = Newton(parts, pins, density)
     state = newton.solve(law, field, most_steps)
     if not state or state.leaks(trace):
@@ -66,6 +69,16 @@ def nearest_rest(
     is_split = law.has_fronts and law.parts(state.density, state.field, trace).count > 1
     rest.remembers = is_split or parts.count > 1 or bool(len(rest.symmetries.pins))
     return rest
+
+
+def _holding(law: LocalLaw, parts: Parts, density: Array, field: Array) -> Array:
+    """The field in which this very density is at rest. Under strong nonlocal terms, that is a far
+    better start than its own `field`, in which it would all gather at the lowest point."""
+    least = 1e-9 * law.space.max(density.max(initial=0))
+    local = law(np.maximum(density, least))
+    levels = parts.integrals(density * (local + field)) / parts.integrals(density)
+    holding = parts.spread(levels, levels[0]) - local
+    return np.where(density > least, holding, np.maximum(holding, field))
 
 
 class Settling(Observer):
