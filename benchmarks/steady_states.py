@@ -13,6 +13,7 @@ import rhoflow as rf
 
 PLANE = rf.Box([(-2, 2), (-2, 2)])
 WELLS = rf.Entropy(0.1) + rf.Potential("(x**2 - 1)**2 + y**2 + x/10")  # a barrier of about 10 τ
+PATIENCE = 15  # seconds, after which `solve` is given up
 START = "exp(-4*((x - 1)**2 + y**2))"  # in the shallower well
 
 
@@ -28,14 +29,22 @@ def double_well(name, energy):
     with_rates, rest = timed(rf.steady_state, flow, START, mass=1, rates=1)
     alone = timed(rf.steady_state, flow, START, mass=1, rates=0)[0]
     end = math.log(2 / 1e-3) / rest.rates[0]
-    solving, pde = timed(rf.solve, flow, START, [end], mass=1)
-    gap = abs(pde.diagnostics["mean_x"][-1] - rest.diagnostics["mean_x"][0])
-    seconds = (f"{each:.2f}" for each in (solving, alone, with_rates))
-    return [name, f"{end:.2g}", *seconds, f"{solving / alone:.0f}×", f"{gap:.0e}"]
+    deadline = time.process_time() + PATIENCE
+
+    def watch(step):
+        if time.process_time() > deadline:
+            raise TimeoutError
+
+    try:
+        solving, over = timed(rf.solve, flow, START, [end], mass=1, callback=watch)[0], ""
+    except TimeoutError:
+        solving, over = PATIENCE, "over "
+    seconds = f"{over}{solving:.1f}", f"{alone:.2f}", f"{with_rates:.2f}"
+    return [name, f"{end:.2g}", *seconds, f"{over}{solving / alone:.0f}×"]
 
 
 def ten_rates():
-    """The attraction adds its strength to each of Ornstein and Uhlenbeck's rates but a shift's."""
+    """The attraction stiffens Ornstein and Uhlenbeck's wells by ½, for all modes but the shifts."""
     energy = rf.Entropy(1) + rf.Potential("x**2/2 + 0.65*y**2") + rf.Interaction("r**2/4")
     flow = rf.GradientFlow(rf.Box([(-6, 6)] * 2), energy)
     seconds, rest = timed(rf.steady_state, flow, "exp(-r**2)", mass=1, rates=10, h=0.15, degree=4)
@@ -64,15 +73,7 @@ if __name__ == "__main__":
         double_well("a potential", WELLS),
         double_well("with a repulsion", WELLS + rf.Interaction("0.1*exp(-r**2)")),
     ]
-    header = [
-        "wells",
-        "end time",
-        "`solve`",
-        "the state",
-        "with its rate",
-        "gain",
-        "gap in the mean",
-    ]
+    header = ["wells", "end time", "`solve`", "the state", "with its rate", "gain"]
     show(
         {
             "A double well in 2D": table(header, wells),
