@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from commands import command, write_case
+from matplotlib.figure import Figure
 
 import rhoflow as rf
 
@@ -100,6 +101,8 @@ def test_saved_results_come_back_with_a_report(tmp_path):
     stored = rf.save(tmp_path / "rest", rest).pde
     assert np.array_equal(stored.mode(0), rest.mode(0)) and stored.rate_errors == rest.rate_errors
     assert np.array_equal(stored.density().values, rest.density().values)
+    drawn = stored.plot_mode(0, Figure().subplots()).images[0].get_array()
+    assert drawn.min() == pytest.approx(-drawn.max(), rel=1e-2)
     assert "2.4674" in (tmp_path / "rest" / "report.html").read_text()  # π²/4
 
     diagram = rf.branch(flow, between=(1, 2), points=4, name="<τ>")

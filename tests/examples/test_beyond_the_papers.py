@@ -52,6 +52,8 @@ def test_the_stickier_cells_end_in_the_middle(run_example, tmp_path):
     assert (
         numbers["inner"] > 3 * numbers["outer"] and numbers["outer_peak"] > 1.5 * numbers["outer"]
     )
+
+
 def test_sgd_ends_at_the_steady_states_rate(run_example, tmp_path):
     numbers = run_example("asymptotic_rate", tmp_path)
     assert numbers["limit"] == pytest.approx(numbers["bound"], rel=0.01)

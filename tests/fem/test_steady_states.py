@@ -66,8 +66,11 @@ def test_the_rate_over_a_high_barrier_keeps_its_digits():
     def weight(sign, low, high):
         return quad(lambda x: math.exp(sign * (x * x - 1) ** 2 / tau), low, high, epsrel=1e-12)[0]
 
-    rest = rf.steady_state(line(2, rf.Entropy(tau) + rf.Potential("(x**2 - 1)**2")), rates=1)
-    assert rest.rates[0] == pytest.approx(tau / weight(1, 0, 1) / weight(-1, 0, 2), rel=1e-4, abs=0)
+    flow = line(2, rf.Entropy(tau) + rf.Potential("(x**2 - 1)**2"))
+    exact = tau / weight(1, 0, 1) / weight(-1, 0, 2)
+    for tolerance in (1e-3, 1e-5):
+        rest = rf.steady_state(flow, rates=1, rate_tolerance=tolerance)
+        assert abs(rest.rates[0] - exact) <= rest.rate_errors[0] <= tolerance * exact
 
 
 def test_heat_on_a_disc_decays_at_bessel_zeros():
@@ -192,6 +195,7 @@ def test_a_tolerance_out_of_reach_keeps_the_best_state():
     [
         (lambda: rf.steady_state(line(1, rf.Potential("x"))), "need entropy or pressure"),
         (lambda: rf.steady_state(line(1, rf.Entropy("1 + t"))), "depends on t"),
+        (lambda: rf.steady_state(rf.System(CIRCLE, {"a": rf.Entropy(1)})), "System of species"),
         (lambda: rf.steady_state(kuramoto(1), rates=-1), "rates must be at least 0"),
         (lambda: rf.steady_state(kuramoto(1), rates=1).mode(1), "no mode 1"),
         (lambda: rf.branch(kuramoto, between=(1, 1)), "two different numbers"),

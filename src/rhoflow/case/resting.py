@@ -46,7 +46,11 @@ def compute(case: Case, problem: Problem, start: Any, comm: MPI.Intracomm) -> An
     from rhoflow.fem.steady.branches import branch
     from rhoflow.fem.steady.state import steady_state
 
-    shared = {"h": case["domain"].get("h"), "mass": case["initial"].get("mass"), "comm": comm}
+    shared: dict[str, Any] = {
+        "h": case["domain"].get("h"),
+        "mass": case["initial"].get("mass"),
+        "comm": comm,
+    }
     shared |= {key: value for key, value in case["solver"].items() if key != "method"}
     if "steady" in case:
         return steady_state(problem, start, **case["steady"], **shared)

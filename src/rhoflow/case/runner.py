@@ -16,7 +16,7 @@ from rhoflow.case.recording import Recording
 from rhoflow.case.reporting import write_report_as
 from rhoflow.case.schema import CaseSource, home_of, read_tables
 from rhoflow.core.parallel import WORLD, together
-from rhoflow.core.signals import catching_stop_signals
+from rhoflow.core.signals import catching_stop_signals, stop_at_once
 from rhoflow.errors import InputError, SolverError, explaining_missing_packages
 from rhoflow.fem.failures import IncompleteSolve, ToleranceNotMet
 from rhoflow.storage.checkpoints import DiskJournal, Progress
@@ -115,6 +115,7 @@ def run(
 
 def _rest(job: PreparedCase, recording: Recording, journal: DiskJournal) -> SolverError | None:
     failure: SolverError | None = None
+    stop_at_once()
     try:
         result = resting.compute(job.case, job.problem, job.start, job.comm)
     except ToleranceNotMet as error:

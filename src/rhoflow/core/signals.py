@@ -51,3 +51,10 @@ def start_petsc() -> None:
     import_module("petsc4py.PETSc")
     for number in _TAKEN_BY_PETSC if _is_main_thread() else ():
         signal.signal(number, signal.getsignal(number) or signal.SIG_DFL)
+
+
+def stop_at_once() -> None:
+    """For the rest of a `catching_stop_signals` block, in work that has no checkpoint to write."""
+    if _is_main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

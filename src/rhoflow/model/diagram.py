@@ -28,7 +28,8 @@ class Diagram:
 
     def _met(self, kind: str) -> list[int]:
         """The rows of that kind, but only the first of any at the same value."""
-        values, rows = self.table["parameter"], []
+        values = self.table["parameter"]
+        rows: list[int] = []
         slack = np.fmax(self.table["parameter_error"], 1e-5 * np.ptp(values))
         for row in np.flatnonzero(self.table["kind"] == kind).tolist():
             if (np.abs(values[rows] - values[row]) > slack[row]).all():

@@ -1,5 +1,6 @@
 """The modes of a steady state, its rates, and diagrams of branches."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from rhoflow.plotting.style import BLUE, GREY, VERMILION, add_legend, axes_or_ne
 
 
 def plot_mode(density: Nodal, values: Array, title: str, ax: Axes | None, plane: Any) -> Axes:
-    picture = picture_on_mesh(density.mesh, values, slice_plane(density, plane))
+    lift = 2 * np.abs(values).max()  # pictures are of densities, and cut off what is negative
+    picture = picture_on_mesh(density.mesh, values + lift, slice_plane(density, plane))
+    picture = replace(picture, values=picture.values - lift)
     top = max(picture.peak, -picture.floor) or 1.0
     style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -top} if density.mesh.dim > 1 else {}
     draw_picture(ax := axes_or_new(ax), picture, "change in the density", title, top, **style)

@@ -20,15 +20,18 @@ from rhoflow.fem.solve import (
     solves_once,
 )
 from rhoflow.fem.space.graph import Space
-from rhoflow.fem.space.plan import MeshPlan, Plan
+from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
 from rhoflow.fem.steady.balance import Balance
 from rhoflow.model.flow import GradientFlow, Start
+from rhoflow.model.system import System
 
 _GAINS = 6.0, 200.0  # the least and the most that one refinement aims to divide the error by
 _PACE_AT_FRONTS = 0.3  # the share of a smooth solution's order that elements reach there
 
 
 def resting_flow(problem: Any) -> GradientFlow:
+    if isinstance(problem, System):
+        raise InputError("steady states are not available for a System of species; use solve")
     flow = flow_of(problem)
     if flow.depends_on_time:
         raise InputError("a flow that depends on t has no steady state; use solve")
@@ -78,6 +81,7 @@ class Meshing:
     def finer(self, plan: Plan, tails: Array, has_fronts: bool) -> Plan:
         if isinstance(plan, MeshPlan):
             return next(each for each in finer_plans(plan) if each is not plan)
+        assert isinstance(plan, SpectralPlan)
         forecast = Forecast(plan, tails, _PACE_AT_FRONTS if has_fronts else 1.0)
         gain = np.clip(2 * forecast.missing_modes / self.tightest, *_GAINS)
         return forecast.finer(float(_GAINS[0] if has_fronts else gain), self._degrees, False)[0]
@@ -92,9 +96,9 @@ class Meshing:
 
 def tails_of(space: Space, *shares: Array) -> Array:
     """Collective: what a mesh fails to resolve of nodal values, in the form `Forecast` takes."""
-    if isinstance(space.plan, MeshPlan):
+    if not isinstance(space.plan, SpectralPlan):
         return np.zeros((3, 1))
-    return sum(map(Indicator(space, space.plan).tails_of, shares))  # type: ignore[return-value]
+    return np.sum([*map(Indicator(space, space.plan).tails_of, shares)], axis=0)
 
 
 def sizes_of(columns: dict[str, Array], flow: GradientFlow, state: Balance) -> dict[str, Array]:

@@ -71,7 +71,7 @@ def _components(space: Space, edges: Indices) -> Indices:
 
 
 def _holding_mass(space: Space, groups: Indices, density: Array, trace: float) -> Parts:
-    count = int(space.max(groups.max(initial=0))) + 1
+    count = int(space.max(int(groups.max(initial=0)))) + 1
     masses = Parts(space, groups, np.empty(count)).integrals(density)
     is_kept = masses > 0.1 * trace * masses.sum()
     numbers = np.where(is_kept, is_kept.cumsum() - 1, is_kept.sum())

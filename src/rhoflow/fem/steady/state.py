@@ -203,8 +203,8 @@ class Search:
             collapses.append(min(settling.collapse.time, run.t))
             if not meshing.is_single:
                 plan = meshing.finer(plan, tails_of(run.space, run.state.density / mass), True)
-            is_sure = len(collapses) >= _COLLAPSES and np.ptp(collapses[-2:]) < 0.25 * collapses[-1]
-            is_sure = is_sure and settling.collapse.is_unbounded
+            is_settled = len(collapses) >= _COLLAPSES and np.ptp(collapses[-2:]) < collapses[-1] / 4
+            is_sure = is_settled and settling.collapse.is_unbounded
             if is_sure or meshing.is_single or plan.nodes > meshing.limit:
                 doubted = "" if is_sure else ", or gathers in a spot that the mesh cannot resolve"
                 raise NoSteadyState(
