@@ -1,7 +1,7 @@
 """Keller–Segel on a plate with holes: cells diffuse, and follow a scent that they give off.
 
 The scent goes round the holes too. Away from walls, the cells collapse if their mass is above 8π.
-Here 4π spreads out, and 16π blows up.
+Here 4π drifts to the nearest wall, and 16π blows up.
 """
 
 from pathlib import Path

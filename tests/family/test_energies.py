@@ -7,6 +7,7 @@ from scipy.optimize import brentq
 from solving import l1_error, solve
 
 import rhoflow as rf
+from rhoflow.fem.energy import poisson
 
 LINE = rf.Box([(0, 1)])
 
@@ -112,6 +113,14 @@ def test_poisson_on_a_disc_has_the_rate_of_its_bessel_mode(options, error):
     pde = solve(flow, lambda x: 1 + 1e-4 * j0(q * np.hypot(*x)), [0.2], **options)
     gaps = pde.diagnostics["max_density"] - pde.diagnostics["min_density"]
     assert gaps[1] / gaps[0] == pytest.approx(np.exp(-0.2 * (0.1 * q**2 + 2)), abs=10 * error)
+
+
+def test_multigrid_gives_the_energy_that_a_factorisation_does(monkeypatch):
+    flow, wave = rf.GradientFlow(rf.Box([(0, 1)] * 3), rf.Poisson(1)), "1 + cos(pi*x)"
+    direct = rf.free_energy(flow, wave, h=0.1)
+    monkeypatch.setitem(poisson._MOST_FACTORISED, 3, 0)
+    assert rf.free_energy(flow, wave, h=0.1) == pytest.approx(direct, rel=1e-12)
+    assert direct == pytest.approx(1 / (4 * np.pi**2), rel=0.02)
 
 
 def test_keller_segel_blows_up_in_a_corner_above_a_quarter_of_the_critical_mass():

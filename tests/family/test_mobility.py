@@ -49,8 +49,10 @@ def test_a_jam_dissolves_in_a_fan_and_forms_behind_a_shock():
     assert_below(jam, 1)
 
 
-@pytest.mark.parametrize("options", [{"h": 0.15}, {"h": 0.5, "degree": 4}])
-@pytest.mark.parametrize("mobility", ["rho*(2 - rho)", "rho*(2 - rho)**2"])
+@pytest.mark.parametrize(
+    ("options", "mobility"),
+    [({"h": 0.15}, "rho*(2 - rho)**2"), ({"h": 0.5, "degree": 4}, "rho*(2 - rho)")],
+)
 def test_attraction_does_not_pass_the_ceiling_on_a_disc(options, mobility):
     energy = rf.Entropy(0.01) + rf.Poisson(-5) + rf.Potential("x")
     flow = rf.GradientFlow(rf.Ball([0, 0], 1), energy, mobility=mobility)

@@ -68,7 +68,9 @@ class HighOrderFlux:
         local, factors = np.zeros(lines[0].size), np.zeros(len(self._chemical))
         ratios = _radius_over_bound(lines.shape[2] - 1)
         np.maximum.at(local, lines.ravel(), np.resize(ratios, lines.size))
-        np.maximum.at(factors, nodes.ravel(), np.tile(local.repeat(WIDTH), len(self.smooth)))
+        batches = nodes.reshape(len(self.smooth), len(local), WIDTH)
+        is_real = batches[:, :1] != batches[:, 1:2]  # not one that only fills up its batch
+        np.maximum.at(factors, nodes.ravel(), (local[:, None] * is_real).ravel())
         return factors
 
     def chemical(self, density: Array, potential: Array) -> Array:
@@ -145,9 +147,10 @@ def _fetch(
 
 @kernel_inlined
 def _share(
-    nodes: Indices, batch: int, lines: Indices, table: Array, work: Array, stiffening: Array
-) -> Lanes:
-    """The patches' shares of high order."""
+    nodes: Indices, batch: int, lines: Indices, table: Array, work: Array, stiffening: Array,
+    is_uneven: Lanes,
+) -> Lanes:  # fmt: skip
+    """The patches' shares of high order. An even patch gets no stiffening, whatever its batch."""
     size, count = lines.shape[2], lines.shape[1] * lines.shape[2]
     evenness = lanes.spread(1.0)
     for axis in range(len(lines)):
@@ -166,7 +169,7 @@ def _share(
             for j in range(size):
                 node = lines[axis, line, j]
                 ratio = load(work, (2 + axis) * count + node)
-                store(work, len(work) - 1, 1.0 - share + share / (ratio + 1e-280))
+                store(work, len(work) - 1, is_uneven * (1.0 - share + share / (ratio + 1e-280)))
                 for lane in range(WIDTH):
                     at = nodes[batch * count + node, lane]
                     stiffening[at] = max(stiffening[at], work[len(work) - 1, lane])
@@ -185,7 +188,8 @@ def _prepare(
         return before
     share = lanes.spread(1.0)
     if lanes.any_below((_EVEN if len(stiffening) else SMOOTH) * low, high + 1e-270):
-        share = _share(nodes, batch, lines, table, work, stiffening)
+        is_uneven = lanes.least(lanes.most(1e290 * (high + 1e-270 - _EVEN * low), 0.0), 1.0)
+        share = _share(nodes, batch, lines, table, work, stiffening, is_uneven)
     if lanes.any_below(0.0, lanes.magnitude(share - before)):
         store(smooth, batch, share)
         edges = len(rough) // smooth.size
