@@ -12,7 +12,6 @@ from rhoflow.core.parallel import WORLD
 from rhoflow.fem.accuracy.comparison import l1_gap, sliced_gap
 from rhoflow.fem.energy.discrete import DiscreteEnergy
 from rhoflow.fem.flux.high_order import SMOOTH, HighOrderFlux
-from rhoflow.fem.flux.linearisation import Linearisation
 from rhoflow.fem.flux.scheme import Scheme
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import MeshPlan, SpectralPlan
@@ -130,7 +129,7 @@ def test_the_linearisation_is_exact_and_the_stiffness_bounds_it(space):
     density, change = np.exp(space.points[:, 0] / 2), np.random.default_rng(5).random(space.size)
     ahead, behind = (scheme.state(density + nudge * change).flux for nudge in (1e-6, -1e-6))
     state = scheme.state(density)
-    jacobian, wanted = Linearisation(scheme, density, state.potential, 1.0), (ahead - behind) / 2e-6
+    jacobian, wanted = scheme.linearised(density, state.potential, 1.0), (ahead - behind) / 2e-6
     assert jacobian.flux_change(change) == pytest.approx(wanted, abs=1e-6 * np.abs(wanted).max())
     for _ in range(200):
         change = inflows(space, jacobian.flux_change(change / np.abs(change).max())) / space.volumes
