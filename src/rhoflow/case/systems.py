@@ -72,7 +72,8 @@ class SystemCase:
         masses = {name: own["initial"].get("mass") for name, own in self._cases.items()}
         comm: MPI.Intracomm = recording.comm
         keywords: dict[str, Any] = {"mass": masses, "comm": comm, "journal": journal.part("system")}
-        given: Any = self.system, self._starts, case["time"]["save"]
+        given = self.system, self._starts, case["time"]["save"]
+        pde: Any
         try:
             pde = solve(*given, h=case["domain"].get("h"), **case["solver"], **keywords)
         except IncompleteSolve as error:

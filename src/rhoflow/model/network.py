@@ -104,7 +104,8 @@ class BumpNetwork(Network):
 
     def with_delta(self, delta: float) -> "BumpNetwork":
         """The same network with bumps of another radius."""
-        return BumpNetwork(self.domain, **self.stored() | {"delta": delta}) + self.added
+        settings: dict[str, Any] = self.stored() | {"delta": delta}
+        return BumpNetwork(self.domain, **settings) + self.added
 
     def _shrink_factor(self) -> float:
         if not self.delta:

@@ -51,7 +51,7 @@ class _Separated:
 
     def __init__(self, space: Space, screening: float) -> None:
         self._modes = modes = BoxModes(space)
-        weakref.finalize(self, modes.close).atexit = False
+        weakref.finalize(self, modes.close).atexit = False  # type: ignore[misc]
         values = modes.eigenvalues
         self._inverses = np.divide(1, values + screening, out=0 * values, where=values > 0)
 

@@ -82,7 +82,7 @@ class SystemRefinement(Refinement):
             self._found[name] = each._estimate(estimate)
         found = list(self._found.values())
 
-        def largest(tables: list[dict[str, Array]]) -> dict[str, Array]:
+        def largest(tables: list[dict[str, Any]]) -> dict[str, Array]:
             return {key: np.max([table[key] for table in tables], axis=0) for key in tables[0]}
 
         relative, changes = (

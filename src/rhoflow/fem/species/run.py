@@ -10,7 +10,6 @@ from rhoflow.core.checks import Array
 from rhoflow.core.journal import State
 from rhoflow.fem.energy.discrete import Level
 from rhoflow.fem.run.evolution import Evolution, Job, Observer
-from rhoflow.fem.space.plan import Plan
 from rhoflow.fem.species.scheme import JointScheme
 from rhoflow.fem.stepping.integrator import Integrator, StepControl
 from rhoflow.model.system import WholeFlow
@@ -27,7 +26,7 @@ def species_jobs(job: Job) -> dict[str, Job]:
 class JointRun(Evolution):
     """Its rows hold a few totals, and then each species' row, with names such as "a.mass"."""
 
-    def _prepare(self, plan: Plan) -> None:
+    def _prepare(self, plan: Any) -> None:
         assert isinstance(self.job.flow, WholeFlow)
         self._company = company = self.job.flow.company
         control = StepControl(1, "explicit")  # they take no steps of their own

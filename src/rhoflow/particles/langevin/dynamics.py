@@ -165,7 +165,7 @@ class Langevin(Diffusion):
         if sums:
             pairs += (sums[0].sum() - self.count * self._profile(np.zeros(1))[0]) / 2
         try:
-            potential = sum(field(positions).sum() for field in self._fields(t))
+            potential: float = sum(field(positions).sum() for field in self._fields(t))
         except InputError:  # such as log(x) at a particle on the wall, where its force is finite
             potential = math.nan
         timed = sum(c(t) * part.score(positions, t)[1] for c, part in self.timed)
