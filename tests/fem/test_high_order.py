@@ -269,6 +269,19 @@ def test_the_density_tolerance_can_be_set_alone():
         rf.solve(flow, "max(0.2 - r**2, 0)", [0.1], density_tolerance=1e-5, max_nodes=20_000)
 
 
+@pytest.mark.parametrize("name", ["line", "disc"])
+def test_the_reported_moments_are_those_of_the_lifted_density(name):
+    flow, options = rf.GradientFlow(DOMAINS[name], rf.PorousMedium(2)), {"h": 0.4, "degree": 5}
+    result = solve(flow, "max(0.6 - x, 0)", [0.05], step_tolerance=1e-2, **options)
+    density, (points, weights) = (
+        result.density(),
+        flow.domain.quadrature(400 if name == "disc" else 40_000),
+    )
+    nodal = density.mesh.nodal_volumes * density.values @ density.points[:, 0] / density.mass
+    integral = weights * density(points) @ points[:, 0] / density.mass
+    assert abs(result.diagnostics["mean_x"][1] - integral) < 0.1 * abs(nodal - integral)
+
+
 def test_a_vacuum_stays_empty_and_no_point_is_negative():
     flow = rf.GradientFlow(rf.Ball([0, 0], 1), rf.PorousMedium(2))
     density = solve(

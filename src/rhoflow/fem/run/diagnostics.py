@@ -7,6 +7,8 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.fem.energy.discrete import Level
 from rhoflow.fem.space.graph import Space
+from rhoflow.fem.space.rules import Elements
+from rhoflow.mesh import lobatto
 from rhoflow.model.flow import GradientFlow
 
 
@@ -32,6 +34,8 @@ class Diagnostics:
         density, points = values[: space.owned], space.points[: space.owned] - self._center
         moments = density if projection is None else projection[: space.owned]
         shares = space.volumes[: space.owned] * moments / energy.mass
+        if space.degree > 1 and projection is None:
+            shares = shares + self._lifted(values) / energy.mass
         mean = space.sum(shares @ points)
         offsets, phases = points - mean, np.empty(0)
         if space.periods:
@@ -49,6 +53,19 @@ class Diagnostics:
         mean = space.periods.mean_from(self._center + mean, phases)
         first, last = [t, energy.mass, lowest], [space.max(density.max(initial=0)), dissipation]
         return np.array([*first, energy.total, *mean, variance, *np.abs(phases), *risks, *last])
+
+    def _lifted(self, values: Array) -> Array:
+        """The mass that each node gains when the polynomials are kept from dipping below 0. The
+        moments are then those of the density that users get."""
+        space, polynomials = self._space, values[self._space.elements]
+        (dipping,) = np.nonzero(lobatto.lower_bounds(space.degree, space.dim, polynomials) < 0)
+        gains = np.zeros_like(polynomials)
+        if len(dipping):
+            weights, own = Elements(space).nodal_weights(dipping), polynomials[dipping]
+            gains[dipping] = weights * (
+                lobatto.without_dips(space.degree, space.dim, own, weights) - own
+            )
+        return space.assemble(gains)
 
     @cached_property
     def _offsets(self) -> Array:
