@@ -6,9 +6,9 @@ from commands import command, write_case
 
 import rhoflow as rf
 from rhoflow.fields.columns import cloud_columns
+from rhoflow.fields.data_sets import as_data_set
 from rhoflow.fields.field import as_field
 from rhoflow.fields.tables import read_table
-from rhoflow.particles.sgd.data import as_data_set
 
 SQUARE = rf.Box([(0, 1)] * 2)
 POINTS = np.vstack([[[0, 0], [0, 1], [1, 0], [1, 1]], np.random.default_rng(0).random((8, 2))])

@@ -36,7 +36,7 @@ DEFAULT_TOLERANCE = 1e-3
 SINGLE_RUN = "pde"  # the key of its checkpoints
 _SINGLE_RUN_STEPS = 1e-6  # the step tolerance on one mesh of high order
 _FIRST_DEGREE, _FIRST_DEGREE_AT_FRONTS = 6, 4
-_FIRST_DEGREE_OF_A_FILE = 2  # whose cells are seldom too few
+_FIRST_DEGREE_ON_GIVEN_CELLS = 2  # which are seldom too few
 HIGHEST_CHOSEN = 8
 
 
@@ -223,7 +223,7 @@ def first_mesh(
         raise InputError("degree needs h, or a tolerance, to set the size of the elements")
     if not degree and not is_single and flow.diffuses:
         degree = _FIRST_DEGREE_AT_FRONTS if flow.has_fronts else _FIRST_DEGREE
-        degree = _FIRST_DEGREE_OF_A_FILE if domain.has_own_mesh else degree
+        degree = _FIRST_DEGREE_ON_GIVEN_CELLS if h or domain.has_own_mesh else degree
     probed = None if is_single else start
     with together(comm):
         require_mesh_fits(domain, h, share=share)
@@ -235,7 +235,8 @@ def first_mesh(
             chosen = first_linear_plan(flow, probed, h).subdivisions
             require_mesh_fits(domain, h, chosen, share)
     if degree and degree > 1:
-        return SpectralPlan(domain, domain.cubes(), comm.bcast(chosen), degree, flow.ceiling), least
+        cuts = comm.bcast(chosen)
+        return SpectralPlan(domain, domain.cubes(), cuts, degree, flow.ceiling, bool(h)), least
     return MeshPlan(domain, h, comm.bcast(chosen), ceiling=flow.ceiling), least
 
 

@@ -131,12 +131,14 @@ class Forecast:
         goal = self.missing_modes / gain * bonus
         # The growth at which a node buys as much accuracy wherever it is put, at many prices.
         growth = np.outer(_PRICES, (errors / errors.max()) ** (1 / (order + 1)))
-        growth = growth.clip(LEAST_GROWTH, _MOST_GROWTH)
+        growth = growth.clip(max(LEAST_GROWTH, ratio * plan.keeps_widths), _MOST_GROWTH)
         growth = growth[min(int((growth**-order @ errors > goal).sum()), len(growth) - 1)]
         families = plan.cuts[:-1].astype(int)
         wanted = np.bincount(families, growth / ratio)
         least = np.ceil(np.bincount(families) * LEAST_GROWTH / ratio - 1e-9)
-        counts = np.maximum(np.ceil(wanted - 0.2), least).astype(int)
+        counts = np.maximum(np.ceil(wanted - (1e-9 if plan.keeps_widths else 0.2)), least).astype(
+            int
+        )
         growth = growth * (counts / wanted)[families]
         shortfall = max(growth**-order @ errors / goal, 1) ** (1.5 * plan.domain.dim / order)
         nodes = (degree * counts[plan.blocks.families]).prod(axis=1).sum()

@@ -143,10 +143,10 @@ class SpectralLadder(Ladder):
         tolerance = max(tolerance, ROUND_OFF_TOLERANCE)
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
         self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
-        # A file's own cells may well be fine enough. Any other first mesh is only a trial.
+        # Cells that the user chose may well be fine enough. Any other first mesh is only a trial.
         least = (
             0
-            if plan.domain.has_own_mesh
+            if plan.domain.has_own_mesh or plan.keeps_widths
             else min(max(_TRIAL_STEPS, 6 * tolerance), 1e3 * tolerance)
         )
         if saved := job.recall("spectral-1-plan"):  # it depends on a time that may have changed

@@ -78,6 +78,7 @@ class SpectralPlan:
     cuts: Array
     degree: int
     ceiling: float = np.inf
+    keeps_widths: bool = False  # whether no finer plan may have wider elements
 
     subdivisions = 1
 
