@@ -180,7 +180,6 @@ def solve(
             ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
         else:
             degrees = range(degree or min(plan.degree, 4), (degree or HIGHEST_CHOSEN) + 1)
-            assert isinstance(plan, SpectralPlan)
             ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
         try:
             return annotated(refinement(problem, job, control, notes).to_tolerance(ladder, goal))

@@ -154,7 +154,7 @@ class _Forces:
         gross = np.abs(fluxes).sum(axis=0)
         sizes = sum(np.bincount(ends, gross, space.size) for ends in (self._tails, self._heads))
         gains = sum(np.abs(net_inflows(space.graph, flux, space.size)) for flux in fluxes)
-        return space.extend((10 * gains - sizes)[: space.owned]) > 0
+        return space.extend(np.subtract(10 * gains, sizes)[: space.owned]) > 0
 
     def _wall_stiffness(self, is_wall: np.ndarray, steps: Array, width: float) -> float:
         """How fast the walls' push grows with a shift along the axis of these steps."""

@@ -67,7 +67,7 @@ class Laws:
         does not, so where that is possible, splines must be right almost to round-off."""
         counts, accuracy, kink = (32, 128, 1024), 1e-7, 0.0
         if isinstance(kernel, RadialKernel):
-            counts, accuracy, order = (32, 128, 320), 1e-11, _order_at_zero(kernel)
+            counts, accuracy, order = (32, 200, 512), 1e-11, _order_at_zero(kernel)
             if order == 1:
                 kink = Chebyshev.interpolate(kernel, 12, (0, kernel.reach / 100)).deriv()(0)
             elif order < 1.5:

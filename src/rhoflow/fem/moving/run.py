@@ -171,7 +171,7 @@ class MovingRun(Evolution):
         for index in range(self._held, len(self.rows)):
             self._axis = profiles.holding(self._axis, self.profile(index), self._accuracy)
         self._axis, self._held = self.job.comm.bcast(self._axis), len(self.rows)
-        return Space(LinePlan(self._plan.domain, self._axis), self.job.comm, needs_walls=False)
+        return Space(LinePlan(self._plan.domain, axis=self._axis), self.job.comm, needs_walls=False)
 
     def _values(self, index: int) -> Array:
         axis = self.space.plan.build().points[:, 0]

@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -48,14 +48,10 @@ class MeshPlan:
 
 
 @dataclass(frozen=True)
-class LinePlan:
+class LinePlan(MeshPlan):
     """Linear elements between given points of an interval."""
 
-    domain: Domain
-    axis: Array
-
-    degree = subdivisions = 1
-    bytes_per_node = BYTES_PER_NODE[1]
+    axis: Array = field(kw_only=True)
 
     @property
     def nodes(self) -> float:
@@ -104,7 +100,7 @@ class SpectralPlan:
         return mesh
 
 
-Plan = MeshPlan | LinePlan | SpectralPlan
+Plan = MeshPlan | SpectralPlan
 
 
 def _digest(count: int, places: ArrayLike) -> str:
