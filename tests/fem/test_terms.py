@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import xlogy
 from solving import solve
 
 import rhoflow as rf
@@ -79,6 +80,45 @@ def test_incomplete_and_inconsistent_terms_are_refused():
         type("Warm", (rf.Entropy,), {})
 
 
+class Mixing(rf.Term):
+    is_local = True
+
+    def value(self, density, nodes):
+        return nodes.integrate(xlogy(density, density))
+
+    def derivative(self, density, nodes):
+        return np.log(density) + 1
+
+
+@pytest.mark.parametrize("start", ["exp(-4*x**2)", "max(0, 1 - x**2)"])
+def test_a_term_whose_derivative_is_unbounded_at_a_vacuum(start):
+    flow = rf.GradientFlow(LINE, 0.1 * Mixing() + rf.Potential("x**2/2"))
+    first, last = rf.solve(flow, start, [0.5]).diagnostics["variance"]
+    assert last == pytest.approx(0.1 + (first - 0.1) / np.e, rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["tau", "width", "stiffness", "ceiling", "on"])
+def test_a_term_that_uses_a_name_of_the_solver_is_refused(name):
+    term = SquaredMean()
+    setattr(term, name, 0.5)
+    for each in term, type("Named", (SquaredMean,), {name: 0.5})():
+        with pytest.raises(rf.InputError, match=f"rename its `{name}`"):
+            rf.GradientFlow(LINE, each)
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"value": lambda self, density, nodes: density}, "must be one number"),
+        ({"derivative": lambda self, density, nodes: list(density)}, "must be an array"),
+        ({"is_local": True}, "is_local must be False"),
+    ],
+)
+def test_a_term_of_the_wrong_form_is_refused(members, message):
+    with pytest.raises(rf.InputError, match=message):
+        rf.solve(rf.GradientFlow(LINE, type("Odd", (SquaredMean,), members)()), 1, [1], h=1)
+
+
 def test_terms_scale_and_subtract(tmp_path):
     energy = rf.Entropy(0.5) + rf.Potential("x") + rf.Interaction("r**2") + rf.PorousMedium(2, 0.1)
     plain = (
@@ -97,7 +137,7 @@ def test_backward_diffusion_is_refused():
     with pytest.raises(rf.InputError, match="entropies must add up to at least 0"):
         rf.GradientFlow(LINE, rf.Entropy(1) - rf.Entropy(2))
     with pytest.raises(rf.InputError, match="ill-posed"):
-        rf.solve(rf.GradientFlow(LINE, rf.PorousMedium(3) - rf.PorousMedium(2)), 1, [1])
+        rf.solve(rf.GradientFlow(LINE, rf.PorousMedium(3) - rf.PorousMedium(2)), 0.5, [1])
 
 
 def test_terms_added_to_a_network(tmp_path):

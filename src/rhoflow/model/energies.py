@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Protocol
+from types import SimpleNamespace
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
 from rhoflow.model.kernels import Kernel, RadialKernel
+from rhoflow.model.pointwise import VACUUM, inside, is_steep
+
+_OPEN_NAMES = {"value", "derivative", "hessian", "force", "stored", "is_local"}
 
 
 class Nodes(Protocol):
@@ -109,7 +113,8 @@ class Term(Energy):
     A subclass defines `value` and `derivative`, and may define `hessian`, `force` and `stored`.
     It sets `is_local = True` if it is ∫H(ρ(x), x) dx with H convex in ρ, as a pressure is. The
     methods get the density at `nodes.points`, and `nodes.integrate(values)` gives an integral
-    over the whole domain, on any number of ranks.
+    over the whole domain, on any number of ranks. The other names of this class, such as `tau`
+    and `width`, are the solver's, and a subclass that uses one is refused.
 
     Examples
     --------
@@ -143,6 +148,13 @@ class Term(Energy):
 
     @property
     def terms(self) -> tuple["Term", ...]:
+        if not type(self).__module__.startswith("rhoflow."):
+            for name in sorted(vars(Term).keys() - _OPEN_NAMES - {"terms"}):
+                own = getattr(self, "__dict__", {}).get(name, getattr(type(self), name, None))
+                if not name.startswith("_") and own is not getattr(Term, name):
+                    raise InputError(
+                        f"the term {self!r} must rename its `{name}`: the solver uses that name"
+                    )
         return (self,)
 
     @property
@@ -167,7 +179,7 @@ class Term(Energy):
         By default it is a difference quotient.
         """
         if self.is_local:
-            nudge = 1e-7 * np.abs(density) + 1e-100
+            nudge = 1e-7 * (np.abs(density) + VACUUM)
             rise = self.derivative(density + nudge, nodes) - self.derivative(density, nodes)
             return rise / nudge * change
         step = 1e-7 * nodes.integrate(np.abs(density)) / (nodes.integrate(np.abs(change)) or 1)
@@ -194,7 +206,21 @@ class Term(Energy):
 
     def in_domain(self, domain: Domain) -> "Term":
         """The term with its formulas and files read for this domain."""
-        return self
+        if not self.is_local or self.is_checked:
+            return self
+        points = domain.sample(np.random.default_rng(0), 16)
+        nodes = cast(Nodes, SimpleNamespace(points=points, integrate=self._refuse_integral))
+        steep = is_steep(lambda each: self.checked_derivative(np.full(len(points), each), nodes))
+        return _Steep(self) if steep else self
+
+    def _refuse_integral(self, values: Array) -> float:
+        raise InputError(f"the derivative of {self!r} has an integral, so is_local must be False")
+
+    def checked_derivative(self, density: Array, nodes: Nodes) -> Array:
+        found = self.derivative(density, nodes)
+        if not isinstance(found, np.ndarray) or found.shape != density.shape:
+            raise InputError(f"the derivative of {self!r} must be an array with a number per node")
+        return found
 
     def on(self, nodes: Nodes) -> "Term":
         """Collective: the term with all worked out that is the same at every step."""
@@ -227,10 +253,38 @@ class Term(Energy):
         particles.add_force(self.force)
 
 
+class _Steep(Term):
+    """A local term that is kept from a vacuum, where its derivative may have no value."""
+
+    is_local = is_singular = True
+
+    def __init__(self, term: Term) -> None:
+        self._term = term
+
+    def __repr__(self) -> str:
+        return repr(self._term)
+
+    def value(self, density: Array, nodes: Nodes) -> float:
+        return self._term.value(inside(density, np.inf), nodes)
+
+    def derivative(self, density: Array, nodes: Nodes) -> Array:
+        return self._term.derivative(inside(density, np.inf), nodes)
+
+    def hessian(self, density: Array, change: Array, nodes: Nodes) -> Array:
+        return self._term.hessian(inside(density, np.inf), change, nodes)
+
+    def force(self, positions: Array, mass: float) -> Array:
+        return self._term.force(positions, mass)
+
+    def stored(self) -> dict[str, Any]:
+        return self._term.stored()
+
+
 class Scaled(Term):
     def __init__(self, term: Term, factor: float) -> None:
         self._term, self._factor, self.is_local = term, factor, term.is_local
         self.tau, self.is_checked = factor * term.tau, term.is_checked
+        self.is_singular = bool(factor) and term.is_singular
         self.cores = tuple(core.scaled(factor) for core in term.cores)
         self.kernels = tuple(
             kernel.scaled(factor) if isinstance(kernel, RadialKernel) else kernel
@@ -239,6 +293,9 @@ class Scaled(Term):
 
     def __repr__(self) -> str:
         return f"{self._factor!r} * {self._term!r}"
+
+    def in_domain(self, domain: Domain) -> Term:
+        return Scaled(self._term.in_domain(domain), self._factor)
 
     def value(self, density: Array, nodes: Nodes) -> float:
         return self._factor * self._term.value(density, nodes)

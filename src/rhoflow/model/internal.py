@@ -10,7 +10,7 @@ from rhoflow.core.checks import Array
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.model.energies import Nodes, Particles, Term
-from rhoflow.model.pointwise import VACUUM, DensityFormula, first_failure, inside
+from rhoflow.model.pointwise import DensityFormula, first_failure, inside, is_steep
 from rhoflow.model.terms import Given
 
 
@@ -51,14 +51,13 @@ class InternalEnergy(Given):
             raise InputError(f"internal energy = {self.formula!r} has no value at small densities")
         if ceiling < math.inf and abs(function(inside(np.array(ceiling), ceiling))) > 1e250:
             ceiling = math.inf  # it only overflows
-        lowest, low, usual = function(np.array([VACUUM, VACUUM**0.5, min(ceiling / 2, 1)]), by=(0,))
-        is_steep = not abs(low - lowest) <= 1e-9 * abs(usual - low)
+        steep = is_steep(lambda each: function(np.array([each]), by=(0,)), min(ceiling / 2, 1))
         is_linear = function.is_constant((0,))
         return self._with(
             _function=function,
             ceiling=ceiling,
             is_local=not is_linear,
-            is_singular=is_steep or function.depends_on_time or ceiling < math.inf,
+            is_singular=steep or function.depends_on_time or ceiling < math.inf,
             depends_on_time=function.depends_on_time,
         )
 

@@ -16,6 +16,12 @@ VACUUM, LEAST_ROOM = 1e-100, 1e-14
 TRIAL_DENSITIES = 10 ** (np.arange(-12 * 32, 12 * 32 + 1) / 32)
 
 
+def is_steep(derivative: Callable[[float], Array], usual: float = 1.0) -> bool:
+    """Whether an energy's derivative still changes next to a vacuum, as log ρ does."""
+    lowest, low, middle = map(derivative, (VACUUM, VACUUM**0.5, usual))
+    return not np.all(np.abs(low - lowest) <= 1e-9 * np.abs(middle - low))
+
+
 class DensityFormula:
     """A formula in the densities with these `names`, and in t if it `may_change`."""
 

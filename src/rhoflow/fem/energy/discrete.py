@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property, partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -214,12 +215,14 @@ class DiscreteEnergy:
         for term in self._varying:
             if term.is_checked:
                 continue
-            derivative = term.derivative(density, nodes)
-            if np.shape(derivative) != density.shape or not np.isfinite(derivative).all():
+            derivative = term.checked_derivative(density, nodes)
+            if space.max(float(not np.isfinite(derivative).all())):
                 raise InputError(f"the derivative of {term!r} must be a finite number at each node")
             change = 1e-5 * density * np.sin(space.labels.astype(float) ** 2 + 1) ** 2
             change -= density * space.integrate(change) / space.integrate(density)
             ahead, behind = (term.value(density + sign * change, nodes) for sign in (1, -1))
+            if not isinstance(ahead, Real):
+                raise InputError(f"the value of {term!r} must be one number: use nodes.integrate")
             allowed = 1e-5 * space.integrate(np.abs(derivative * change)) + 1e-13 * abs(ahead)
             if not abs((ahead - behind) / 2 - space.integrate(derivative * change)) <= allowed:
                 raise InputError(f"the derivative of {term!r} does not match its value")
