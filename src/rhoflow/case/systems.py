@@ -72,10 +72,11 @@ class SystemCase:
         masses = {name: own["initial"].get("mass") for name, own in self._cases.items()}
         comm: MPI.Intracomm = recording.comm
         keywords: dict[str, Any] = {"mass": masses, "comm": comm, "journal": journal.part("system")}
-        given = self.system, self._starts, case["time"]["save"]
+        system, starts, times = self.system, self._starts, case["time"]["save"]
         pde: Any
+        h = case["domain"].get("h")
         try:
-            pde = solve(*given, h=case["domain"].get("h"), **case["solver"], **keywords)
+            pde = solve(system, starts, times, h=h, **case["solver"], **keywords)
         except IncompleteSolve as error:
             pde, failure = error.solution, error
         replaces = recording.overwrite or recording.is_continued
@@ -83,7 +84,7 @@ class SystemCase:
         with recording.storing("the PDE"):
             store()
         if "sgd" in case and not failure:
-            runs = langevin(*given, **case["sgd"], **keywords)
+            runs = langevin(system, starts, times, **case["sgd"], **keywords)
             with recording.storing("the particles"):
                 store(runs, overwrite=True)
         return failure
