@@ -43,6 +43,9 @@ def main() -> None:
     for energy in (rf.PorousMedium(1.5), rf.Potential("5*x")):  # only fronts call on the limiters
         flow = rf.GradientFlow(rf.Box([(-1, 1)]), energy)
         rf.solve(flow, "r < 0.3", [1], h=0.2, method="implicit", step_tolerance=0.1)
+    for kernel in ("r**2/2", "-log(r)"):  # nodes move, by splines and by pairs
+        flow = rf.GradientFlow(rf.Box([(-1, 1)]), rf.Potential("x") + rf.Interaction(kernel))
+        rf.solve(flow, START, SAVE, tolerance=0.1).drift_potential()
     solve_flows(rf.Mesh(ROOT / "meshes" / "plate_with_holes.msh"), None)
     train_network(rf.Mesh(ROOT / "meshes" / "polygon.msh"), None)
     with tempfile.TemporaryDirectory() as folder:
