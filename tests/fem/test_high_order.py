@@ -133,7 +133,7 @@ def test_the_linearisation_is_exact_and_the_stiffness_bounds_it(space):
     assert jacobian.flux_change(change) == pytest.approx(wanted, abs=1e-6 * np.abs(wanted).max())
     for _ in range(200):
         change = inflows(space, jacobian.flux_change(change / np.abs(change).max())) / space.volumes
-    assert np.abs(change).max() <= scheme.rates(state)[0] <= 4 * np.abs(change).max()
+    assert np.abs(change).max() <= scheme.rates(state)[0] <= 3 * np.abs(change).max()
 
 
 def test_exponential_weights():

@@ -12,13 +12,14 @@ from rhoflow.fem.flux.fitted import FittedFlux
 from rhoflow.fem.flux.high_order import HighOrderFlux
 from rhoflow.fem.flux.linearisation import Linearisation
 from rhoflow.fem.flux.two_point import TwoPointFlux
-from rhoflow.fem.space.edge_blocks import add_flows
+from rhoflow.fem.space.edge_blocks import add_flows, net_inflows
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.stepping.ceiling import CeilingMover
 from rhoflow.fem.stepping.positivity import Mover
 
 TRACE = 1e-9  # of the mean density: too little to limit the time step
 _HIGH_ORDER_TRACE = 1e-5  # beside which nodes are so much closer
+_POWER_ITERATIONS = 24
 _BALANCED = 1e-10  # what is left of the forces at rest, over their sizes
 _NONE = np.empty(0)
 
@@ -131,6 +132,21 @@ class Scheme:
         )
         return volumes[: self.space.owned]
 
+    @cached_property
+    def _laplacian_radius(self) -> float:
+        """By the power method, with room for what that leaves out."""
+        space, high, size = self.space, self.high, 0.0
+        assert high
+        values, ones = np.sin(space.labels.astype(float) ** 2), np.ones(space.size)
+        for _ in range(_POWER_ITERATIONS):
+            flux = np.zeros(len(space.tails))
+            high.add_bilinear(ones, values, np.ones_like(high.smooth), flux, 1 / (size or 1))
+            values = space.extend(
+                (net_inflows(space.graph, flux, space.size) / space.volumes)[: space.owned]
+            )
+            size = np.sqrt(space.integrate(values**2))
+        return float(1.2 * size)
+
     def is_at_rest(self, state: State) -> bool:
         """Whether μ is the same wherever there is mass, as nearly as steps can make it."""
         space, density, mass = self.space, state.density, state.energy.mass
@@ -151,13 +167,23 @@ class Scheme:
         space, density, mass = self.space, state.density, state.energy.mass
         trace = (_HIGH_ORDER_TRACE if self.high else TRACE) * mass / self._measure
         potential, holdings, speed = self.low.drift(density, state.potential, trace)
+        diffusivities = self.energy.diffusivities(density)
         local, drift = fastest_rates(
-            space.graph, space.weights, self.energy.diffusivities(density), potential,
+            space.graph, space.weights, diffusivities, potential,
             state.flux, holdings, self._stiff_volumes, state.stiffening, trace,
         )  # fmt: skip
         drift = space.max(drift)
-        if self.high and drift:  # whose flux may empty a thin node far faster than anything moves
+        # On skewed elements the two-point bound is several times too high for a smooth density.
+        is_loose = self.high and not space.grid and not space.max(self.high.rough.any())
+        if self.high and (drift or is_loose):
             edges = space.tails, space.heads, space.edge_lengths, space.edge_lengths
-            speeds = drift_and_transport(*edges, potential, state.flux, 1e-150)
-            drift = min(drift, space.max(speeds[0]))
+            crossings = space.max(drift_and_transport(*edges, potential, state.flux, 1e-150)[0])
+            drift = min(
+                drift, crossings
+            )  # the flux may empty a thin node faster than anything moves
+            if is_loose:
+                largest = space.max(
+                    (diffusivities * state.stiffening)[: space.owned].max(initial=0)
+                )
+                local = min(local, largest * self._laplacian_radius + 2 * space.dim * crossings)
         return space.max(local) + speed * self.energy.nonlocal_stiffness(density, mass), drift
