@@ -159,12 +159,13 @@ def test_with_nothing_to_fetch_micromamba_it_says_what_to_install(checkout):
     assert "install micromamba" in checkout.run("true", status=1, PATH=checkout.tools)[1]
 
 
-def test_a_changed_kernel_drops_the_machine_code_of_its_package_only(checkout):
+def test_a_changed_kernel_drops_the_machine_code_of_every_package(checkout):
     source = checkout.root / "src/rhoflow"
     texts = {"a/helper.py": "@inlined", "a/plain.py": "", "b/other.py": "import numba"}
     for name, text in texts.items():
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_text(text)
+        (source / name).with_name("__pycache__").mkdir(exist_ok=True)
     checkout.run("true")
     caches = [
         source / name / f"__pycache__/caller.{end}" for name in "ab" for end in ("nbi", "nbc")
@@ -180,7 +181,7 @@ def test_a_changed_kernel_drops_the_machine_code_of_its_package_only(checkout):
         return [path for path in caches if path.exists()]
 
     assert kept_after_changing("a/plain.py") == caches
-    assert kept_after_changing("a/helper.py") == caches[2:]
+    assert kept_after_changing("a/helper.py") == []
     assert kept_after_changing() == caches
 
 
@@ -190,6 +191,7 @@ def test_kernels_are_dropped_at_any_depth_and_everywhere_when_their_options_chan
     for name in "a/b/c/d/helper.py", "core/compiling.py":
         (source / name).parent.mkdir(parents=True)
         (source / name).write_text("@kernel")
+    cache.parent.mkdir()
     checkout.run("true")
     for name in "a/b/c/d/helper.py", "core/compiling.py":
         cache.touch()

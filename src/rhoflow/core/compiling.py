@@ -1,7 +1,7 @@
 """How the inner loops are compiled: every option given to numba is here.
 
-Numba's cache watches only a cached function's own file. So a compiled function calls others only
-in its own folder, whose cache `./run` drops when one of them changes.
+Numba's cache watches only a cached function's own file. So `./run` drops every cache when any file
+of compiled functions changes.
 """
 
 from collections.abc import Callable
