@@ -5,6 +5,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rhoflow.core.checks import Array
+from rhoflow.domains.domain import Domain
+from rhoflow.errors import InputError
+from rhoflow.fields.field import Field
+from rhoflow.model.networks import Network
 from rhoflow.particles.ensemble.clock import Clock, Stage
 from rhoflow.particles.ensemble.renewal import Renewal
 from rhoflow.particles.ensemble.replica import Dynamics
@@ -19,6 +23,15 @@ class Lessons(NamedTuple):
     label_noise: float = 0.0
     data: Any = None
     holdout: Any = None
+
+
+def added_potentials(network: Network, domain: Domain) -> list[Field]:
+    """Those among the network's added terms. SGD follows no others, but for entropy."""
+    terms = [term.in_domain(domain) for term in network.added.terms]
+    for given, term in zip(network.added.terms, terms, strict=True):
+        if not (term.potentials or term.noise) or term.kernels:
+            raise InputError(f"sgd cannot train a network with an added {given!r}")
+    return [field for term in terms for field in term.potentials]
 
 
 class Training(Dynamics):
@@ -38,8 +51,8 @@ class Training(Dynamics):
     @abstractmethod
     def result(self, runs: Runs, scores: Array) -> NetworkRuns: ...
 
-    def _stages(self, first: int, end: int) -> Iterator[Stage]:
-        """The clock's, cut at each renewal."""
-        stride = self.renewal.stride if self.renewal else end
+    def _stages(self, first: int, end: int, every: int | None = None) -> Iterator[Stage]:
+        """The clock's, cut at each renewal and at each multiple of `every`, a power of 2."""
+        stride = min(filter(None, [self.renewal and self.renewal.stride, every]), default=end)
         for cut in range(first - first % stride, end, stride):
             yield from self.clock.stages(max(cut, first), min(cut + stride, end))

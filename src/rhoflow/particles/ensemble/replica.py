@@ -15,7 +15,9 @@ from rhoflow.errors import InputError, SolverError
 from rhoflow.particles.ensemble.schedule import Schedule
 
 # Settings that a run, or its checkpoint from version 0.1.0, may leave out.
-_USUAL: dict[str, float | str] = {"batch": 1, "holdout": "none", "birth_death": 0.0}
+_USUAL: dict[str, float | str] = {
+    "batch": 1, "holdout": "none", "birth_death": 0.0, "potential": "none",
+}  # fmt: skip
 
 
 def checksum(values: Array) -> str:

@@ -10,7 +10,7 @@ from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fields.data_sets import as_data_set
 from rhoflow.model.two_layer import TwoLayerNetwork
-from rhoflow.particles.ensemble.networks import Lessons, Training
+from rhoflow.particles.ensemble.networks import Lessons, Training, added_potentials
 from rhoflow.particles.ensemble.renewal import Renewal
 from rhoflow.particles.ensemble.replica import checksum
 from rhoflow.particles.ensemble.runs import Runs
@@ -35,8 +35,7 @@ class LayerTraining(Training):
             raise InputError("a TwoLayerNetwork has its own data; give sgd none")
         if not domain.is_convex:
             raise InputError("SGD needs a convex domain, since it projects the neurons onto it")
-        if others := [t for t in network.added_terms if not (t.potentials or t.noise) or t.kernels]:
-            raise InputError(f"sgd cannot train a network with an added {others[0]!r}")
+        added_potentials(network, domain)  # refuses other terms
         if lessons.label_noise and network.loss.source == "logistic":
             raise InputError("label_noise would make labels other than the logistic loss's ±1")
         self.network, self.clock, self.neurons = network, schedule.clock, schedule.count

@@ -12,7 +12,7 @@ from rhoflow.errors import InputError
 from rhoflow.fields.data_sets import DataSet, as_data_set
 from rhoflow.model.network import BumpNetwork
 from rhoflow.model.terms import Entropy
-from rhoflow.particles.ensemble.networks import Lessons, Training
+from rhoflow.particles.ensemble.networks import Lessons, Training, added_potentials
 from rhoflow.particles.ensemble.renewal import Renewal
 from rhoflow.particles.ensemble.replica import checksum
 from rhoflow.particles.ensemble.runs import Runs
@@ -29,6 +29,7 @@ from rhoflow.particles.sgd.descent import (
     make_batch,
     make_descent,
 )
+from rhoflow.particles.sgd.drift import Drift
 from rhoflow.particles.sgd.noise import make_noise
 from rhoflow.particles.sgd.risk import Risk, mean_square_error, population_risk
 from rhoflow.particles.sgd.runs import SGDRuns
@@ -43,8 +44,6 @@ class BumpTraining(Training):
         self, network: BumpNetwork, start: Any, schedule: Schedule, lessons: Lessons
     ) -> None:
         activation, (batch, self.label_noise, data, holdout) = activation_of(network), lessons
-        if others := [term for term in network.added.terms if not term.noise]:
-            raise InputError(f"sgd cannot train a network with an added {others[0]!r}")
         self.clock, is_noisy = schedule.clock, schedule.clock.is_noisy
         if is_noisy != bool(network.tau):  # where unprojected neurons may go depends on it
             network = network + (is_noisy - network.tau) * Entropy(1)
@@ -88,7 +87,13 @@ class BumpTraining(Training):
             "target": checksum(network.target(probes)) if network.target else "none",
             "data": checksum(np.column_stack(self.data)) if self.data else "none",
         }
-        self.renewal = None
+        self.drift = self.renewal = None
+        if potentials := added_potentials(network, home):
+            self.drift = Drift(
+                potentials, home, is_open, self.clock, network.delta, self.chunk_steps
+            )
+            self.chunk_steps -= self.chunk_steps % self.drift.stride
+            self.settings["potential"] = checksum(self.drift.probed + 1)  # so that signs count
         if network.options:
             # Many times while a neuron crosses a bump, and with few enough samples to hold.
             crossing = (network.delta * network.domain.measure) ** 2 / self.clock.first_step
@@ -122,7 +127,7 @@ class BumpTraining(Training):
         samples = self.draw_samples(generator)
         noise, descent = make_noise(generator), self.descent
         for start, stop in zip([first, *stops], stops, strict=False):
-            for stage in self._stages(int(start), int(stop)):
+            for stage in self._stages(int(start), int(stop), self.drift and self.drift.stride):
                 steps = stage.first - first, stage.end - first
                 descent = at_pace(descent, stage.step, stage.tau, steps[0])
                 if self.network.domain.periods:
@@ -132,6 +137,9 @@ class BumpTraining(Training):
                     descend(descent, noise, positions, samples, *steps)
                 else:
                     descend_in_batches(descent, self.batch, noise, positions, samples, *steps)
+                if self.drift and not stage.end % self.drift.stride:
+                    positions[:] = self.drift(positions, self.drift.stride, stage.end)
+                    descent.epoch["end"] = steps[1]
                 if self.renewal and not stage.end % self.renewal.stride:
                     used = slice(
                         *(self.batch.size * (steps[1] - k) for k in (self.renewal.stride, 0))
@@ -139,12 +147,16 @@ class BumpTraining(Training):
                     values = self._values(positions, samples.points[used], samples.labels[used])
                     positions[:] = self.renewal(positions, values, stage.end, generator)
                     descent.epoch["end"] = steps[1]
-            yield positions
+            if self.drift and (owed := int(stop) % self.drift.stride):
+                yield self.drift(positions, owed, int(stop))
+            else:
+                yield positions
 
     def _values(self, positions: Array, points: Array, labels: Array) -> Array:
         """δF/δρ at the neurons without the entropy, as these samples estimate it."""
         residuals = Bumps(self.activation, positions).combine(points, 1 / len(positions)) - labels
-        return Bumps(self.activation, points).combine(positions, residuals / len(points))
+        values = Bumps(self.activation, points).combine(positions, residuals / len(points))
+        return values + self.drift.values(positions) if self.drift else values
 
     @cached_property
     def _risk(self) -> Risk:
