@@ -12,6 +12,7 @@ from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.domains.size import require_mesh_fits
 from rhoflow.errors import InputError
+from rhoflow.fem.accuracy.input_rules import RuleRefinement
 from rhoflow.fem.accuracy.ladders import Ladder, LinearLadder, Rung, SpectralLadder
 from rhoflow.fem.accuracy.refinement import Goal, Refinement, machine_share
 from rhoflow.fem.accuracy.resolution import first_linear_plan, first_spectral_plan
@@ -132,7 +133,9 @@ def solve(
     degree = checked_degree(degree)
     if max_nodes is not None:
         max_nodes = whole_number("max_nodes", max_nodes, at_least=1)
-    refinement = SystemRefinement if isinstance(problem, System) else Refinement
+    refinement: type[Refinement] = SystemRefinement if isinstance(problem, System) else Refinement
+    if isinstance(problem, Network) and problem.quadrature:
+        refinement = RuleRefinement
     flow = problem.flow if isinstance(problem, System) else flow_of(problem)
     job = Job(
         flow, problem.start(start, mass), saved_times(save), journal or Journal(), comm, callback

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.domains.box import Box
 from rhoflow.domains.domain import Domain
 from rhoflow.errors import InputError
 from rhoflow.model.distributions import Distribution, Gaussian, Sphere
+from rhoflow.model.panels import panel_rule
 
 _GAUSSIAN_REACH = 6.0  # in standard deviations
 
@@ -31,23 +31,48 @@ class Inputs:
             return self.law.sample(generator, count)
         return self.law.from_normals(generator.standard_normal((count, self.dim)))
 
-    def rule(self, count: int | None) -> tuple[Array, Array]:
-        """About so many points, and weights in proportion to their share of the law."""
+    @property
+    def usual_count(self) -> int:
         is_curve = self.dim == 1 or (self.dim == 2 and isinstance(self.law, Sphere))
-        count = count or (256 if is_curve else 4096)
-        law, across = self.law, max(round(count ** (1 / self.dim)), 1)
-        if isinstance(law, Domain) and self.dim <= (2 if law.is_box else 3):
-            return law.quadrature(across)
-        if isinstance(law, Gaussian) and self.dim <= 2:
-            normals, weights = Box([(-_GAUSSIAN_REACH, _GAUSSIAN_REACH)] * self.dim).quadrature(
-                across
+        return 256 if is_curve else 4096
+
+    def _chart(self) -> tuple[Array, Callable[[Array], tuple[Array, Array]]] | None:
+        """A box of one or two axes, and its map to inputs and to the law's density at them."""
+        law = self.law
+        if self.dim > 2:
+            return None
+        if isinstance(law, Gaussian):
+            bounds = np.tile([-_GAUSSIAN_REACH, _GAUSSIAN_REACH], (self.dim, 1))
+            return bounds, lambda z: (law.from_normals(z), np.exp(-(z**2).sum(axis=1) / 2))
+        if isinstance(law, Sphere) and self.dim == 2:
+            return np.array([[0, 2 * np.pi]]), lambda angles: (
+                law.from_normals(np.hstack([np.cos(angles), np.sin(angles)])),
+                np.ones(len(angles)),
             )
-            return law.from_normals(normals), weights * np.exp(-(normals**2).sum(axis=1) / 2)
-        if isinstance(law, Sphere) and is_curve:  # a circle, or a pair of points
-            count = 2 if self.dim == 1 else count
-            angles = (np.arange(count) + 0.25) * (2 * np.pi / count)
-            normals = np.column_stack([np.sin(angles), np.cos(angles)])[:, : self.dim]
-            return law.from_normals(normals), np.ones(count)
+        if isinstance(law, Domain) and law.is_box:
+            return law.bounds, lambda points: (points, np.ones(len(points)))
+        return None
+
+    def rule(
+        self, count: int, teacher: Callable[[Array], Array] | None = None
+    ) -> tuple[Array, Array]:
+        """About so many points, and weights in proportion to their share of the law."""
+        law = self.law
+        if chart := self._chart():
+            bounds, to_inputs = chart
+
+            def weighted(places: Array) -> Array:
+                points, density = to_inputs(places)
+                return teacher(points) * density if teacher else density
+
+            across = max(round(count ** (1 / len(bounds))), 1)
+            places, weights = panel_rule(bounds, across, teacher and weighted)
+            points, density = to_inputs(places)
+            return points, weights * density
+        if isinstance(law, Domain) and not law.is_box and self.dim <= 3:
+            return law.quadrature(max(round(count ** (1 / self.dim)), 1))
+        if isinstance(law, Sphere) and self.dim == 1:
+            return law.from_normals(np.array([[1.0], [-1.0]])), np.ones(2)
         if isinstance(law, Domain) and not law.is_box:
             return self.draw(np.random.default_rng(0), count), np.ones(count)
         from scipy.special import ndtri
@@ -66,6 +91,11 @@ class Teacher:
     def draw(self, generator: np.random.Generator, count: int) -> tuple[Array, Array]:
         points = self._inputs.draw(generator, count)
         return points, self._function(points)
+
+    def examples(self, count: int) -> "Examples":
+        """A quadrature rule of about so many inputs, with their labels."""
+        points, weights = self._inputs.rule(count, self._function)
+        return Examples(points, self._function(points), weights, self)
 
 
 class Examples:

@@ -22,6 +22,7 @@ class Network(ABC):
     tau: float
     added: Energy = Sum(())  # terms beyond the risk and the entropy
     delta = 0.0  # the units' radius, if they have one
+    quadrature = 0  # about how many fixed inputs stand for a law of inputs, if any do
 
     @property
     @abstractmethod
@@ -56,6 +57,10 @@ class Network(ABC):
 
     def with_delta(self, delta: float) -> Self:
         raise InputError("delta is for networks of bumps; this network's units have no radius")
+
+    def with_quadrature(self, count: int) -> Self:
+        """The same network, with about so many fixed inputs."""
+        return self
 
     def _require_unit_mass(self, mass: float | None) -> None:
         if mass not in (None, 1):

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from rhoflow.fields.data_sets import as_data_set, as_weighted_data_set
 from rhoflow.fields.expressions import Graph, Program
 from rhoflow.fields.field import Field, as_field, coordinate_names, is_table_path
 from rhoflow.fields.formulas import Formula
-from rhoflow.model.energies import Term
+from rhoflow.model.energies import Sum, Term
 from rhoflow.model.examples import Examples, Inputs, Teacher
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.losses import Loss
@@ -55,7 +55,8 @@ class TwoLayerNetwork(Network):
     inputs
         The law of a teacher's inputs: a `Gaussian`, a `Sphere`, or a domain.
     quadrature
-        About how many inputs stand for that law in the PDE and in the risk.
+        About how many inputs stand for that law in the risk. `solve` takes more if its
+        tolerance needs them.
     loss
         "squared", "logistic", or a formula or a function of the output z and the label y that is
         convex in z.
@@ -109,11 +110,12 @@ class TwoLayerNetwork(Network):
         if data is None:
             if weights is not None:
                 raise InputError("weights go with data, not with a teacher")
-            count = quadrature and whole_number("quadrature", quadrature, at_least=1)
-            points, weights = (law := Inputs(inputs)).rule(count)
+            law = Inputs(inputs)
+            count = law.usual_count if quadrature is None else quadrature
+            self.quadrature = whole_number("quadrature", count, at_least=1)
+            points, _ = law.rule(self.quadrature)
             self.unit = self._checked_unit(unit, points)
-            function = self._teacher(teacher, points)
-            self.examples = Examples(points, function(points), weights, Teacher(function, law))
+            self.examples = Teacher(self._teacher(teacher, points), law).examples(self.quadrature)
         else:
             if inputs is not None or quadrature is not None:
                 raise InputError("inputs and quadrature go with a teacher, not with data")
@@ -153,6 +155,14 @@ class TwoLayerNetwork(Network):
     def _require_parameters(self, name: str, count: int) -> None:
         if count != self.domain.dim:
             raise InputError(f"{name} has {count} parameter(s) a unit, not {self.domain.dim}")
+
+    def with_quadrature(self, count: int) -> Self:
+        if not self.examples.teacher:
+            return self
+        network = self + Sum(())  # a copy, without what was worked out from the old rule
+        network.quadrature, network.examples = count, self.examples.teacher.examples(count)
+        network.sources = self.sources | {"quadrature": count}
+        return network
 
     def _described(self) -> str:
         rows = "a teacher" if self.examples.teacher else f"{len(self.examples.labels):,} rows"
@@ -251,12 +261,7 @@ class TwoLayerNetwork(Network):
         }
 
     def notes_after(self, solution: Solution) -> list[str]:
-        notes = []
-        if self.examples.teacher:
-            notes.append(
-                f"A rule of {len(self.examples.labels):,} inputs stands for their law. The error "
-                "estimates leave out that rule's error: raise `quadrature` to see it."
-            )
+        notes: list[str] = []
         if not self.domain.is_convex:
             return notes
         depths = self.domain.depth(solution.mesh.points) / self.domain.extents.min()

@@ -235,17 +235,23 @@ def _independent_samples(
     reference: Reference, shape: tuple[int, ...], seed: int, setup: Setup
 ) -> tuple[Array, Array]:
     """W₂ and the risk of N independent draws from the density, by time and replica."""
-    from rhoflow.particles.training import risk_function
-
-    network, (_, replicas, neurons, _) = reference.network, shape
+    _, replicas, neurons, _ = shape
     clouds = np.array([
         [density.sample(np.random.default_rng([seed, neurons, k, replica]), neurons)
          for replica in range(replicas)]
         for k, density in enumerate(reference.densities)
     ])  # fmt: skip
-    risk = risk_function(network, neurons)
-    risks = setup.share_out(risk, list(clouds.reshape(-1, *shape[2:])), [clouds])
-    return _distances(reference.densities, clouds, setup)[0], risks.reshape(shape[:2])
+    return _distances(reference.densities, clouds, setup)[0], _risks(reference, clouds, setup)
+
+
+def _risks(reference: Reference, clouds: Array, setup: Setup) -> Array:
+    """Of (times, replicas, N, d) clouds, on the same fixed inputs as the PDE's risk."""
+    from rhoflow.particles.training import risk_function
+
+    risk = risk_function(reference.network.with_quadrature(reference.quadrature), clouds.shape[2])
+    data = [clouds, np.array([reference.quadrature])] if reference.quadrature else [clouds]
+    risks = setup.share_out(risk, list(clouds.reshape(-1, *clouds.shape[2:])), data)
+    return risks.reshape(clouds.shape[:2])
 
 
 def _compare_ensembles(
@@ -268,9 +274,11 @@ def _compare_ensembles(
         if neurons not in floors:
             floors[neurons] = _independent_samples(reference, runs.positions.shape, seed, setup)
         distances = _distances(reference.densities, runs.positions, setup)[0]
+        has_own_rule = reference.quadrature == reference.network.quadrature
+        risks = runs.risk if has_own_rule else _risks(reference, runs.positions, setup)
         comparisons.append(
             Comparison(
-                delta, neurons, step, distances, runs.risk, *floors[neurons], reference.risk,
+                delta, neurons, step, distances, risks, *floors[neurons], reference.risk,
                 error, reference.risk_error,
             )
         )  # fmt: skip
