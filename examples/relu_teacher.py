@@ -25,7 +25,8 @@ def main(out: Path, quick: bool = False) -> dict[str, np.ndarray]:
         tau=2e-4,
     )
     start, times = rf.Gaussian(0, 0.4), np.linspace(0, 30 if quick else 60, 7)
-    pde = rf.solve(net, start, times, **({"h": 0.8, "degree": 4} if quick else {"tolerance": 1e-2}))
+    accuracy = {"h": 0.8, "degree": 4} if quick else {"tolerance": 1e-2, "density_tolerance": 0.1}
+    pde = rf.solve(net, start, times, **accuracy)
     counts = [30, 300] if quick else [30, 100, 300, 1000, 3000]
     runs = [rf.sgd(net, start, times, neurons=n, step=0.05, batch=32, replicas=4) for n in counts]
     last = pde.density()

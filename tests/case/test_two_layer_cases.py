@@ -1,7 +1,10 @@
+from argparse import Namespace
+
 import numpy as np
 import pytest
 
 import rhoflow as rf
+from rhoflow.cli.study import _keywords
 
 X = np.linspace(-1, 1, 9)
 CASE = """
@@ -78,3 +81,14 @@ def test_arrays_of_data_are_stored_with_the_results(tmp_path):
     net = rf.TwoLayerNetwork(rf.Box([(-3, 3)]), "w1*x1", (X, 2 * X), weights=2 + X, tau=0.1)
     rf.save(tmp_path, rf.solve(net, rf.Gaussian(), [1], h=0.1))
     assert rf.load(tmp_path).pde.problem.risk([0.5]) == pytest.approx(net.risk([0.5]))
+
+
+def test_a_study_may_replace_a_cases_schedule_by_its_own_steps():
+    case = {
+        "domain": {}, "network": {}, "solver": {}, "time": {"save": [1]},
+        "checkpoint": {"interval": 300}, "sgd": {"neurons": 50, "step": "0.01/(1 + t)"},
+    }  # fmt: skip
+    options = dict.fromkeys(["neurons", "delta", "paired", "replicas", "pde_error"])
+    assert _keywords(case, Namespace(step=["0.01"], **options))["step"] == [0.01]
+    with pytest.raises(rf.InputError, match="constant"):
+        _keywords(case, Namespace(step=None, **options))

@@ -7,6 +7,7 @@ from scipy.special import ndtr
 
 import rhoflow as rf
 from rhoflow.fem.accuracy import input_rules
+from rhoflow.model.panels import panel_rule
 
 LINE, START = rf.Box([(-3, 3)]), rf.Gaussian(0.5, 0.4)
 
@@ -45,3 +46,9 @@ def test_too_few_inputs_are_reported_with_their_error(monkeypatch):
         rf.solve(net, START, [1])
     columns = failure.value.solution.diagnostics
     assert 2e-3 < abs(columns["risk"][-1] - 1 - 0.25 * np.exp(-2)) < columns["risk_error"][-1]
+
+
+def test_the_rule_finds_a_jump_through_the_middle_of_a_panel():
+    points, weights = panel_rule(np.array([[-1.0, 1], [-1, 1]]), 32, lambda x: np.sign(x @ [1, 1]))
+    assert len(weights) > 32**2
+    assert weights @ (points[:, 0] * np.sign(points @ [1, 1])) == pytest.approx(4 / 3, rel=1e-3)

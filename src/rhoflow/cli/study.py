@@ -68,7 +68,7 @@ def _keywords(case: dict[str, dict[str, Any]], arguments: Namespace) -> dict[str
     sgd = case.get("sgd", {})
     if "network" not in case or "data" in sgd:
         raise InputError("a study needs a [network] that is trained on its target, not on sgd.data")
-    if "tau" in sgd or isinstance(sgd.get("step"), str):
+    if "tau" in sgd or (isinstance(sgd.get("step"), str) and not arguments.step):
         raise InputError("a study needs a constant sgd.step, and the network's own tau")
     unused = ["domain.h"] if "h" in case["domain"] else []
     for key, value in case["solver"].items():

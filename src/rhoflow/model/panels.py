@@ -20,7 +20,9 @@ def panel_rule(
     dim, order = len(bounds), min(across, _ORDER)
     gauss = product_rule([interval_rule(0, 1, order)] * dim)
     panels = -(-across // order)
-    lows = bounds[:, 0] + np.ptp(bounds, axis=1) / panels * lattice([np.arange(panels)] * dim)
+    lows = bounds[:, 0] + np.ptp(bounds, axis=1) / panels * lattice(
+        [np.arange(panels, dtype=float)] * dim
+    )
     sides = np.tile(np.ptp(bounds, axis=1) / panels, (len(lows), 1))
 
     def on_panels(rule: tuple[Array, Array], lows: Array, sides: Array) -> tuple[Array, Array]:
@@ -33,14 +35,17 @@ def panel_rule(
         lobatto = product_rule([(_NUDGE + (1 - 3 * _NUDGE) * places, shares)] * dim)
 
         def integrals(rule: tuple[Array, Array], lows: Array, sides: Array) -> Array:
+            """With first moments, which show a jump that cuts a panel into equal halves."""
             points, weights = on_panels(rule, lows, sides)
-            return (function(points).reshape(weights.shape) * weights).sum(axis=1)
+            factors = np.column_stack([np.ones(len(rule[0])), 2 * rule[0] - 1])
+            return (function(points).reshape(weights.shape) * weights) @ factors
 
         def errors_of(lows: Array, sides: Array) -> Array:
-            return np.abs(integrals(gauss, lows, sides) - integrals(lobatto, lows, sides))
+            gaps = integrals(gauss, lows, sides) - integrals(lobatto, lows, sides)
+            return np.abs(gaps).sum(axis=1)
 
         allowed = _NEGLIGIBLE * np.abs(integrals(gauss, lows, sides)).sum()
-        errors, corners = errors_of(lows, sides), lattice([np.arange(2)] * dim)
+        errors, corners = errors_of(lows, sides), lattice([np.arange(2.0)] * dim)
         for _ in range(len(lows) // (len(corners) - 1)):
             if errors[worst := errors.argmax()] <= allowed:
                 break

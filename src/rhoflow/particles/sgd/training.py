@@ -127,7 +127,9 @@ class BumpTraining(Training):
         samples = self.draw_samples(generator)
         noise, descent = make_noise(generator), self.descent
         for start, stop in zip([first, *stops], stops, strict=False):
-            for stage in self._stages(int(start), int(stop), self.drift and self.drift.stride):
+            for stage in self._stages(
+                int(start), int(stop), self.drift.stride if self.drift else None
+            ):
                 steps = stage.first - first, stage.end - first
                 descent = at_pace(descent, stage.step, stage.tau, steps[0])
                 if self.network.domain.periods:
