@@ -281,3 +281,23 @@ RANKS = """
 def test_two_ranks_find_the_same(tmp_path):
     serial, parallel = (json.loads(run_script(tmp_path, ranks, RANKS).stdout) for ranks in (1, 2))
     assert parallel == pytest.approx(serial, rel=1e-4, abs=1e-8)
+
+
+@pytest.mark.parametrize("mass", [0.2, 0.3])
+def test_mass_stays_in_the_higher_well_behind_a_dry_ridge(mass):
+    flow = line(2, rf.PorousMedium(2) + rf.Potential("4*(x**2 - 1)**2 + x"))
+    rest = rf.steady_state(flow, "max(0, 0.04 - (x - 1)**2)", mass=mass, rates=0)
+    x = np.linspace(0.1, 2, 20001)
+    ground = 4 * (x**2 - 1) ** 2 + x
+    level = brentq(lambda c: np.trapezoid((c - ground).clip(0) / 2, x) - mass, 0, 4)
+    mean = np.average(x, weights=(level - ground).clip(0))
+    assert rest.diagnostics["mean_x"][0] == pytest.approx(mean, abs=2e-4)
+
+
+def test_a_bifurcation_whose_eigenvalue_is_linear_in_the_parameter_is_sharp():
+    diagram = rf.branch(
+        lambda s: line(0.5, rf.Entropy(1) + rf.Poisson(-s)),
+        between=(1, 45), mass=1, points=10, max_branches=1,
+    )  # fmt: skip
+    assert diagram.bifurcations == pytest.approx([math.pi**2, 4 * math.pi**2], abs=1e-5)
+    assert max(diagram.bifurcation_errors) < 1e-2

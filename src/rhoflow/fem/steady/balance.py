@@ -64,10 +64,12 @@ class LocalLaw:
             slopes = density / self.stiffness(np.maximum(density, VACUUM))
         return np.where(density > 0, slopes, 0)
 
-    def parts(self, density: Array, field: Array, trace: float) -> Parts:
+    def parts(self, density: Array, field: Array, trace: float, held: Array | None = None) -> Parts:
+        """Of the density, with the masses that `held` has in them, if that is given."""
+        held = density if held is None else held
         if self.has_fronts:
-            return basins(self.space, density, self.floor + field, trace)
-        return whole_pieces(self.space, density, are_linked=self.flow.grows)
+            return basins(self.space, density, self.floor + field, trace, held)
+        return whole_pieces(self.space, held, are_linked=self.flow.grows)
 
 
 class Balance:

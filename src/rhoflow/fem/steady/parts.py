@@ -43,10 +43,11 @@ def whole_pieces(space: Space, density: Array, are_linked: bool) -> Parts:
     return _holding_mass(space, pieces, density, 0.0)
 
 
-def basins(space: Space, density: Array, floor: Array, trace: float) -> Parts:
+def basins(space: Space, density: Array, floor: Array, trace: float, held: Array) -> Parts:
     """Collective. Each node belongs where mass on it would slide to, down the potential `floor`.
 
     Basins are one part where the density bridges them. Shares below `trace` count as nothing.
+    The parts' masses are those of the density `held`.
     """
     ends = np.array([space.tails, space.heads], int)
     ends = ends[:, ends[0] != ends[1]]
@@ -58,7 +59,7 @@ def basins(space: Space, density: Array, floor: Array, trace: float) -> Parts:
     descents[sources[is_steepest]] = targets[is_steepest]
     slides = np.array([np.arange(space.owned), descents[: space.owned]])
     bridges = ends[:, density[ends].min(axis=0) > trace * space.max(density.max(initial=0))]
-    return _holding_mass(space, _components(space, np.hstack([slides, bridges])), density, trace)
+    return _holding_mass(space, _components(space, np.hstack([slides, bridges])), held, trace)
 
 
 def _components(space: Space, edges: Indices) -> Indices:

@@ -58,12 +58,23 @@ def nearest_rest(
     """Collective: where Newton's method goes from a density, if anywhere."""
     field = law.energy.nonlocal_potential(density)
     parts = law.parts(density, field, trace)
-    pins = find_symmetries(law, gradients, parts, density, field).pins
-    if Balance(law, parts, field, density).distance(density) > _NEAR and law.energy.nonlocal_terms:
-        field = _holding(law, parts, density, field)
-    newton = Newton(parts, pins, density)
-    state = newton.solve(law, field, most_steps)
-    if not state or state.leaks(trace):
+    for _ in range(2):
+        pins = find_symmetries(law, gradients, parts, density, field).pins
+        is_far = Balance(law, parts, field, density).distance(density) > _NEAR
+        is_held = is_far and law.energy.nonlocal_terms
+        newton = Newton(parts, pins, density)
+        first = _holding(law, parts, density, field) if is_held else field
+        state = newton.solve(law, first, most_steps)
+        if not state or state.leaks(trace):
+            return None
+        if not law.has_fronts:
+            break
+        # Mass cannot cross a ridge that is dry at rest, though the density given may bridge it.
+        apart = law.parts(state.density, state.field, trace, held=density)
+        if np.abs(apart.integrals(state.density) - apart.masses).sum() <= trace * state.mass:
+            break
+        parts = apart
+    else:
         return None
     rest = Rest(state, gradients, newton.pace)
     is_split = law.has_fronts and law.parts(state.density, state.field, trace).count > 1

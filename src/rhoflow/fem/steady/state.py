@@ -145,6 +145,7 @@ class Search:
         if meshing.is_single:
             self._precision = meshing.tightest / 10
         self._memory_error = 0.0  # the share of the mass that the flow may have misplaced
+        self._shift = 0.0  # of the state, when the flow last ran again
         self._meshes: list[dict[str, Any]] = []
         self._changes: dict[str, Array] = {}  # that the latest refinement made
 
@@ -172,7 +173,7 @@ class Search:
                 failure.solution = result
                 raise failure
             self._precision = max(self._precision / 4, meshing.tightest / 4)
-            if found.rest.remembers and not before:
+            if found.rest.remembers and not (before and before.rest.remembers):
                 self._memory_error = np.inf
             before, found = found, self.settled(plan, result)
 
@@ -196,9 +197,8 @@ class Search:
             settling.settle(run, None if is_again else near)
             if settling.rest:
                 if is_again and near is not None and (carried := settling.near(run, near)):
-                    self._memory_error = SAFETY * settling.rest.state.distance(
-                        carried.state.density
-                    )
+                    shift = settling.rest.state.distance(carried.state.density)
+                    self._memory_error, self._shift = float(error_from(shift, self._shift)), shift
                 return self._found(run, settling.rest, settling.steps)
             collapses.append(min(settling.collapse.time, run.t))
             if not meshing.is_single:

@@ -107,6 +107,7 @@ def _motions(parts: Parts, density: Array) -> tuple[Array, list[Array | None], f
         space.integrate(density * (each**2).sum(axis=1)) / mass for each in [*motions, offsets]
     ]
     sizes = np.sqrt(squares) + 1e-9 * domain.extents.max()
+    moments = [g if g is None else g / size for g, size in zip(moments, sizes[:-1], strict=True)]
     return np.array(motions) / sizes[:-1, None, None], moments, float(sizes[-1])
 
 

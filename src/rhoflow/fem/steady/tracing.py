@@ -173,7 +173,9 @@ class Tracer:
         farthest tells how well."""
 
         def place(chosen: Indices) -> tuple[float, Place]:
-            roots = np.array(signal(chosen).roots(), complex)
+            curve = signal(chosen)
+            # A leading coefficient that is only round-off would spoil the other roots.
+            roots = np.array(curve.trim(1e-8 * np.abs(curve.coef).max()).roots(), complex)
             part = float(roots[np.abs(roots - 0.5).argmin()].real.clip(0, 1))
             weights = BarycentricInterpolator(parts[chosen], np.eye(len(chosen)))(part)
             shares, fields = zip(
