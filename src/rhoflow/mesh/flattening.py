@@ -25,7 +25,7 @@ class Flattening:
         elif isinstance(mesh, SimplexMesh):
             flat = SimplexMesh(mesh.points, mesh.cells).volumes
             self._true, self._flat = mesh.volumes[:, None], flat[:, None]
-            self.is_needed = abs(flat - mesh.volumes).sum() > _ROUND_OFF * flat.sum()
+            self.is_needed = bool(abs(flat - mesh.volumes).sum() > _ROUND_OFF * flat.sum())
 
     def __call__(self, values: Array) -> Array:
         if not self.is_needed:

@@ -174,7 +174,7 @@ class Scheme:
         )  # fmt: skip
         drift = space.max(drift)
         # On skewed elements the two-point bound is several times too high for a smooth density.
-        is_loose = self.high and not space.grid and not space.max(self.high.rough.any())
+        is_loose = self.high and not space.grid and not space.max(bool(self.high.rough.any()))
         if self.high and (drift or is_loose):
             edges = space.tails, space.heads, space.edge_lengths, space.edge_lengths
             crossings = space.max(drift_and_transport(*edges, potential, state.flux, 1e-150)[0])

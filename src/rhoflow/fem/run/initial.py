@@ -159,7 +159,8 @@ class InitialDensity:
         if self._kept:
             yield from self._kept
             return
-        kept, size = [], 0
+        kept: list[Pieces] = []
+        size = 0
         for pieces in self._elements.in_parts(
             self._density, np.flatnonzero(self._is_doubtful), self._guess, self._tolerance
         ):

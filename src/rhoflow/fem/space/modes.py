@@ -1,6 +1,7 @@
 """The eigenfunctions of the Laplacian on a box of high-order elements: products of each axis's."""
 
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class BoxModes:
         self._vectors = [np.ascontiguousarray(vectors[span]) for (_, vectors), span in own]
         self._shape = [span.stop - span.start for span in spans]
         # For each axis, the ranks that share this one's lines along it, and their counts of nodes.
-        self._teams = [None] * space.dim
+        self._teams: list[Any] = [None] * space.dim
         for axis, count in enumerate(self._shape if space.is_parallel else []):
             if comm.allreduce(count < grid.shape[axis]):
                 starts = [span.start * (k != axis) for k, span in enumerate(spans)]

@@ -47,7 +47,7 @@ class Mover:
         moved = net_inflows(space.graph, transfers, space.size)
         moved /= space.volumes
         moved += density
-        (doubtful,) = np.nonzero(moved[: space.owned] < 0)
+        doubtful: Indices = np.flatnonzero(moved[: space.owned] < 0)
         if space.sum(len(doubtful)):
             scales, visits = np.ones(space.size), np.zeros(space.owned, np.int64)
             graph, border = self._adjacency
