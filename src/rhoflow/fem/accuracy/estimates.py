@@ -139,7 +139,8 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     """If a refinement divides the error by r, what remains is the change that it made over r − 1.
 
     In space, r is the ratio of the missing modes, believed only as far as the same forecast came
-    true at the refinement before. In time, it is the ratio of the step tolerances.
+    true at the refinement before. In time, it is the ratio of the step tolerances, believed only as
+    far as the steps did get shorter, at second order.
     """
     usable, history = _history(meshes, sizes.periods)
     if len(usable) < 2:
@@ -151,6 +152,9 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     steps = finest["step_tolerance"]
     growth = (finest["nodes"] / before["nodes"]) ** (
         1 / sum("mean" in name for name in _names(finest))
+    )
+    shortening = min(
+        before["step_tolerance"] / steps, (finest["steps"] / max(before["steps"], 1)) ** 2
     )
     foretold = [old["missing_modes"] / new["missing_modes"] for old, new in pairwise(usable)]
 
@@ -170,7 +174,7 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
             np.full_like(rows[-1], _ERROR_PER_STEP_TOLERANCE * steps),
         )
         if before["step_tolerance"] > _SLOWEST_CONTRACTION * steps:
-            in_time = np.minimum(in_time, remaining(before["step_tolerance"] / steps) * rows[-1])
+            in_time = np.minimum(in_time, remaining(shortening) * rows[-1])
         return np.maximum(factor * rows[-1], in_time) + _UNSEEN * steps, factor
 
     errors, factor = errors_of(changes)
