@@ -40,6 +40,7 @@ class Ladder(ABC):
 
     first: Rung
     most_nodes: int | None = None  # if not the usual limit
+    limit = np.inf  # the one in force
 
     @abstractmethod
     def watch(self, run: Evolution) -> Observer:
@@ -186,7 +187,12 @@ class SpectralLadder(Ladder):
                 min(pace, _FRONT_PACE),
             )
         is_stiff = 2 * meshes[-1]["exponential_steps"] < meshes[-1]["steps"]
-        plan, self._ideal_gain = Forecast(plan, watcher.tails, pace).finer(gain, degrees, is_stiff)
+        forecast = Forecast(plan, watcher.tails, pace)
+        # A forecast from a mesh far below the limit is too rough to give up on.
+        for power in (1, 0.75, 0.5, 0.25) if plan.nodes < self.limit / 16 else (1,):
+            plan, self._ideal_gain = forecast.finer(gain**power, degrees, is_stiff)
+            if plan.nodes < self.limit:
+                break
         return Rung(plan, wanted, key)
 
     def _aim(

@@ -90,7 +90,7 @@ class Refinement:
     def to_tolerance(self, ladder: Ladder, goal: Goal) -> DistributedSolution:
         job, flow, rung = self._job, self._job.flow, ladder.first
         self._notes = [*self._notes, *[_NOT_GOVERNED] * (not flow.diffuses)]
-        limit = node_limit(rung.plan, goal.max_nodes or ladder.most_nodes, job.comm)
+        limit = ladder.limit = node_limit(rung.plan, goal.max_nodes or ladder.most_nodes, job.comm)
         runs: list[Evolution] = []  # the latest two
         collapses: list[float] = []  # their times, on the latest meshes in a row that had one
         excesses: list[float] = []  # each mesh's estimate over the tolerance

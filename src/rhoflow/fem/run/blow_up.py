@@ -53,7 +53,9 @@ class CollapseWatch(Observer):
             node = density.argmax()
             peak = np.r_[density[node], space.volumes[node], space.points[node]]
         peak = np.array(max(space.comm.allgather(tuple(peak))) if space.is_parallel else peak)
-        height, volume, width = peak[0], peak[1], peak[1] ** (1 / space.dim)
+        # On a graded mesh, kernels pull no tighter than their even grid, however close nodes are.
+        height, volume = peak[0], max(peak[1], space.spacing.prod() * (space.degree > 1))
+        width = volume ** (1 / space.dim)
         pull = self._pull(width, 2 * width) * height * volume if self._kernels else np.inf
         if pull <= self._energy.diffusivity_at(height):
             self.time = np.inf
