@@ -1,11 +1,12 @@
 """Random problems with exact solutions: is each result within its tolerance and its estimate?
 
     python benchmarks/random_problems.py 300 --seed 1000
+    python benchmarks/random_problems.py 70 --wider
 
 Draw n depends on n alone, and `--seed` is the first n, so `1 --seed n` repeats one draw. Errors
 are relative to the scales that the manual gives, but taken from the exact solution. A draw is
 within its estimate if every diagnostic and density is, at every time. Its estimate and its error
-are the largest of them all.
+are the largest of them all. `--wider` draws the other equations instead, in 1D.
 """
 
 import argparse
@@ -17,7 +18,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.integrate import solve_ivp
+from scipy.optimize import brentq
+from scipy.special import expit, i0, i1, xlogy
 
 import rhoflow as rf
 
@@ -37,8 +40,8 @@ class Exact(NamedTuple):
 @dataclass
 class Problem:
     name: str
-    flow: rf.GradientFlow
-    start: str
+    flow: rf.GradientFlow | rf.System  # of a system, the species a is judged
+    start: str | dict[str, str]
     times: np.ndarray
     exact: Callable[[float], Exact]
     tolerance: float = 1e-3
@@ -259,7 +262,215 @@ def cosines(setting):
     return Problem("steps" if has_steps else "cosines", flow, start, setting.times, exact)
 
 
+class Line:
+    """An interval from the setting's origin, along which `u` runs from 0 to `span`."""
+
+    def __init__(self, setting, span, periodic=False):
+        self.setting, self.low, self.unit = setting, setting.origin[0], setting.length
+        self.box = rf.Box([(self.low, self.low + span * self.unit)], periodic=periodic)
+        self.u, self.level = f"((x - {self.low})/{self.unit})", setting.mass / self.unit
+        self.heat = self.unit**2 / setting.time  # the unit of temperatures and potentials
+        nodes, weights = np.polynomial.legendre.leggauss(300)
+        self.places, self.weights = span * (nodes + 1) / 2, span * weights / 2
+
+    def integral(self, function):
+        return self.weights @ function(self.places)
+
+    def problem(self, name, flow, start, shape, energy, wait=0):
+        """`shape(t, u)` is the density over `level`, and `energy(t, u, shape)` that of F in the
+        same units. A flow that is known only at its end is saved after a `wait`."""
+        setting, u = self.setting, self.places
+
+        def exact(t):
+            now = t / setting.time
+            values = shape(now, u)
+            mass = self.weights @ values
+            shares = self.weights * values / mass
+            mean, variance = shares @ u, shares @ (u - shares @ u) ** 2
+            if self.box.periodic[0]:
+                order = shares @ np.exp(1j * u)
+                mean, variance = np.angle(order) % (2 * np.pi), 2 * (1 - abs(order))
+            return Exact(
+                lambda points: self.level * shape(now, (points[:, 0] - self.low) / self.unit),
+                setting.mass * mass,
+                np.array([self.low + self.unit * mean]),
+                self.unit**2 * variance,
+                setting.mass * self.heat * self.weights @ energy(now, u, values),
+            )
+
+        return Problem(name, flow, start, setting.times + wait * setting.time, exact)
+
+    def entropy(self, values):
+        return xlogy(values, values) + values * math.log(self.level)
+
+    def bell(self, mean, variance):
+        height = self.level / math.sqrt(2 * np.pi * variance)
+        return f"{height}*exp(-({self.u} - {mean})**2/{2 * variance})"
+
+
+def bell(u, mean, variance):
+    return np.exp(-((u - mean) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
+
+
+def integrated(slope, first, end):
+    return solve_ivp(
+        slope, (0, end), first, "DOP853", dense_output=True, rtol=1e-12, atol=1e-14
+    ).sol
+
+
+def kuramoto(setting):
+    line, generator = Line(setting, 2 * np.pi, periodic=True), setting.generator
+    tau, phase, first = generator.uniform([0.05, 0.3, 0.5], [0.35, 6, 4])
+    last = brentq(lambda k: tau * k - i1(k) / i0(k), 0.1, 1 / tau)
+
+    def shape(t, u):
+        sharpness = last if t else first
+        return np.exp(sharpness * np.cos(u - phase)) / (2 * np.pi * i0(sharpness))
+
+    def energy(t, u, values):
+        order = line.weights @ (values * np.cos(u - phase))
+        return tau * line.entropy(values) - values * order**2 / 2
+
+    pull = rf.Interaction(f"-{line.heat / setting.mass}*cos(r/{line.unit})")
+    flow = rf.GradientFlow(line.box, rf.Entropy(tau * line.heat) + pull)
+    start = f"{line.level / (2 * np.pi * i0(first))}*exp({first}*cos({line.u} - {phase}))"
+    return line.problem("Kuramoto", flow, start, shape, energy, wait=120)
+
+
+def saturation(setting):
+    line, generator = Line(setting, 1), setting.generator
+    tau, filled = spread(generator, 0.03, 0.5), generator.uniform(0.1, 0.9)
+    edge = brentq(lambda at: line.integral(lambda u: expit((at - u) / tau)) - filled, -9, 9)
+
+    def shape(t, u):
+        return expit((edge - u) / tau) if t else np.full_like(u, filled)
+
+    def energy(t, u, values):
+        return tau * (xlogy(values, values) + xlogy(1 - values, 1 - values)) + u * values
+
+    share = f"(rho/{line.level})"
+    mixing = rf.InternalEnergy(f"{share}*log({share}) + (1 - {share})*log(1 - {share})")
+    terms = line.heat * (tau * line.level * mixing + rf.Potential(line.u))
+    flow = rf.GradientFlow(line.box, terms, mobility=f"rho*(1 - {share})")
+    return line.problem("saturation", flow, str(filled * line.level), shape, energy, wait=3 / tau)
+
+
+def fast_diffusion(setting):
+    line, generator = Line(setting, 6), setting.generator
+    m, center = round(generator.uniform(0.4, 0.9), 1), generator.uniform(1, 5)
+
+    def settled(constant, u):
+        return (constant + (1 - m) / m * (u - center) ** 2 / 2) ** (1 / (m - 1))
+
+    constant = brentq(lambda c: line.integral(lambda u: settled(c, u)) - 1, 0.1, 10)
+
+    def shape(t, u):
+        return settled(constant, u) if t else np.full_like(u, 1 / 6)
+
+    def energy(t, u, values):
+        return values**m / (m - 1) + values * (u - center) ** 2 / 2
+
+    well = rf.Potential(f"({line.u} - {center})**2/2")
+    flow = rf.GradientFlow(line.box, line.heat * (rf.PorousMedium(m, line.level ** (1 - m)) + well))
+    return line.problem(f"fast diffusion {m}", flow, str(line.level / 6), shape, energy, wait=25)
+
+
+def annealed(setting):
+    line, clock = Line(setting, 16), f"(t/{setting.time})"
+    tau, first, cooling, pace = spread(setting.generator, [0.1, 0.02, 0.3, 1], [0.9, 0.9, 5, 8])
+
+    def slope(t, y):
+        return 8 + np.sin(pace * t) - y[0], 2 * tau / (1 + cooling * t) - 2 * y[1]
+
+    def energy(t, u, values):
+        well = (u - 8 - np.sin(pace * t)) ** 2 / 2
+        return tau / (1 + cooling * t) * line.entropy(values) + well * values
+
+    moments = integrated(slope, [8, first], 2)
+    heat = rf.Entropy(f"{tau * line.heat}/(1 + {cooling}*{clock})")
+    well = rf.Potential(f"{line.heat / 2}*({line.u} - 8 - sin({pace}*{clock}))**2")
+    flow, start = rf.GradientFlow(line.box, heat + well), line.bell(8, first)
+    return line.problem("annealed well", flow, start, lambda t, u: bell(u, *moments(t)), energy)
+
+
+def birth_death(setting):
+    line = Line(setting, 16)
+    rate, variance = spread(setting.generator, [0.2, 0.1], [2, 0.6])
+
+    def shape(t, u):
+        return bell(u, 10 - (1 + rate * variance) * t, variance)
+
+    slope = rf.Potential(f"{line.heat}*{line.u}")
+    flow = rf.GradientFlow(line.box, slope, birth_death=rate / line.unit**2)
+    start = line.bell(10, variance)
+    return line.problem("birth and death", flow, start, shape, lambda t, u, values: u * values)
+
+
+def poisson_mode(setting):
+    """A mode so small that its rate is exact would hide within the tolerance. So this one is
+    large, and a cosine series follows the modes that it feeds."""
+    line, generator = Line(setting, np.pi), setting.generator
+    tau, size, strength = generator.uniform([0.3, 0.05, -0.6], [1, 0.6, 3])
+    screening, mode = setting.sometimes(generator.uniform(0.5, 4)), generator.integers(1, 4)
+    waves, grid = np.arange(1, 49), np.pi * (np.arange(96) + 0.5) / 96
+    green = 1 / (waves**2 + screening)
+    even, odd = np.cos(np.outer(grid, waves)), np.sin(np.outer(grid, waves))
+
+    def slope(t, y):
+        carried = strength * (even @ y) * (odd @ (waves * green * y))
+        return -(waves**2) * (tau + strength * green) * y - waves * (carried @ odd) / 48
+
+    series = integrated(slope, size * (waves == mode), 2)
+
+    def shape(t, u):
+        return 1 + np.cos(np.outer(u, waves)) @ series(t)
+
+    def energy(t, u, values):
+        field = np.cos(np.outer(u, waves)) @ (green * series(t)) + (screening and 1 / screening)
+        return tau * line.entropy(values) + strength * field * values / 2
+
+    field = rf.Poisson(strength / line.level / setting.time, screening / line.unit**2)
+    flow = rf.GradientFlow(line.box, rf.Entropy(tau * line.heat) + field)
+    start = f"{line.level}*(1 + {size}*cos({mode}*{line.u}))"
+    return line.problem("Poisson's mode", flow, start, shape, energy)
+
+
+def two_species(setting):
+    """The species a has mass 1, and b has `other`."""
+    line = Line(setting, 18)
+    tau, first, other, gap = spread(setting.generator, [0.05, 0.02, 0.5, 0.3], [0.4, 0.8, 3, 2])
+
+    def moments(t):
+        apart = gap * np.exp(-(1 + other) * t)
+        return apart, relaxed(first, 2 * tau, 2 * np.array([other, 1]), t)
+
+    def shape(t, u):
+        apart, variances = moments(t)
+        return bell(u, 8 + (gap - apart) * other / (1 + other), variances[0])
+
+    def energy(t, u, values):
+        apart, variances = moments(t)
+        others = tau * (np.log(other * line.level) - np.log(2 * np.pi * np.e * variances[1]) / 2)
+        rest = other * (others + (apart**2 + variances.sum()) / 2)
+        return tau * line.entropy(values) + rest * values
+
+    heat, pull = rf.Entropy(tau * line.heat), f"r**2/{2 * setting.mass * setting.time}"
+    pair = rf.System(line.box, {"a": heat, "b": heat}, {("a", "b"): rf.Interaction(pull)})
+    starts = {"a": line.bell(8, first), "b": f"{other}*{line.bell(8 + gap, first)}"}
+    return line.problem("two species", pair, starts, shape, energy)
+
+
 KINDS = (gaussian, barenblatt, cosines, travelling)
+WIDER = (kuramoto, saturation, fast_diffusion, annealed, birth_death, poisson_mode, two_species)
+
+
+def draw_wider(seed):
+    """The kinds take turns. Without diffusion, elements are linear and tolerances stop sooner."""
+    generator = np.random.default_rng(seed)
+    problem = WIDER[seed % len(WIDER)](Setting(generator, 1))
+    tightest = 1e-6 if problem.flow.flow.diffuses else 1e-4
+    problem.tolerance = float(f"{spread(generator, tightest, 1e-2):.0e}")
+    return problem
 
 
 def draw(seed):
@@ -281,6 +492,11 @@ class Verdict(NamedTuple):
     boldest: str  # where that is
 
 
+def solution_of(problem):
+    solution = rf.solve(problem.flow, problem.start, problem.times, tolerance=problem.tolerance)
+    return solution["a"] if isinstance(problem.flow, rf.System) else solution
+
+
 def judge(problem, solution):
     columns, domain = solution.diagnostics, problem.flow.domain
     truths = [problem.exact(t) for t in solution.times]
@@ -297,7 +513,7 @@ def judge(problem, solution):
         for name, (value, scale) in known.items():
             errors[f"{name}[{index}]"] = abs(columns[name][index] - value) / scale
             estimates[f"{name}[{index}]"] = columns[f"{name}_error"][index] / scale
-        if t:  # the tolerance does not govern the density at t = 0
+        if t and problem.flow.flow.diffuses:  # otherwise the tolerance does not govern the density
             gaps = np.abs(solution.density(t)(points) - truth.density(points))
             errors[f"density[{index}]"] = weights @ gaps / truth.mass
             estimates[f"density[{index}]"] = columns["density_error"][index]
@@ -310,13 +526,13 @@ def _give_up(*_):
     raise TimeoutError("over the time cap")
 
 
-def attempt(seed, cap):
+def attempt(seed, problem, cap):
     """Prints a line, and returns the tolerance and the verdict, which is None for a refusal."""
-    problem, verdict, began = draw(seed), None, time.process_time()
+    verdict, began = None, time.process_time()
     domain, tolerance = problem.flow.domain, problem.tolerance
     signal.setitimer(signal.ITIMER_PROF, cap)
     try:
-        solution = rf.solve(problem.flow, problem.start, problem.times, tolerance=tolerance)
+        solution = solution_of(problem)
     except (rf.SolverError, rf.InputError, TimeoutError) as failure:
         solution, outcome = None, f"REFUSED: {failure}"
     finally:
@@ -347,13 +563,14 @@ def main():
     parser.add_argument("--cap", type=float, default=20, help="CPU seconds allowed for a draw")
     parser.add_argument("--dim", type=int, help="skip draws of other dimensions")
     parser.add_argument("--name", default="", help="skip draws whose name lacks this")
+    parser.add_argument("--wider", action="store_true", help="draw from the other equations")
     options = parser.parse_args()
     signal.signal(signal.SIGPROF, _give_up)
     outcomes, seed = [], options.seed
     while len(outcomes) < options.count:
-        problem = draw(seed)
+        problem = (draw_wider if options.wider else draw)(seed)
         if options.name in problem.name and options.dim in (None, problem.flow.domain.dim):
-            outcomes.append(attempt(seed, options.cap))
+            outcomes.append(attempt(seed, problem, options.cap))
         seed += 1
     solved = [(tolerance, verdict) for tolerance, verdict in outcomes if verdict]
     print(f"refused or over the cap: {len(outcomes) - len(solved)} of {len(outcomes)}")

@@ -224,6 +224,17 @@ def test_w2_matches_columns_by_name(tmp_path, capsys, first, second):
         assert float(command(capsys, "w2", *files)[1].split()[0]) == pytest.approx(0, abs=1e-7)
 
 
+def test_w2_on_periodic_axes(tmp_path, capsys):
+    np.save(a := tmp_path / "a.npy", [[-1.0, 0.0]])
+    np.save(b := tmp_path / "b.npy", [[16.0, 4.0]])
+    assert float(command(capsys, "w2", a, b, "--periods", "2*5,0")[1].split()[0]) == pytest.approx(
+        5
+    )
+    for periods, message in {"10": "2D, but the domain is 1D", "-1": "--periods"}.items():
+        status, _, errors = command(capsys, "w2", a, b, f"--periods={periods}")
+        assert status == 2 and message in errors
+
+
 def test_w2_refuses_names_that_contradict_the_order(tmp_path, capsys):
     (a := tmp_path / "a.csv").write_text("x,y\n1.0,2\n")
     (b := tmp_path / "b.csv").write_text("y,z\n1.0,2\n")

@@ -84,3 +84,9 @@ def test_a_power_of_the_density_turns_entropy_into_a_porous_medium():
 def test_refusals(options, start, message):
     with pytest.raises(rf.InputError, match=message):
         rf.solve(rf.GradientFlow(LINE, rf.Entropy(1), **options), start, [1])
+
+
+def test_points_are_above_any_ceiling():
+    crowd = rf.GradientFlow(rf.Box([(0, 1)]), rf.Entropy(1), mobility="rho*(1 - rho)")
+    with pytest.raises(rf.InputError, match="denser than the ceiling of 1"):
+        rf.solve(crowd, rf.Cloud([[0.5]]), [0.1], mass=0.1)

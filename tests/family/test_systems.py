@@ -1,10 +1,11 @@
 """Several species."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
-from commands import signal_at
+from commands import command, run, signal_at, write_case
 from scipy.linalg import expm
 from solving import l1_error, run_script
 
@@ -72,6 +73,7 @@ def test_particles_of_two_species_and_their_distances(tmp_path):
         assert (points.mean(), points.var()) == pytest.approx(moments(name, tau, 0.5), abs=0.03)
         assert np.array_equal(runs[name].path_positions[-1, 0], points[:2])
     stored = rf.save(tmp_path / "pair", pde, runs)
+    assert rf.load(tmp_path / "pair")["b"].density().mass == stored["b"].density().mass
     assert stored["b"].density().mass == pytest.approx(1.5)
     assert rf.load(tmp_path / "pair/a").w2[-1, 0] < 0.05
 
@@ -171,3 +173,33 @@ def test_a_case_file_with_species_runs_and_resumes(tmp_path):
     assert np.array_equal(results["a"].diagnostics["mean_x"], direct["a"].diagnostics["mean_x"])
     assert results["b"].w2[-1, 0] < 0.15 and (tmp_path / "out/b/report.html").exists()
     assert "out/b" in summary(results)
+
+
+@pytest.mark.parametrize("name", ["t", "e", "pi"])
+def test_a_formula_never_mistakes_a_species_for_one_of_its_own_words(name):
+    species = {name: HEAT, "b": HEAT}
+    assert rf.System(LINE, species, {(name, "b"): rf.Poisson(1)}).names == [name, "b"]
+    with pytest.raises(rf.InputError, match=f"{name} has its own meaning"):
+        rf.System(LINE, species, {(name, "b"): rf.InternalEnergy(f"{name}*b")})
+
+
+def test_a_case_is_checked_before_it_is_solved(tmp_path, capsys):
+    case = write_case(tmp_path, CASE)
+    status, output, _ = command(capsys, "check", case)
+    assert status == 0 and "400 particles" in output
+    status, _, errors = command(capsys, "check", case, "--set", "species.b.initial.density=0")
+    assert status == 2 and "zero mass" in errors
+    with pytest.raises(rf.InputError, match="langevin cannot take a Poisson"):
+        run(case, tmp_path / "out", "couplings.a.b.poisson.strength=1")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_shows_only_the_species_of_its_own_run(tmp_path, capsys):
+    case, out = write_case(tmp_path, CASE), tmp_path / "out"
+    run(case, out, "sgd=")
+    with mock.patch("rhoflow.report.export.write_figures", return_value=[]):
+        status, output, _ = command(capsys, "plot", out)
+    assert status == 0 and output.split() == [str(out / name / "report.html") for name in "ab"]
+    with pytest.raises(rf.Interrupted):
+        run(case, out, "species.a.initial.mass=9", overwrite=True, progress=signal_at("PDE", 0.5))
+    assert not rf.load(out).species

@@ -180,3 +180,13 @@ def test_random_problems_are_within_their_tolerance(seed, monkeypatch):
     problem = draw(seed)
     solution = rf.solve(problem.flow, problem.start, problem.times, tolerance=problem.tolerance)
     assert judge(problem, solution).error <= problem.tolerance
+
+
+@pytest.mark.parametrize("seed", range(7))
+def test_random_problems_of_the_other_equations_are_too(seed, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
+    from random_problems import draw_wider, judge, solution_of
+
+    problem = draw_wider(seed)
+    problem.tolerance = 1e-3
+    assert judge(problem, solution_of(problem)).error <= problem.tolerance

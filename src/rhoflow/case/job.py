@@ -66,12 +66,15 @@ class PreparedCase:
             domain = self.problem.domain
             self.start = as_field(self.start, domain, "initial density", is_density=True)
         if self.has_pde:
-            self.problem.start(self.start, initial.get("mass"))
+            self.problem.start(self.start, self.mass)
             _ = self.problem.flow  # built here, so that it is shared too
         if "sgd" in self.case:
-            with suppress(_Accepted), prefixing_input_errors("[sgd]"):
-                self._run_particles(_DryRun(), MPI.COMM_SELF)
+            check_particles(self._run_particles)
         return self.problem, self.start
+
+    @property
+    def mass(self) -> float | None:
+        return self.case["initial"].get("mass")
 
     @property
     def has_pde(self) -> bool:
@@ -93,8 +96,7 @@ class PreparedCase:
             solver = {"degree": 1} | solver  # in format 1, a mesh file alone asked for such a run
         return solve(
             self.problem, self.start, case["time"]["save"], h=case["domain"].get("h"),
-            mass=case["initial"].get("mass"), comm=self.comm, journal=journal, criterion=criterion,
-            **solver,
+            mass=self.mass, comm=self.comm, journal=journal, criterion=criterion, **solver,
         )  # fmt: skip
 
     def run_particles(self, journal: Journal) -> Runs:
@@ -110,7 +112,7 @@ class PreparedCase:
         else:
             from rhoflow.particles.langevin.interacting import langevin
 
-            method, keywords["mass"] = langevin, self.case["initial"].get("mass")
+            method, keywords["mass"] = langevin, self.mass
         return method(self.problem, self.start, comm=comm, journal=journal, **keywords)
 
 
@@ -131,6 +133,12 @@ def read_start(initial: dict[str, Any]) -> Any:
         if key == "particles" and not results.sgd:
             raise InputError(f"the run in {results.directory} holds no particles")
         return results.sgd if key == "particles" else results.density(initial.get("time"))
+
+
+def check_particles(run: Callable[[Journal, MPI.Intracomm], Any]) -> None:
+    """Refuses what `run` would, but takes no step."""
+    with suppress(_Accepted), prefixing_input_errors("[sgd]"):
+        run(_DryRun(), MPI.COMM_SELF)
 
 
 class _Accepted(Exception):

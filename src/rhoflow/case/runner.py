@@ -88,7 +88,7 @@ def run(
             from rhoflow.case.systems import SystemCase
 
             with together(comm):
-                system = SystemCase(tables, home_of(case), trust)
+                system = SystemCase(tables, home_of(case), comm, trust)
             missing = [_PDE] + [_PARTICLES] * ("sgd" in tables)
             recording = Recording(
                 directory, system.manifest, {}, comm, missing, None, resume, overwrite

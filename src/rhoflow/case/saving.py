@@ -30,6 +30,8 @@ from rhoflow.model.networks import Network
 from rhoflow.model.spectrum import AtRest
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
+from rhoflow.storage.files import Writer
+from rhoflow.storage.layout import SPECIES, UNFINISHED, Manifest
 
 
 def save(
@@ -50,7 +52,7 @@ def save(
         The results folder.
     pde : Solution or Diagram
         What `solve`, `steady_state` or `branch` returned. Each species of a `System` goes to a
-        folder of its own name within `directory`, and the result is a dict of them.
+        folder of its own name within `directory`, and `result["a"]` gives it.
     runs : Runs, optional
         What `sgd` or `langevin` returned for the same times. W₂ from each replica to `pde` is
         measured and stored too.
@@ -70,11 +72,11 @@ def save(
     True
     """
     if isinstance(pde, SystemSolution):
-        each = pde.problem.each("runs", runs)
-        return {
-            name: save(Path(directory, name), part, each[name], overwrite=overwrite)
-            for name, part in pde.items()
-        }
+        folder = Path(directory).expanduser()
+        whole = Manifest("unfinished", UNFINISHED, {"species": {name: {} for name in pde}}, {})
+        recording = Recording(folder, whole, {}, pde.space.comm, [], overwrite=overwrite)
+        recording.perform(lambda _: save_species(folder, pde, runs, overwrite))
+        return load(folder)
     if not (isinstance(pde, DistributedSolution) or (isinstance(pde, Diagram) and pde.comm)):
         raise InputError(f"pde must be what solve returns, or steady_state or branch, not {pde!r}")
     case = as_case(pde.problem)
@@ -105,6 +107,15 @@ def save(
 
     recording.perform(store)
     return load(folder)
+
+
+def save_species(folder: Path, pde: SystemSolution, runs: Any, overwrite: bool) -> None:
+    """Collective. Until they are listed, folders of these names may be an earlier run's."""
+    for name, own in pde.problem.each("runs", runs).items():
+        save(folder / name, pde[name], own, overwrite=overwrite)
+    with together(pde.space.comm):
+        if pde.space.comm.rank == 0:
+            Writer().write_json(folder / SPECIES, list(pde))
 
 
 def as_case(problem: Problem) -> Case:

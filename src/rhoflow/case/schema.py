@@ -179,7 +179,7 @@ def checked(tables: dict[str, Any], home: Path, task: str | None = None) -> Case
         raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
     task = task or next((name for name in TASKS if tables.get(name) is not None), "time")
     if "species" in tables:
-        raise InputError("a case with [species] needs [time], and only rhoflow run takes it")
+        raise InputError("a case with [species] needs [time], and has no steady state or study")
     try:
         case = _CASE("", tables | {task: {} if tables.get(task) is None else tables[task]})
     except UnknownKey as error:

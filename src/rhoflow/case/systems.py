@@ -8,12 +8,13 @@ from typing import Any
 from mpi4py import MPI
 
 from rhoflow.case.inputs import new_manifest
-from rhoflow.case.job import read_start
+from rhoflow.case.job import check_particles, read_start
 from rhoflow.case.problem import build_domain, build_energy
 from rhoflow.case.recording import Recording
-from rhoflow.case.saving import save
+from rhoflow.case.saving import save_species
 from rhoflow.case.schema import TABLES, Case, checked
 from rhoflow.case.values import UnknownKey
+from rhoflow.core.journal import Journal
 from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.failures import IncompleteSolve
@@ -30,8 +31,12 @@ _OWN = ("energy", "flow", "initial")
 class SystemCase:
     """Each species is checked as the case that it would be alone."""
 
-    def __init__(self, tables: dict[str, Any], home: Path, trust: bool) -> None:
-        shared = dict(tables)
+    has_pde = True
+
+    def __init__(
+        self, tables: dict[str, Any], home: Path, comm: MPI.Intracomm, trust: bool
+    ) -> None:
+        shared, self.comm = dict(tables), comm
         species, couplings = shared.pop("species"), shared.pop("couplings", {})
         if misplaced := shared.keys() & {*_OWN, "network"}:
             raise InputError(f"[{min(misplaced)}] cannot stand beside [species]")
@@ -57,37 +62,42 @@ class SystemCase:
             for name, row in _tables("couplings", couplings).items()
             for other, table in _tables(f"couplings.{name}", row).items()
         }
-        self.system = System(domain, flows, {pair: build_energy(t) for pair, t in pairs.items()})
-        self._starts = {name: read_start(case["initial"]) for name, case in self._cases.items()}
+        self.problem = System(domain, flows, {pair: build_energy(t) for pair, t in pairs.items()})
+        self.start = {name: read_start(case["initial"]) for name, case in self._cases.items()}
+        self.mass = {name: case["initial"].get("mass") for name, case in self._cases.items()}
+        if "sgd" in self.case:
+            check_particles(self._run_particles)
         record = self.case | {"couplings": {" ".join(pair): t for pair, t in pairs.items()}}
         record["species"] = {}
         for name, case in self._cases.items():
-            own = new_manifest(case, flows[name], self._starts[name], home)[0]
+            own = new_manifest(case, flows[name], self.start[name], home)[0]
             checksums = {key: entry["checksum"] for key, entry in own.inputs.items()}
             record["species"][name] = {key: own.case.get(key) for key in _OWN} | checksums
         self.manifest = Manifest("unfinished", UNFINISHED, record, {})
 
     def compute(self, recording: Recording, journal: DiskJournal) -> SolverError | None:
-        case, failure, runs = self.case, None, None
-        masses = {name: own["initial"].get("mass") for name, own in self._cases.items()}
-        comm: MPI.Intracomm = recording.comm
-        keywords: dict[str, Any] = {"mass": masses, "comm": comm, "journal": journal.part("system")}
-        system, starts, times = self.system, self._starts, case["time"]["save"]
+        case, failure, own = self.case, None, journal.part("system")
         pde: Any
-        h = case["domain"].get("h")
         try:
-            pde = solve(system, starts, times, h=h, **case["solver"], **keywords)
+            pde = solve(
+                self.problem, self.start, case["time"]["save"], h=case["domain"].get("h"),
+                mass=self.mass, comm=self.comm, journal=own, **case["solver"],
+            )  # fmt: skip
         except IncompleteSolve as error:
             pde, failure = error.solution, error
         replaces = recording.overwrite or recording.is_continued
-        store = partial(save, recording.directory, pde, overwrite=replaces)
+        store = partial(save_species, recording.directory, pde, overwrite=replaces)
         with recording.storing("the PDE"):
-            store()
+            store(None)
         if "sgd" in case and not failure:
-            runs = langevin(system, starts, times, **case["sgd"], **keywords)
+            runs = self._run_particles(own, self.comm)
             with recording.storing("the particles"):
                 store(runs, overwrite=True)
         return failure
+
+    def _run_particles(self, journal: Journal, comm: MPI.Intracomm) -> Any:
+        keywords: dict[str, Any] = self.case["sgd"] | self.case["time"] | {"mass": self.mass}
+        return langevin(self.problem, self.start, comm=comm, journal=journal, **keywords)
 
 
 def _tables(name: str, given: Any) -> Mapping[str, Any]:

@@ -16,13 +16,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    _plot(arguments.directory, arguments)
+
+
+def _plot(directory: Path, arguments: Namespace) -> None:
     from rhoflow.case.loading import load
     from rhoflow.case.reporting import remake_report
     from rhoflow.report import export
     from rhoflow.storage.folder import note_figures
 
-    directory = arguments.directory
     results = load(directory)
+    if results.species:
+        for name in results.species:
+            _plot(directory / name, arguments)
+        return
     if results.is_at_rest and arguments.animate:
         raise InputError(f"{directory} holds steady states, which make no animation")
     if not (results.pde or results.sgd or results.diagram):

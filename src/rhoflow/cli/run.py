@@ -57,7 +57,7 @@ def run_case(arguments: Namespace, task: str | None) -> None:
     out, progress = arguments.out or Path("results", name), ProgressLine()
     try:
         try:
-            run(
+            results = run(
                 arguments.case, out, settings=arguments.settings, resume=arguments.resume,
                 overwrite=arguments.overwrite, trust=arguments.trust, progress=progress, task=task,
             )  # fmt: skip
@@ -73,7 +73,8 @@ def run_case(arguments: Namespace, task: str | None) -> None:
     except Interrupted as error:
         raise how_to_resume(error, out) from None
     else:
-        _show(out, f"Results are in {out}; start with report.html.")
+        report = Path(next(iter(results.species), ""), "report.html")
+        _show(out, f"Results are in {out}; start with {report}.")
 
 
 def _show(out: Path, closing: str) -> None:

@@ -155,6 +155,11 @@ class GradientFlow:
                 "a Cloud can start only a PDE that has entropy, which turns its points into a "
                 "density; add some, or use particles"
             )
+        if self.ceiling < math.inf:
+            raise InputError(
+                f"a Cloud's points are denser than the ceiling of {self.ceiling:g}; start from a "
+                "density"
+            )
         cloud.require_inside(self.domain)
         flat = Field("initial density", lambda points: 1.0, is_density=True)
         return Start(flat, number("mass", mass, above=0), cloud=cloud)

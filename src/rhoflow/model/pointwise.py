@@ -9,6 +9,7 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
 from rhoflow.fields.expressions import Graph, Program
+from rhoflow.fields.formula_words import CONSTANTS
 from rhoflow.fields.formulas import Formula
 
 # Logarithms and negative powers are taken no nearer than this to 0, and to a ceiling.
@@ -30,6 +31,10 @@ class DensityFormula:
     ) -> None:
         if not isinstance(text, str):
             raise InputError(f"{name} must be a formula in {', '.join(names)}, not {text!r}")
+        if taken := set(names) & {"t", *CONSTANTS}:
+            raise InputError(
+                f"{min(taken)} has its own meaning in a formula; give that species another name"
+            )
         formula, self._graph = Formula(text.replace("ρ", "rho"), name), Graph()
         formula.require_variables([*names, *["t"] * may_change])
         self.depends_on_time = "t" in formula.variables

@@ -24,6 +24,7 @@ DATA = "rhoflow-data"
 SOLUTION, INPUTS, CHECKPOINTS = f"{DATA}/solution.json", f"{DATA}/inputs", f"{DATA}/checkpoints"
 SPECTRUM, MODES, DIAGRAM = f"{DATA}/spectrum.json", f"{DATA}/modes.npz", f"{DATA}/diagram.json"
 FIGURE_LIST = f"{DATA}/figures.json"  # since users may keep files of their own beside figures
+SPECIES = f"{DATA}/species.json"  # the names of those whose folders this run has written
 OWN_NAMES = (
     *(MANIFEST, DIAGNOSTICS, DENSITY_INDEX, HIGH_ORDER_INDEX, ENSEMBLE_TABLE, PARTICLES),
     *(RATES, BRANCHES, "report.html", "overview.png", "animation.gif", DATA),

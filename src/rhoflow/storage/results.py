@@ -15,7 +15,8 @@ from rhoflow.model.solution import Solution
 from rhoflow.model.spectrum import AtRest
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.ensembles import read_ensemble
-from rhoflow.storage.layout import MANIFEST, SOLUTION, SPECTRUM, Manifest, read_manifest
+from rhoflow.storage.files import read_json
+from rhoflow.storage.layout import MANIFEST, SOLUTION, SPECIES, SPECTRUM, Manifest, read_manifest
 from rhoflow.storage.solution import StoredSolution
 from rhoflow.storage.steady import StoredSteadyState, read_diagram
 
@@ -137,7 +138,8 @@ def read_results(
     if (folder / SOLUTION).exists():
         kind = StoredSteadyState if (folder / SPECTRUM).exists() else StoredSolution
         pde = kind(folder, partial(build_problem, folder, manifest))
-    own = [folder / Path(name).name for name in manifest.case.get("species", ())]
+    names = read_json(folder / SPECIES) if (folder / SPECIES).exists() else ()
+    own = [folder / Path(name).name for name in names]
     return Results(
         folder, manifest.status, manifest.message, manifest.case, manifest.versions, pde,
         *read_ensemble(folder), name_inputs(manifest), read_diagram(folder),
