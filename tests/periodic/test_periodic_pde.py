@@ -182,3 +182,11 @@ def test_a_dolfinx_function_has_the_density_at_both_ends():
     function = pde.function()
     nodes = function.function_space.tabulate_dof_coordinates()[:, :1]
     assert function.x.array == pytest.approx(pde.density()(nodes + 2 * np.pi))
+
+
+def test_steps_stay_stable_where_a_small_element_lies_between_larger_ones():
+    flow = rf.GradientFlow(rf.Box([(0, 2 * np.pi)], periodic=True), rf.Entropy(1))
+    pde = rf.solve(flow, rf.Cloud([[1.0], [6.2]]), [0.2], method="explicit")
+    assert max(mesh["steps"] for mesh in pde.meshes) < 1000
+    order = abs(np.exp([1j, 6.2j]).mean()) * np.exp(-0.2)
+    assert pde.diagnostics["order_x"][-1] == pytest.approx(order, rel=1e-3)

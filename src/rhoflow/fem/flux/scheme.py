@@ -127,14 +127,20 @@ class Scheme:
     @cached_property
     def _stiff_volumes(self) -> Array:
         """With which the two-point flux would be as stiff as the whole."""
-        volumes = self.space.volumes / (
-            self.high.stiffness_factors().clip(1e-3) if self.high else 1
+        space = self.space
+        if not self.high:
+            return space.volumes[: space.owned]
+        volumes = (space.volumes / self.high.stiffness_factors().clip(1e-3))[: space.owned]
+        # Those factors fall short for an element between moderately larger ones.
+        ones, still = np.ones(space.size), np.zeros(len(space.tails))
+        bound, _ = fastest_rates(
+            space.graph, space.weights, ones, ones, still, ones, volumes, _NONE, 0.0
         )
-        return volumes[: self.space.owned]
+        return volumes * min(1.0, space.max(bound) / (1.05 * self._laplacian_radius))
 
     @cached_property
     def _laplacian_radius(self) -> float:
-        """By the power method, with room for what that leaves out."""
+        """By the power method, which comes from below."""
         space, high, size = self.space, self.high, 0.0
         assert high
         values, ones = np.sin(space.labels.astype(float) ** 2), np.ones(space.size)
@@ -145,7 +151,7 @@ class Scheme:
                 (net_inflows(space.graph, flux, space.size) / space.volumes)[: space.owned]
             )
             size = np.sqrt(space.integrate(values**2))
-        return float(1.2 * size)
+        return float(size)
 
     def is_at_rest(self, state: State) -> bool:
         """Whether μ is the same wherever there is mass, as nearly as steps can make it."""
@@ -185,5 +191,6 @@ class Scheme:
                 largest = space.max(
                     (diffusivities * state.stiffening)[: space.owned].max(initial=0)
                 )
-                local = min(local, largest * self._laplacian_radius + 2 * space.dim * crossings)
+                radius = 1.2 * self._laplacian_radius  # with room for what was left out
+                local = min(local, largest * radius + 2 * space.dim * crossings)
         return space.max(local) + speed * self.energy.nonlocal_stiffness(density, mass), drift
