@@ -195,7 +195,6 @@ def test_a_tolerance_out_of_reach_keeps_the_best_state():
     [
         (lambda: rf.steady_state(line(1, rf.Potential("x"))), "need entropy or pressure"),
         (lambda: rf.steady_state(line(1, rf.Entropy("1 + t"))), "depends on t"),
-        (lambda: rf.steady_state(rf.System(CIRCLE, {"a": rf.Entropy(1)})), "System of species"),
         (lambda: rf.steady_state(kuramoto(1), rates=-1), "rates must be at least 0"),
         (lambda: rf.steady_state(kuramoto(1), rates=1).mode(1), "no mode 1"),
         (lambda: rf.branch(kuramoto, between=(1, 1)), "two different numbers"),
@@ -301,3 +300,10 @@ def test_a_bifurcation_whose_eigenvalue_is_linear_in_the_parameter_is_sharp():
     )  # fmt: skip
     assert diagram.bifurcations == pytest.approx([math.pi**2, 4 * math.pi**2], abs=1e-5)
     assert max(diagram.bifurcation_errors) < 1e-2
+
+
+@pytest.mark.parametrize("mass", [2.3, 3, 6])
+def test_a_spike_that_only_the_mesh_holds_up_is_no_steady_state(mass):
+    cells = line(3, rf.Entropy(1) + rf.Interaction("log(r)"))  # the critical mass is 2
+    with pytest.raises(rf.NoSteadyState, match="blows up"):
+        rf.steady_state(cells, "exp(-x**2)", mass=mass, max_nodes=2000)

@@ -1,21 +1,23 @@
 """Cases that ask for a steady state or for branches of them, and storing what they give."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from mpi4py import MPI
 
-from rhoflow.case.problem import Problem, build_problem
 from rhoflow.case.schema import Case, flattened, with_values
 from rhoflow.core.parallel import together
-from rhoflow.errors import InputError
+from rhoflow.core.signals import stop_at_once
+from rhoflow.errors import InputError, SolverError
+from rhoflow.fem.failures import ToleranceNotMet
 from rhoflow.fields.field import is_table_path
 from rhoflow.fields.formula_words import CONSTANTS, FUNCTIONS
 from rhoflow.model.diagram import Diagram
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.steady import write_diagram, write_spectrum
 
-_VARYING = ("energy.", "network.", "flow.")
+_VARYING = re.compile(r"(species\.\w+\.)?(energy|flow)\.|network\.|couplings\.")
 _TAKEN = re.compile(r"[xyz]p?|[rt]|rho|[wx][0-9]+")  # by the variables of formulas
 
 
@@ -23,7 +25,7 @@ def case_at(case: Case, value: float) -> Case:
     """With the parameter of its [branch] set: a key that holds a number, or a name in formulas."""
     value = float(value)
     name = case["branch"]["parameter"]
-    values = {key: each for key, each in flattened(case).items() if key.startswith(_VARYING)}
+    values = {key: each for key, each in flattened(case).items() if _VARYING.match(key)}
     numbers = [key for key, each in values.items() if type(each) in (int, float)]
     if name in numbers:
         return with_values(case, {name: value})
@@ -41,31 +43,29 @@ def case_at(case: Case, value: float) -> Case:
     return with_values(case, formulas)
 
 
-def compute(case: Case, problem: Problem, start: Any, comm: MPI.Intracomm) -> Any:
-    """Collective: the steady state or the diagram."""
+def compute(
+    case: Case, problem: Any, start: Any, mass: Any, comm: MPI.Intracomm,
+    problem_at: Callable[[float], Any],
+) -> tuple[Any, SolverError | None]:  # fmt: skip
+    """Collective: the steady state or the diagram, and any failure to meet the tolerance."""
     from rhoflow.fem.steady.branches import branch
     from rhoflow.fem.steady.state import steady_state
 
     shared: dict[str, Any] = {
         "h": case["domain"].get("h"),
-        "mass": case["initial"].get("mass"),
+        "mass": mass,
         "comm": comm,
     }
     shared |= {key: value for key, value in case["solver"].items() if key != "method"}
-    if "steady" in case:
-        return steady_state(problem, start, **case["steady"], **shared)
-    options = dict(case["branch"])
-    name = (
-        options.pop("parameter")
-        .removeprefix("energy.")
-        .removeprefix("network.")
-        .removeprefix("flow.")
-    )
-
-    def problem_at(value: float) -> Problem:
-        return build_problem(case_at(case, value), domain=problem.domain)
-
-    return branch(problem_at, start, name=name, **options, **shared)
+    stop_at_once()
+    try:
+        if "steady" in case:
+            return steady_state(problem, start, **case["steady"], **shared), None
+        options = dict(case["branch"])
+        name = re.sub(r"^(energy|network|flow)\.", "", options.pop("parameter"))
+        return branch(problem_at, start, name=name, **options, **shared), None
+    except ToleranceNotMet as error:
+        return error.solution, error
 
 
 def store(result: Any, journal: DiskJournal, comm: MPI.Intracomm) -> None:

@@ -12,11 +12,12 @@ from rhoflow.case.distances import store_with_distances
 from rhoflow.case.inputs import new_manifest
 from rhoflow.case.job import PreparedCase
 from rhoflow.case.loading import load
+from rhoflow.case.problem import Problem, build_problem
 from rhoflow.case.recording import Recording
 from rhoflow.case.reporting import write_report_as
 from rhoflow.case.schema import CaseSource, home_of, read_tables
 from rhoflow.core.parallel import WORLD, together
-from rhoflow.core.signals import catching_stop_signals, stop_at_once
+from rhoflow.core.signals import catching_stop_signals
 from rhoflow.errors import InputError, SolverError, explaining_missing_packages
 from rhoflow.fem.failures import IncompleteSolve, ToleranceNotMet
 from rhoflow.storage.checkpoints import DiskJournal, Progress
@@ -84,14 +85,15 @@ def run(
     with explaining_missing_packages(), catching_stop_signals() as stop:
         with together(comm):
             tables = read_tables(case, settings)
-        if "species" in tables and task in (None, "time") and "time" in tables:
+        if "species" in tables:
             from rhoflow.case.systems import SystemCase
 
             with together(comm):
-                system = SystemCase(tables, home_of(case), comm, trust)
-            missing = [_PDE] + [_PARTICLES] * ("sgd" in tables)
+                system = SystemCase(tables, home_of(case), comm, trust, task)
+            missing = [_PDE] + [_PARTICLES] * ("sgd" in system.case)
+            drawn = partial(write_report_as, directory, None) if "branch" in system.case else None
             recording = Recording(
-                directory, system.manifest, {}, comm, missing, None, resume, overwrite
+                directory, system.manifest, {}, comm, missing, drawn, resume, overwrite
             )
             interval = system.case["checkpoint"]["interval"]
             recording.perform(partial(system.compute, recording), interval, progress, stop)
@@ -114,12 +116,12 @@ def run(
 
 
 def _rest(job: PreparedCase, recording: Recording, journal: DiskJournal) -> SolverError | None:
-    failure: SolverError | None = None
-    stop_at_once()
-    try:
-        result = resting.compute(job.case, job.problem, job.start, job.comm)
-    except ToleranceNotMet as error:
-        result, failure = error.solution, error
+    case, mass = job.case, job.case["initial"].get("mass")
+
+    def problem_at(value: float) -> Problem:
+        return build_problem(resting.case_at(case, value), domain=job.problem.domain)
+
+    result, failure = resting.compute(case, job.problem, job.start, mass, job.comm, problem_at)
     with recording.storing(_PDE):
         resting.store(result, journal, job.comm)
     return failure

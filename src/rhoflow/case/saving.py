@@ -28,6 +28,7 @@ from rhoflow.model.distributions import Distribution
 from rhoflow.model.measures import Cloud
 from rhoflow.model.networks import Network
 from rhoflow.model.spectrum import AtRest
+from rhoflow.model.system import System
 from rhoflow.particles.ensemble.runs import Runs
 from rhoflow.storage.checkpoints import DiskJournal
 from rhoflow.storage.files import Writer
@@ -118,9 +119,17 @@ def save_species(folder: Path, pde: SystemSolution, runs: Any, overwrite: bool) 
             Writer().write_json(folder / SPECIES, list(pde))
 
 
-def as_case(problem: Problem) -> Case:
+def as_case(problem: Problem | System) -> Case:
     """The tables of a case that would build this problem."""
     case: Case = {"domain": _domain_table(problem.domain)}
+    if isinstance(problem, System):  # only its diagrams come here, and are never built again
+        return case | {
+            "species": {
+                name: {"energy": repr(flow.energy)} | flow.options
+                for name, flow in problem.alone.items()
+            },
+            "couplings": {" ".join(pair): repr(each) for pair, each in problem.couplings.items()},
+        }
     if isinstance(problem, Network):
         case["network"] = {key: _value(source) for key, source in problem.stored().items()}
     elif problem.options:

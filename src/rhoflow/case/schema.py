@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -129,6 +130,7 @@ TABLES = {
     ),
     "checkpoint": Table(interval=(_POSITIVE, 300)),
 }
+_TERMS = re.compile(r"(species\.\w+\.)?energy\.|couplings\.\w+\.\w+\.")
 TASKS = ("time", "steady", "branch")  # the tables that say what to compute
 _OPTIONAL = (*TASKS, "network", "energy", "flow", "sgd")
 
@@ -179,7 +181,7 @@ def checked(tables: dict[str, Any], home: Path, task: str | None = None) -> Case
         raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
     task = task or next((name for name in TASKS if tables.get(name) is not None), "time")
     if "species" in tables:
-        raise InputError("a case with [species] needs [time], and has no steady state or study")
+        raise InputError("a study does not take a case with [species]")
     try:
         case = _CASE("", tables | {task: {} if tables.get(task) is None else tables[task]})
     except UnknownKey as error:
@@ -273,7 +275,7 @@ def flattened(tables: Mapping[str, Any] | list[Any], prefix: str = "") -> dict[s
     """Values by dotted key. Only the energy's terms are lists of separate things."""
     found: dict[str, Any] = {}
     for key, value in enumerate(tables) if isinstance(tables, list) else tables.items():
-        if isinstance(value, dict) or (isinstance(value, list) and prefix == "energy."):
+        if isinstance(value, dict) or (isinstance(value, list) and _TERMS.fullmatch(prefix)):
             found |= flattened(value, f"{prefix}{key}.")
         else:
             found[f"{prefix}{key}"] = value

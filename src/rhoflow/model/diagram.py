@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
 from rhoflow.core.checks import Array, whole_number
 from rhoflow.errors import InputError
-from rhoflow.model.measures import Density
 
 _LABELS = ("branch", "parameter", "kind", "stable", "unstable_modes")
 
@@ -23,7 +23,7 @@ class Diagram:
     nodes: int
     reached: float | None  # the tolerance that the error estimates meet, if there are any
     notes: list[str]
-    _density: Callable[[int], Density]
+    _density: Callable[[int], Any]
     comm: Any = None  # the ranks that computed it
 
     def _met(self, kind: str) -> list[int]:
@@ -54,8 +54,8 @@ class Diagram:
     def fold_errors(self) -> list[float]:
         return self.table["parameter_error"][self._met("fold")].tolist()
 
-    def density(self, row: int) -> Density:
-        """The steady state of a row of the table. Collective after `branch`."""
+    def density(self, row: int) -> Any:
+        """The `Density` of a row of the table, or a dict of them for a system. Collective."""
         if whole_number("row", row) >= len(self.table["parameter"]):
             raise InputError(f"there is no row {row}: the table has {len(self.table['parameter'])}")
         return self._density(int(row))
@@ -63,17 +63,28 @@ class Diagram:
     @property
     def quantities(self) -> list[str]:
         """The columns worth drawing, those that tell branches apart first."""
-        table, spread = self.table, np.sqrt(self.table["variance"].max())
-        orders = [name for name in table if name.startswith("order_") and "error" not in name]
+        species = [
+            name.removesuffix("variance") for name in self.table if name.endswith("variance")
+        ]
+        each = zip_longest(*map(self._quantities, species))
+        return [name for names in each for name in names if name]
+
+    def _quantities(self, prefix: str) -> list[str]:
+        table = {name.removeprefix(prefix): column for name, column in self.table.items()}
+        spread = np.sqrt(table["variance"].max())
+        orders = [name for name in table if name[:-1] == "order_"]
         means = [f"mean_{axis}" for axis in "xyz" if f"order_{axis}" not in table]
         means = [name for name in means if name in table and np.ptp(table[name]) > 1e-2 * spread]
-        return [*orders, *means, *["risk"] * ("risk" in table), "variance", "free_energy"]
+        names = [*orders, *means, *["risk"] * ("risk" in table), "variance", "free_energy"]
+        return [prefix + name for name in names]
 
     def plot(self, ax: Any = None, show: str | None = None) -> Any:
         """Draw a column against the parameter: solid where stable, and dashed where not."""
         from rhoflow.plotting.steady import plot_diagram
 
-        choices = [name for name in self.table if name not in _LABELS and "error" not in name]
+        choices = [
+            name for name in self.table if name not in _LABELS and not name.endswith("_error")
+        ]
         if show is not None and show not in choices:
             raise InputError(f"show must be one of {', '.join(choices)}, not {show!r}")
         kinds = self.table["kind"]

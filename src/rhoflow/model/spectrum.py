@@ -20,9 +20,7 @@ class Spectrum:
     mode: Callable[[int], Array]  # the values of one at the mesh's nodes
 
 
-class AtRest(Solution):
-    """A solution that does not change. Its diagnostics have a single row, at t = 0."""
-
+class HasRates:
     spectrum: Spectrum
 
     @property
@@ -51,6 +49,10 @@ class AtRest(Solution):
         if whole_number("index", index, at_least=0) >= len(self.rates):
             raise InputError(f"there is no mode {index}: only {len(self.rates)} rates were found")
         return self.spectrum.mode(index)
+
+
+class AtRest(HasRates, Solution):
+    """A solution that does not change. Its diagnostics have a single row, at t = 0."""
 
     def plot_mode(self, index: int = 0, ax: Any = None, *, plane: Any = "z") -> Any:
         """Draw a mode on Matplotlib axes, new ones by default, and return them."""

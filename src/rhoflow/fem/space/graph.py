@@ -90,6 +90,18 @@ class Space:
         self.update_ghosts(values)
         return values
 
+    @property
+    def single(self) -> "Space":
+        """That of one species. With `split` and `join`, one density passes for a stack of them."""
+        return self
+
+    def split(self, values: Array) -> Array:
+        """(species, nodes)."""
+        return values[None]
+
+    def join(self, parts: Any) -> Array:
+        return parts[0]
+
     def assemble(self, element_values: Array) -> Array:
         """For each owned node, the sum of its elements' (elements, nodes) contributions."""
         sums = np.bincount(self.elements.ravel(), element_values.ravel(), self.size)

@@ -55,7 +55,7 @@ class JointRun(Evolution):
             return
         # What putting each start on the mesh did to its own energy.
         lost = sum(run.columns()["free_energy"][0] - run.state.energy.total for run in parts)
-        density = self.space.join([run.state.density for run in parts])  # type: ignore[attr-defined]
+        density = self.space.join([run.state.density for run in parts])
         if self.energy.convexity:
             self.energy.convexity.require_at(density, 0.0)
         self.integrator = Integrator(joint, control, density, t, step)
@@ -76,6 +76,11 @@ class JointRun(Evolution):
             self._company.densities = {}
             for run in self.parts.values():
                 run.ending = self.ending
+
+    def rest_at(self, density: Array) -> None:
+        for run in self.parts.values():
+            run.rows = []
+        super().rest_at(density)
 
     def _save(self, level: Level, *_: Any) -> None:
         self.follow()
@@ -102,7 +107,7 @@ class JointRun(Evolution):
 
     def load(self, key: str) -> Array:
         parts = [run.load(f"{key}-{k}") for k, run in enumerate(self.parts.values())]
-        return self.space.join(parts)  # type: ignore[attr-defined]
+        return self.space.join(parts)
 
     def store(self, key: str) -> None:
         self.follow()
@@ -148,6 +153,10 @@ class Each(Observer):
     @property
     def time(self) -> float:
         return min(self._all("time"))
+
+    @property
+    def is_unbounded(self) -> bool:
+        return any(self._all("is_unbounded"))
 
 
 def of_species(name: str, entries: dict[str, Any]) -> dict[str, Any]:

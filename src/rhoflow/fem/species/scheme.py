@@ -30,11 +30,18 @@ class StackedSpace(Space):
         self.volumes = self.join([single.volumes] * count)
         self.points = np.column_stack([self.join([axis] * count) for axis in single.points.T])
         self.tails, self.heads = (self._slots[:, at].ravel() for at in (single.tails, single.heads))
+        self.weights = np.tile(single.weights, count)
+        self.elements = self._slots[:, single.elements].reshape(-1, single.elements.shape[1])
+        labels = single.labels + single.node_count * np.arange(count)[:, None]
+        self.labels = self.join(labels).astype(int)
         first = self.comm.exscan(self.owned) or 0
         self.global_nodes = self.extend(first + np.arange(float(self.owned))).astype(int)
 
+    @property
+    def single(self) -> Space:
+        return self._single
+
     def split(self, values: Array) -> Array:
-        """(species, nodes)."""
         return values[self._slots] if self.has_ghosts else values.reshape(self._slots.shape)
 
     def join(self, parts: Any) -> Array:

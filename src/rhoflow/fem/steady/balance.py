@@ -33,6 +33,11 @@ class LocalLaw:
         self.has_fronts = flow.has_fronts
         self._logarithms = np.log(VACUUM), min(np.log(flow.ceiling) - 1e-14, _LARGEST_LOGARITHM)
 
+    @property
+    def members(self) -> list["LocalLaw"]:
+        """The law of each species."""
+        return [self]
+
     def __call__(self, density: Array) -> Array:
         entropy = self.energy.tau * np.log(np.maximum(density, VACUUM))
         return self.energy.local_potential(density) + entropy
@@ -124,8 +129,16 @@ class Balance:
         return self.mass / float(self._capacities.sum())
 
     def distance(self, density: Array) -> float:
-        """In L¹, over the mass."""
-        return self.space.integrate(np.abs(density - self.density)) / self.mass
+        """In L¹ over the mass, for the species that is farthest."""
+        space, integral = self.space, self.space.single.integrate
+        pairs = zip(space.split(density), space.split(self.density), strict=True)
+        return max(integral(np.abs(other - own)) / integral(own) for other, own in pairs)
+
+    @cached_property
+    def may_be_empty(self) -> np.ndarray:
+        """For each node, whether its species has fronts."""
+        size = self.space.single.size
+        return self.space.join([np.full(size, law.has_fronts) for law in self.law.members]) > 0
 
     @cached_property
     def level(self) -> Level:
@@ -133,7 +146,7 @@ class Balance:
 
     @cached_property
     def has_front(self) -> bool:
-        return self.law.has_fronts and bool(self.space.max(int((self.density == 0).any())))
+        return bool(self.space.max(int((self.density[self.may_be_empty] == 0).any())))
 
     def leaks(self, trace: float) -> bool:
         """Whether mass stands above a neighbour that is outside its own part."""
@@ -142,9 +155,10 @@ class Balance:
         space, density, numbers = self.space, self.density, self.parts.numbers
         chemical = self.law(density) + self.field
         tails, heads = space.tails, space.heads
-        upstream = np.where(chemical[tails] > chemical[heads], density[tails], density[heads])
+        heights = space.join([own / space.max(own.max(initial=0)) for own in space.split(density)])
+        upstream = np.where(chemical[tails] > chemical[heads], heights[tails], heights[heads])
         worst = upstream[numbers[tails] != numbers[heads]].max(initial=0)
-        return space.max(worst) > 3 * trace * space.max(density.max(initial=0))
+        return space.max(worst) > 3 * trace
 
 
 def _root(

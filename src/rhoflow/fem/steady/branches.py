@@ -15,9 +15,9 @@ from rhoflow.core.parallel import WORLD
 from rhoflow.errors import InputError
 from rhoflow.fem.accuracy.comparison import l1_gap
 from rhoflow.fem.failures import ToleranceNotMet
-from rhoflow.fem.space.graph import Space
 from rhoflow.fem.steady.family import Family, Place, Point
 from rhoflow.fem.steady.meshing import Meshing, column_changes, error_from, resting_flow, tails_of
+from rhoflow.fem.steady.species import gathered, prefixes, shares_of
 from rhoflow.fem.steady.state import Search, resting_job
 from rhoflow.fem.steady.tracing import Tracer
 from rhoflow.model.diagram import Diagram
@@ -33,7 +33,7 @@ def branch(
     start: Any = 1,
     *,
     between: tuple[float, float],
-    mass: float | None = None,
+    mass: Any = None,
     points: int = 40,
     max_branches: int = 9,
     name: str | None = None,
@@ -52,7 +52,7 @@ def branch(
     Parameters
     ----------
     flow_at
-        A function from the parameter to a `GradientFlow` or a network.
+        A function from the parameter to a `GradientFlow`, a network or a `System`.
     start
         Anything that `solve` takes as a start. By default it is uniform.
     between
@@ -136,7 +136,7 @@ def branch(
         is_enough = worst and worst[1] <= meshing.allowed(worst[0]) and meshing.may_end_on(plan)
         if meshing.is_single or is_enough:
             return diagram
-        tails = [tails_of(family.space, p.density / p.parts.masses.sum()) for p in traced.points]
+        tails = [tails_of(family.space, shares_of(family.space, p.density)) for p in traced.points]
         largest = np.argmax(np.array(tails)[:, :1], axis=0)[None]
         has_fronts = first.state.law.has_fronts
         plan = meshing.finer(plan, np.take_along_axis(np.array(tails), largest, 0)[0], has_fronts)
@@ -167,15 +167,13 @@ def _argument_of(function: Callable[[float], Any]) -> str:
     return "parameter"
 
 
-def _whole(space: Space, values: Array) -> Array:
-    return np.concatenate(space.comm.allgather(space.to_block(values)))
-
-
 class Traced:
     """Collective: the branches of one mesh, as rows."""
 
     def __init__(self, family: Family, tracer: Tracer) -> None:
         self.family, self._tracer = family, tracer
+        self._prefixes = prefixes(family.law(0.0).flow)
+        self._densities = [f"{prefix}density" for prefix in self._prefixes]
         self.points = [point for each in tracer.branches for point in each]
 
     def errors(self, coarser: "Traced") -> list[dict[str, float]]:
@@ -185,15 +183,17 @@ class Traced:
         the coarser mesh's own.
         """
         old, new = coarser.family.space, self.family.space
-        mesh, gap = new.plan.build(), l1_gap(old.plan, new.plan)
+        mesh, gap, sites = new.plan.build(), l1_gap(old.plan, new.plan), old.single.sites
 
         def moved(values: Array) -> Array:
-            return mesh.interpolate(_whole(new, values), old.sites)
+            return old.join([mesh.interpolate(own, sites) for own in gathered(new, values)])
 
         def again(point: Point, chord: Place) -> dict[str, float]:
-            nearest = mesh.locate(old.sites)
-            corners = nearest[0][np.arange(old.size), nearest[1].argmax(axis=1)]
-            numbers = _whole(new, point.parts.numbers.astype(float))[corners].astype(int)
+            nearest = mesh.locate(sites)
+            corners = nearest[0][np.arange(len(sites)), nearest[1].argmax(axis=1)]
+            numbers = old.join(gathered(new, point.parts.numbers.astype(float))[:, corners]).astype(
+                int
+            )
             near = replace(
                 point, density=moved(point.density).clip(0), weights=moved(point.weights).clip(0),
                 parts=replace(point.parts, space=old, numbers=numbers),
@@ -204,13 +204,16 @@ class Traced:
                 Place(direction.share, moved(direction.field)), near,
             )  # fmt: skip
             if not found:
-                return dict.fromkeys([*point.sizes, "density", "parameter"], np.inf)
+                return dict.fromkeys([*point.sizes, *self._densities, "parameter"], np.inf)
             other, flow = found[0], found[1].state.law.flow
             changes = column_changes(point.columns, other.columns, flow)
             relative = {name: (changes[name] / size)[0] for name, size in point.sizes.items()}
             volume = flow.domain.measure / new.plan.domain.measure
-            apart = volume * gap(_whole(old, other.density), _whole(new, point.density))
-            relative["density"] = apart / point.parts.masses.sum()
+            pairs = gathered(old, other.density), gathered(new, point.density)
+            for prefix, *pair in zip(self._prefixes, *pairs, strict=True):
+                relative[f"{prefix}density"] = (
+                    volume * gap(*pair) / point.columns[f"{prefix}mass"][0]
+                )
             relative["parameter"] = point.place.share - other.place.share
             return {name: float(error_from(change)) for name, change in relative.items()}
 
@@ -260,18 +263,25 @@ class Traced:
         )
         for name in points[0].sizes:
             table[f"{name}_error"] = error(name) * np.concatenate([p.sizes[name] for p in points])
-        table["density_error"] = error("density")
+        table |= {f"{name}_error": error(name) for name in self._densities}
         notes = [
             f"A branch at {sweep.name} = {sweep.value(share):.6g} {reason}."
             for share, reason in self._tracer.endings
         ]
 
-        def density(row: int) -> Density:
-            space, known = points[row].parts.space, table["density_error"][row]
-            values = _whole(space, points[row].density)
-            return Density.on_mesh(
-                space.plan.build(), values, {"density_error": known} if known >= 0 else {}
+        def density(row: int) -> Any:
+            space, found = points[row].parts.space, {}
+            each = (
+                self._prefixes,
+                family.law(points[row].place.share).members,
+                gathered(space, points[row].density),
             )
+            for prefix, law, values in zip(*each, strict=True):
+                known = table[f"{prefix}density_error"][row]
+                mesh = replace(space.plan, ceiling=law.flow.ceiling).build()
+                errors = {"density_error": known} if known >= 0 else {}
+                found[prefix[:-1]] = Density.on_mesh(mesh, values, errors)
+            return found.get("", found)
 
         reached = max((each for row in errors for each in row.values()), default=None)
         return Diagram(

@@ -8,7 +8,6 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.errors import InputError
-from rhoflow.fem.energy.discrete import DiscreteEnergy
 from rhoflow.fem.run.diagnostics import Diagnostics
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import SpectralPlan
@@ -18,6 +17,7 @@ from rhoflow.fem.steady.meshing import sizes_of
 from rhoflow.fem.steady.newton import Newton, Plane
 from rhoflow.fem.steady.parts import Parts
 from rhoflow.fem.steady.settling import Rest
+from rhoflow.fem.steady.species import law_on, merged, prefixes
 from rhoflow.fem.steady.symmetries import find_symmetries
 from rhoflow.model.flow import GradientFlow
 
@@ -53,6 +53,13 @@ class Point:
     unstable_modes: int = 0
     kind: str = ""  # "bifurcation" or "fold", if it is one
     doubt: float = 0.0  # in the share of such a point, which is interpolated
+
+    @property
+    def peaks(self) -> Array:
+        """The largest density of each species."""
+        return np.array(
+            [top[0] for name, top in self.columns.items() if name.endswith("max_density")]
+        )
 
     def dual(self, change: Array) -> Array:
         """A constant on a part changes no density, and so has no length."""
@@ -99,11 +106,11 @@ class Family:
             plan = replace(space.plan, domain=domain, blocks=domain.cubes())
             space = Space(plan, space.comm, self._flow_at(0.0).is_convolved, needs_walls=False)
             if (
-                not space.comm.allreduce(np.array_equal(space.labels, self.space.labels))
+                not space.comm.allreduce(np.array_equal(space.labels, self.space.single.labels))
                 == space.comm.size
             ):
                 raise InputError("along a branch the mesh must keep its cells")
-        return LocalLaw(flow, DiscreteEnergy(flow, space))
+        return law_on(flow, space)
 
     def _gradients_on(self, space: Space) -> Gradients:
         return self._gradients if space is self.space else Gradients(space)
@@ -124,7 +131,7 @@ class Family:
             if not found.leaks(self.trace):
                 rest = Rest(found, self._gradients_on(found.space))
                 return self.point(newton.parameter if plane else share, found), rest
-            parts = Parts(law.space, np.zeros_like(parts.numbers), parts.masses.sum(keepdims=True))
+            parts = merged(law.space, state.density)
         return None
 
     def at(self, place: Place, near: Point) -> tuple[Point, Rest]:
@@ -134,12 +141,20 @@ class Family:
 
     def point(self, share: float, state: Balance) -> Point:
         flow, space = state.law.flow, state.space
-        diagnostics = Diagnostics(flow, space)
-        row = diagnostics.row(0.0, state.density, state.level)
-        columns = {
-            name: np.array([value]) for name, value in zip(diagnostics.names, row, strict=True)
-        }
-        del columns["t"], columns["dissipation"]
+        columns: dict[str, Array] = {}
+        sizes: dict[str, Array] = {}
+        for prefix, law, density in zip(
+            prefixes(flow), state.law.members, space.split(state.density), strict=True
+        ):
+            diagnostics = Diagnostics(law.flow, law.space)
+            # Each species reports the whole system's free energy.
+            level = state.level._replace(mass=law.space.integrate(density))
+            own = dict(
+                zip(diagnostics.names, diagnostics.row(0.0, density, level)[:, None], strict=True)
+            )
+            del own["t"], own["dissipation"]
+            columns |= {prefix + name: values for name, values in own.items()}
+            sizes |= {prefix + name: size for name, size in sizes_of(own, flow, state).items()}
         parts = (
             state.law.parts(state.density, state.field, self.trace)
             if state.has_front
@@ -148,5 +163,5 @@ class Family:
         return Point(
             Place(min(max(share, 0.0), 1.0), state.field), state.density, parts,
             _WEIGHT * state.slopes / (state.mass * state.temperature),
-            columns, sizes_of(columns, flow, state),
+            columns, sizes,
         )  # fmt: skip

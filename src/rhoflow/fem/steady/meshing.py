@@ -6,6 +6,7 @@ import numpy as np
 from mpi4py import MPI
 
 from rhoflow.core.checks import Array, number, whole_number
+from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError
 from rhoflow.fem.accuracy.adaptation import Forecast, Indicator
 from rhoflow.fem.accuracy.estimates import NOT_GOVERNED, SAFETY, Scales
@@ -22,6 +23,7 @@ from rhoflow.fem.solve import (
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
 from rhoflow.fem.steady.balance import Balance
+from rhoflow.model.couplings import CrossPressure
 from rhoflow.model.flow import GradientFlow, Start
 from rhoflow.model.system import System
 
@@ -31,7 +33,15 @@ _PACE_AT_FRONTS = 0.3  # the share of a smooth solution's order that elements re
 
 def resting_flow(problem: Any) -> GradientFlow:
     if isinstance(problem, System):
-        raise InputError("steady states are not available for a System of species; use solve")
+        if any(isinstance(term, CrossPressure) for term in problem.flow.terms):
+            raise InputError(
+                "steady states are not available with cross-diffusion, which is a coupling by an "
+                "InternalEnergy; use solve"
+            )
+        for name, flow in [*problem.alone.items(), *problem.species.items()]:
+            with prefixing_input_errors(f"species {name}"):
+                resting_flow(flow)
+        return problem.flow
     flow = flow_of(problem)
     if flow.depends_on_time:
         raise InputError("a flow that depends on t has no steady state; use solve")
@@ -73,7 +83,7 @@ class Meshing:
         self._degrees = range(degree or min(self.first.degree, 4), (degree or HIGHEST_CHOSEN) + 1)
 
     def allowed(self, name: str) -> float:
-        return self.density_tolerance if name == "density" else self.tolerance
+        return self.density_tolerance if name.rpartition(".")[2] == "density" else self.tolerance
 
     def may_end_on(self, plan: Plan) -> bool:
         return plan.subdivisions >= self._least
@@ -98,7 +108,8 @@ def tails_of(space: Space, *shares: Array) -> Array:
     """Collective: what a mesh fails to resolve of nodal values, in the form `Forecast` takes."""
     if not isinstance(space.plan, SpectralPlan):
         return np.zeros((3, 1))
-    return np.sum([*map(Indicator(space, space.plan).tails_of, shares)], axis=0)
+    rows = [own for each in shares for own in space.split(each)]
+    return np.sum([*map(Indicator(space.single, space.plan).tails_of, rows)], axis=0)
 
 
 def sizes_of(columns: dict[str, Array], flow: GradientFlow, state: Balance) -> dict[str, Array]:
@@ -128,6 +139,8 @@ def column_changes(
     """A mean along a periodic axis changes by the shorter way round."""
     changes = {name: new[name] - old[name] for name in new}
     for axis in np.flatnonzero(flow.domain.periodic):
-        name, period = f"mean_{'xyz'[axis]}", flow.domain.extents[axis]
-        changes[name] = (changes[name] + period / 2) % period - period / 2
+        period = flow.domain.extents[axis]
+        for name in new:
+            if name.endswith(f"mean_{'xyz'[axis]}"):
+                changes[name] = (changes[name] + period / 2) % period - period / 2
     return changes

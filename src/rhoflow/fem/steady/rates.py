@@ -59,11 +59,7 @@ def slowest_rates(
     # Differences of δμ keep their relative accuracy when a high barrier makes a rate tiny.
     entries, dissipation = laplacian.tocoo(), np.zeros(space.size)
     for k, chemical in enumerate(chemicals):
-        if (
-            abs(rates[k]) < 0.1 * inverse.shift
-            and curvatures[k] > _MARGIN
-            and not state.energy.birth_death
-        ):
+        if abs(rates[k]) < 0.1 * inverse.shift and curvatures[k] > _MARGIN and not inverse.grows:
             drops = chemical[entries.row] - chemical[entries.col]
             rates[k] = -space.sum(entries.data @ drops**2) / 2 / curvatures[k]
         if abs(curvatures[k]) > _FLOOR:
@@ -103,7 +99,10 @@ def _cell_means(state: Balance) -> tuple[Array, Array]:
     reach = space.extend(np.sqrt(space.dim * squares / (total + 1e-300))[: space.owned]) / 2
     reach += 1e-6 * state.temperature
     above, below = (law.inverse(room + sign * reach, state.density) for sign in (1, -1))
-    return (above + 4 * state.density + below) / 6, (above - below) / (2 * reach)
+    return (
+        np.where(state.may_be_empty, (above + 4 * state.density + below) / 6, state.density),
+        np.where(state.may_be_empty, (above - below) / (2 * reach), state.slopes),
+    )
 
 
 def _typical_rate(state: Balance, mobility: Array) -> float:
@@ -132,7 +131,10 @@ class _Inverse:
         self._matrix.setOption(PETSc.Mat.Option.SPD, True)
         self._entries, self._diagonal = entries.data, laplacian.diagonal()
         state = hessian.state
-        self._deaths = state.energy.birth_death * (space.volumes * state.density)[: space.owned]
+        alphas = np.array([[law.energy.birth_death] for law in state.law.members])
+        self.grows = bool(alphas.any())
+        masses = space.split(space.volumes * state.density)
+        self._deaths = alphas * masses[:, : space.single.owned]  # a row for each species
         self._right, self._found = map(held, self._matrix.createVecs())
         self._factors = held(PETSc.PC().create(space.comm))
         self._factors.setType("cholesky")
@@ -142,14 +144,18 @@ class _Inverse:
     def use_shift(self, shift: float) -> None:
         self.shift, masses = shift, self.hessian.roots**2
         idle = np.where(self._diagonal > 0, 1e-13 * self._diagonal, 1)  # for nodes with no mass
-        added = np.where(masses > 0, shift * masses, idle) + self._deaths
+        added = np.where(masses > 0, shift * masses, idle) + self._deaths.ravel()
         self._matrix.setValuesCOO(np.concatenate([self._entries, added]))
         self._factors.setOperators(self._matrix)
         self._factors.setUp()
-        self._births = None
-        if total := self._space.sum(self._deaths.sum()):  # of rank one: Sherman and Morrison
-            born = self._applied(self._deaths)
-            self._births = born / (total - self._space.sum(self._deaths @ born))
+        if self.grows:  # births are of rank one for each species: Sherman and Morrison
+            born = self._applied(self._deaths.ravel())
+            spare = self._dying(1 - born)
+            self._births = born.reshape(self._deaths.shape) / np.where(spare, spare, 1)
+
+    def _dying(self, values: Array) -> Array:
+        weighted = self._deaths * values.reshape(self._deaths.shape)
+        return self._space.sum(weighted.sum(axis=1, keepdims=True))
 
     def _applied(self, masses: Array) -> Array:
         self._right.array[:] = masses
@@ -158,9 +164,7 @@ class _Inverse:
 
     def _factored(self, vector: Array) -> Array:
         found = self._applied(self.hessian.roots * vector)
-        if self._births is None:
-            return found
-        return found + self._births * self._space.sum(self._deaths @ found)
+        return found + (self._births * self._dying(found)).ravel() if self.grows else found
 
     def solve(self, vector: Array) -> Array:
         """With the local terms alone, as a change in μ at every node."""

@@ -9,10 +9,12 @@ from rhoflow.core.checks import Array
 from rhoflow.errors import SolverError
 from rhoflow.fem.run.blow_up import CollapseWatch
 from rhoflow.fem.run.evolution import Evolution, Observer
+from rhoflow.fem.species.run import Each, JointRun
 from rhoflow.fem.steady.balance import Balance, LocalLaw
 from rhoflow.fem.steady.gradients import Gradients
 from rhoflow.fem.steady.newton import Newton
 from rhoflow.fem.steady.parts import Parts
+from rhoflow.fem.steady.species import law_of, runs_in, shares_of
 from rhoflow.fem.steady.stability import Hessian
 from rhoflow.fem.steady.symmetries import Symmetries, find_symmetries
 
@@ -71,14 +73,15 @@ def nearest_rest(
             break
         # Mass cannot cross a ridge that is dry at rest, though the density given may bridge it.
         apart = law.parts(state.density, state.field, trace, held=density)
-        if np.abs(apart.integrals(state.density) - apart.masses).sum() <= trace * state.mass:
+        crossed = shares_of(law.space, state.density) - shares_of(law.space, density)
+        if np.abs(apart.integrals(crossed)).sum() <= trace:
             break
         parts = apart
     else:
         return None
-    rest = Rest(state, gradients, newton.pace)
-    is_split = law.has_fronts and law.parts(state.density, state.field, trace).count > 1
-    rest.remembers = is_split or parts.count > 1 or bool(len(rest.symmetries.pins))
+    rest, species = Rest(state, gradients, newton.pace), len(law.members)
+    is_split = law.has_fronts and law.parts(state.density, state.field, trace).count > species
+    rest.remembers = is_split or parts.count > species or bool(len(rest.symmetries.pins))
     return rest
 
 
@@ -101,11 +104,12 @@ class Settling(Observer):
     """
 
     def __init__(self, run: Evolution, precision: float, doubt: float) -> None:
-        self.law, self.gradients = LocalLaw(run.job.flow, run.energy), Gradients(run.space)
+        self.law, self.gradients = law_of(run), Gradients(run.space)
         self._precision, self._doubt = precision, max(doubt, _EXACT)
         self._looked_at, self._seen, self._moved, self.steps = 0.0, run.state.density, 0.0, 0
         self.rest: Rest | None = None
-        self.collapse = CollapseWatch(run)
+        watches = [*map(CollapseWatch, runs_in(run))]
+        self.collapse = Each(run, watches) if isinstance(run, JointRun) else watches[0]
 
     def settle(self, run: Evolution, guess: Array | None) -> None:
         """Leaves `rest` as None if the density collapses. `guess` is the state that another mesh
@@ -120,14 +124,15 @@ class Settling(Observer):
             raise SolverError(f"on the way to a steady state, {run.failure}")
 
     def near(self, run: Evolution, guess: Array) -> Rest | None:
-        density = guess * run.state.energy.mass / run.space.integrate(guess)
+        masses = [[each.state.energy.mass] for each in runs_in(run)]
+        density = run.space.join(masses * run.space.split(shares_of(run.space, guess)))
         steps = _STEPS_ANYWHERE if self.law.is_convex else _STEPS_NEAR
         return nearest_rest(self.law, self.gradients, density, self._precision, steps)
 
     def after_step(self, run: Evolution) -> None:
         self.steps += 1
         space, state = run.space, run.state
-        heaviest = space.max((space.volumes * state.density).max(initial=0)) / state.energy.mass
+        heaviest = space.max((space.volumes * shares_of(space, state.density)).max(initial=0))
         if self.collapse.is_unbounded and heaviest > _HEAVY[space.dim]:
             # The mesh alone holds such a spike up, and Newton's method would find it at rest.
             run.ending = "blow-up"

@@ -1,6 +1,8 @@
 """`steady_state`: the same state on finer and finer meshes, until it meets a tolerance."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,10 @@ from rhoflow.fem.accuracy.estimates import SAFETY
 from rhoflow.fem.failures import NoSteadyState, ToleranceNotMet
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.evolution import Evolution, Job
+from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import Plan
+from rhoflow.fem.species.refinement import SystemSolution
+from rhoflow.fem.species.run import JointRun
 from rhoflow.fem.steady.meshing import (
     Meshing,
     column_changes,
@@ -26,13 +31,17 @@ from rhoflow.fem.steady.meshing import (
 )
 from rhoflow.fem.steady.rates import Modes, slowest_rates
 from rhoflow.fem.steady.settling import Rest, Settling
+from rhoflow.fem.steady.species import gathered, prefixes, runs_in, shares_of
 from rhoflow.fem.stepping.integrator import StepControl
-from rhoflow.model.spectrum import AtRest, Spectrum
+from rhoflow.model.measures import Density
+from rhoflow.model.spectrum import AtRest, HasRates, Spectrum
+from rhoflow.model.system import WholeFlow
 
 MOST_RATES = 200
 _END_OF_TIME = 1e100
 _RATES_AT_FRONTS = 1e-2  # their default tolerance where the density has one
 _LOOSEST_PRECISION = 1e-2
+_RESOLVED = 1e-2  # the share of the mass that a mesh may miss, and still show the peak's height
 _COLLAPSES = 3  # meshes in a row on which the density must collapse, at about the same time
 
 
@@ -40,11 +49,16 @@ class SteadyState(AtRest, DistributedSolution):
     """What `steady_state` returns. Every method is collective."""
 
 
+class SteadySystem(HasRates, SystemSolution):
+    """Each species' `SteadyState`, by name. The rates are the whole system's, and a mode has a
+    row for each species."""
+
+
 def steady_state(
     problem: Any,
     start: Any = 1,
     *,
-    mass: float | None = None,
+    mass: Any = None,
     rates: int = 6,
     tolerance: float | None = None,
     density_tolerance: float | None = None,
@@ -53,7 +67,7 @@ def steady_state(
     degree: int | None = None,
     max_nodes: int | None = None,
     comm: MPI.Intracomm = WORLD,
-) -> SteadyState:
+) -> Any:
     """Find the steady state that a flow tends to from a start, and how fast it gets there.
 
     A start that is already steady is kept, even if it is unstable. The mesh is refined as in
@@ -62,7 +76,7 @@ def steady_state(
     Parameters
     ----------
     problem
-        A `GradientFlow` or a network, with entropy or pressure.
+        A `GradientFlow`, a network or a `System`, with entropy or pressure.
     start
         Anything that `solve` takes as a start. By default it is uniform.
     mass
@@ -88,7 +102,8 @@ def steady_state(
     -------
     SteadyState
         A `Solution` with one row of `diagnostics`. It also has the ascending `rates`, their
-        `rate_errors`, `is_symmetry`, `mode(index)` and `is_stable`.
+        `rate_errors`, `is_symmetry`, `mode(index)` and `is_stable`. For a `System`, a mapping
+        with one for each species, which has the rates too. Its `start` and `mass` may be dicts.
 
     Raises
     ------
@@ -114,7 +129,7 @@ def steady_state(
     return Search(problem, job, meshing, count, rate_tolerance).to_tolerance()
 
 
-def resting_job(problem: Any, start: Any, mass: float | None, comm: MPI.Intracomm) -> Job:
+def resting_job(problem: Any, start: Any, mass: Any, comm: MPI.Intracomm) -> Job:
     flow = resting_flow(problem)
     return Job(flow, problem.start(start, mass), np.array([0, _END_OF_TIME]), Journal(), comm)
 
@@ -146,10 +161,12 @@ class Search:
             self._precision = meshing.tightest / 10
         self._memory_error = 0.0  # the share of the mass that the flow may have misplaced
         self._shift = 0.0  # of the state, when the flow last ran again
-        self._meshes: list[dict[str, Any]] = []
+        self._prefixes = prefixes(job.flow)
+        self._lowest_peaks, self._is_bounded = np.full(len(self._prefixes), np.inf), False
+        self._meshes: list[list[dict[str, Any]]] = []  # each with a record for each species
         self._changes: dict[str, Array] = {}  # that the latest refinement made
 
-    def to_tolerance(self) -> SteadyState:
+    def to_tolerance(self) -> Any:
         meshing = self._meshing
         before: Found | None = None
         found = self.settled(meshing.first)
@@ -162,7 +179,9 @@ class Search:
                 return result
             state, space = found.rest.state, found.run.space
             weight = 0.1 * meshing.tightest / self._allowed("rates", found)
-            tails = tails_of(space, state.density / state.mass, weight * found.modes.dissipation)
+            tails = tails_of(
+                space, shares_of(space, state.density), weight * found.modes.dissipation
+            )
             plan = meshing.finer(space.plan, tails, found.has_fronts)
             if plan.nodes > meshing.limit:
                 worst = max(excesses, key=excesses.__getitem__, default="")
@@ -175,34 +194,45 @@ class Search:
             self._precision = max(self._precision / 4, meshing.tightest / 4)
             if found.rest.remembers and not (before and before.rest.remembers):
                 self._memory_error = np.inf
-            before, found = found, self.settled(plan, result)
+            before, found = found, self.settled(plan, found)
 
-    def settled(self, plan: Plan, known: SteadyState | None = None) -> Found:
+    def settled(self, plan: Plan, known: Found | None = None) -> Found:
         """On this mesh, or the first finer one on which the density does not collapse.
 
         A state that depends on how the flow reached it is sought from the start again on each mesh,
         until that hardly changes it.
         """
         job, meshing = replace(self._job, journal=Journal()), self._meshing
-        guess = known and known.density().as_evaluator(job.flow.domain, "the steady state")
+        guesses = [
+            _density_of(each).as_evaluator(job.flow.domain, "the steady state")
+            for each in (runs_in(known.run) if known else [])
+        ]
+        inherited = max(
+            each.errors.get("density_error", 0) for each in job.start.parts or [job.start]
+        )
+        kind = JointRun if isinstance(job.flow, WholeFlow) else Evolution
         collapses: list[float] = []
         while True:
-            run = Evolution(job, plan, StepControl(self._precision), "rest")
-            mass = run.state.energy.mass
-            unresolved = tails_of(run.space, run.state.density / mass)[0].sum()
-            doubt = min(unresolved, meshing.tightest) + 3 * job.start.errors.get("density_error", 0)
+            run = kind(job, plan, StepControl(self._precision), "rest")
+            space = run.space
+            unresolved = tails_of(space, shares_of(space, run.state.density))[0].sum()
+            doubt = min(unresolved, meshing.tightest) + 3 * inherited
             settling = Settling(run, self._precision, doubt)
-            near = guess(run.space.sites) if guess else None
+            near = space.join([guess(space.single.sites) for guess in guesses]) if known else None
             is_again = self._memory_error > meshing.tightest / 2
             settling.settle(run, None if is_again else near)
             if settling.rest:
+                if settling.collapse.is_unbounded:
+                    self._require_bounded(space, settling.rest.state.density)
                 if is_again and near is not None and (carried := settling.near(run, near)):
                     shift = settling.rest.state.distance(carried.state.density)
                     self._memory_error, self._shift = float(error_from(shift, self._shift)), shift
                 return self._found(run, settling.rest, settling.steps)
             collapses.append(min(settling.collapse.time, run.t))
             if not meshing.is_single:
-                plan = meshing.finer(plan, tails_of(run.space, run.state.density / mass), True)
+                plan = meshing.finer(
+                    plan, tails_of(space, shares_of(space, run.state.density)), True
+                )
             is_settled = len(collapses) >= _COLLAPSES and np.ptp(collapses[-2:]) < collapses[-1] / 4
             is_sure = is_settled and settling.collapse.is_unbounded
             if is_sure or meshing.is_single or plan.nodes > meshing.limit:
@@ -210,6 +240,25 @@ class Search:
                 raise NoSteadyState(
                     "there is no steady state for this start: the density blows up soon "
                     f"after t = {collapses[-1]:.2g}{doubted}"
+                )
+
+    def _require_bounded(self, space: Space, density: Array) -> None:
+        """A mesh blunts a singular attraction, and can hold up a smooth spike a few nodes wide.
+        Unlike a true state, that keeps growing on meshes which seem to resolve it."""
+        if self._count:  # a spike's rates are slow to find, so a search without them goes first
+            if not self._is_bounded:
+                with suppress(ToleranceNotMet):
+                    Search(self._problem, self._job, self._meshing, 0, None).to_tolerance()
+            self._is_bounded = True
+            return
+        shares = shares_of(space, density)
+        if tails_of(space, shares)[0].sum() < _RESOLVED:
+            peaks = [space.max(own.max(initial=0)) for own in space.split(shares)]
+            self._lowest_peaks = np.minimum(self._lowest_peaks, peaks)
+            if (peaks > 2 * self._lowest_peaks).any():
+                raise NoSteadyState(
+                    "there is no steady state for this start: the density blows up, into a spike "
+                    "that narrows with every finer mesh"
                 )
 
     def _found(self, run: Evolution, rest: Rest, steps: int) -> Found:
@@ -228,13 +277,20 @@ class Search:
 
     def _errors(self, before: Found, found: Found) -> dict[str, float]:
         """The relative ones. It leaves the absolute ones in `_absolute`."""
-        comm, new, old = self._job.comm, found.run.columns(), before.run.columns()
-        sizes = sizes_of(new, self._job.flow, found.rest.state)
-        changes = column_changes(new, old, self._job.flow)
-        pair: list[Any] = [comm.gather(each.run.block(0)) for each in (before, found)]
-        plans = before.run.space.plan, found.run.space.plan
-        gap = comm.bcast(pair[0] and l1_gap(*plans)(*map(np.concatenate, pair)))
-        changes["density"], sizes["density"] = np.array([gap / new["mass"][0]]), np.ones(1)
+        comm, flow = self._job.comm, self._job.flow
+        sizes: dict[str, Array] = {}
+        changes: dict[str, Array] = {}
+        for prefix, *runs in zip(
+            self._prefixes, runs_in(before.run), runs_in(found.run), strict=True
+        ):
+            old, new = (run.columns() for run in runs)
+            pair: list[Any] = [comm.gather(run.block(0)) for run in runs]
+            plans = (run.space.plan for run in runs)
+            gap = comm.bcast(pair[0] and l1_gap(*plans)(*map(np.concatenate, pair)))
+            own = sizes_of(new, flow, found.rest.state) | {"density": np.ones(1)}
+            moved = column_changes(new, old, flow) | {"density": gap / new["mass"]}
+            sizes |= {prefix + name: size for name, size in own.items()}
+            changes |= {prefix + name: moved[name] for name in own}
         if self._count:
             rates, earlier = found.modes.rates, before.modes.rates
             changes["rates"], sizes["rates"] = (
@@ -246,36 +302,55 @@ class Search:
             is_erratic = found.has_fronts or name == "rates"
             earlier = np.resize(self._changes.get(name, 0) * is_erratic, len(size))
             errors[name] = error_from(changes[name] / size, earlier / size)
-            if name != "mass" and np.isfinite(self._memory_error):
+            if not name.endswith("mass") and np.isfinite(self._memory_error):
                 errors[name] = np.maximum(errors[name], self._memory_error)
         self._changes = changes
         self._absolute = {name: error * sizes[name] for name, error in errors.items()}
         return {name: float(error.max()) for name, error in errors.items()}
 
-    def _result(self, found: Found, before: Found | None, errors: dict[str, float]) -> SteadyState:
-        run, modes, space = found.run, found.modes, found.run.space
-        columns = run.columns()
+    def _result(self, found: Found, before: Found | None, errors: dict[str, float]) -> Any:
+        modes, space, runs = found.modes, found.run.space, runs_in(found.run)
         absolute = self._absolute if errors else {}
-        self._meshes.append({
+        self._meshes.append([{
             "nodes": space.node_count, "cell_size": space.cell_size, "degree": space.degree,
             "steps": found.steps, "error_per_gap": SAFETY if errors else None,
-            "diagnostics": {name: values.tolist() for name, values in columns.items()},
+            "diagnostics": {name: values.tolist() for name, values in run.columns().items()},
             "rates": modes.rates.tolist(),
-        })  # fmt: skip
-        for name in [*sizes_of(columns, self._job.flow, found.rest.state), "density"]:
-            columns[f"{name}_error"] = absolute.get(name, np.full(1, np.nan))
-        notes = ["The error was not estimated: give a tolerance to have it checked."]
-        result = SteadyState(
-            self._problem, columns, list(self._meshes), {},
-            max((error for name, error in errors.items() if name != "rates"), default=None),
-            notes * self._meshing.is_single, run, before.run if before else None,
-        )  # fmt: skip
+        } for run in runs])  # fmt: skip
         rate_errors = absolute.get("rates", modes.rates * np.nan)
-        result.spectrum = Spectrum(
+        spectrum = Spectrum(
             np.where(modes.is_symmetry, 0, modes.rates),
             np.where(modes.is_symmetry, np.abs(modes.rates), rate_errors),
             modes.is_symmetry,
             found.rest.unstable_modes,
-            lambda index: np.concatenate(space.comm.allgather(space.to_block(modes.modes[index]))),
+            lambda index: gathered(space, modes.modes[index]),
         )
-        return result
+        reached = max((error for name, error in errors.items() if name != "rates"), default=None)
+        notes = ["The error was not estimated: give a tolerance to have it checked."]
+        is_system, states = isinstance(found.run, JointRun), []
+        for k, (prefix, run) in enumerate(zip(self._prefixes, runs, strict=True)):
+            columns = run.columns()
+            for name in [*sizes_of(columns, self._job.flow, found.rest.state), "density"]:
+                columns[f"{name}_error"] = absolute.get(prefix + name, np.full(1, np.nan))
+            state = SteadyState(
+                run.job.flow if is_system else self._problem, columns,
+                [records[k] for records in self._meshes], {}, reached,
+                notes * self._meshing.is_single, run, runs_in(before.run)[k] if before else None,
+            )  # fmt: skip
+            state.spectrum = replace(spectrum, mode=partial(_own_mode, spectrum, k))
+            states.append(state)
+        if not isinstance(found.run, JointRun):
+            return states[0]
+        whole = SteadySystem(
+            self._problem, found.run, dict(zip(found.run.parts, states, strict=True))
+        )
+        whole.spectrum = spectrum
+        return whole
+
+
+def _own_mode(spectrum: Spectrum, species: int, index: int) -> Array:
+    return spectrum.mode(index)[species]
+
+
+def _density_of(run: Evolution) -> Density:
+    return Density.on_mesh(run.space.plan.build(), gathered(run.space, run.state.density)[0])

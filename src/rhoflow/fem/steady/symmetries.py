@@ -112,12 +112,13 @@ def _motions(parts: Parts, density: Array) -> tuple[Array, list[Array | None], f
 
 
 def _uneven_copies(parts: Parts, density: Array, width: float, count: int) -> list[Array]:
-    """Smooth positive factors, with none of the density's own symmetry."""
+    """Smooth positive factors, with none of the density's own symmetry, for each species."""
     space, generator = parts.space, np.random.default_rng(0)
     domain, factors = space.plan.domain, []
-    for _ in range(count):
+    species = len(space.split(density))
+    for _ in range(count * species):
         turns = generator.choice([-2, -1, 1, 2], (3, space.dim)) * 2 * np.pi / domain.extents
         waves = np.where(domain.periodic, turns, generator.normal(size=turns.shape) / width)
-        angles = space.points @ waves.T + generator.uniform(0, 2 * np.pi, 3)
+        angles = space.single.points @ waves.T + generator.uniform(0, 2 * np.pi, 3)
         factors.append(np.exp(np.sin(angles).mean(axis=1) - 1))
-    return factors
+    return [space.join(factors[k::count]) for k in range(count)]

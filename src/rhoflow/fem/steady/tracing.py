@@ -36,7 +36,7 @@ class Tracer:
         self._exits: list[tuple[Point, list[Point], list[Place]]] = []  # with the branch it is on
         start = family.point(0.0, first.state)
         start.unstable_modes = first.unstable_modes
-        self._highest = _MOST_GROWTH * start.columns["max_density"][0]
+        self._highest = _MOST_GROWTH * start.peaks
         self._add(self._follow([start], Place(1.0, np.zeros_like(start.density))))
         for junction, parent, directions in self._exits:  # which grows meanwhile
             for begun in self._leaving(junction, parent, directions):
@@ -75,7 +75,7 @@ class Tracer:
             last = points[-1]
             if len(points) > 1 and last.place.share in (0, 1):
                 return points
-            if last.columns["max_density"][0] > self._highest:
+            if (last.peaks > self._highest).any():
                 reason = "concentrates, and is followed no further"
                 break
             for junction in self._junctions:
