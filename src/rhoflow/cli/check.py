@@ -18,7 +18,7 @@ def execute(arguments: Namespace) -> None:
     job: PreparedCase | SystemCase
     with together(WORLD):
         tables, home = read_tables(arguments.case, arguments.settings), home_of(arguments.case)
-    if {"species", "time"} <= tables.keys():
+    if "species" in tables:
         with together(WORLD):
             job = SystemCase(tables, home, WORLD, arguments.trust)
     else:
