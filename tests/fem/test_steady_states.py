@@ -307,3 +307,12 @@ def test_a_spike_that_only_the_mesh_holds_up_is_no_steady_state(mass):
     cells = line(3, rf.Entropy(1) + rf.Interaction("log(r)"))  # the critical mass is 2
     with pytest.raises(rf.NoSteadyState, match="blows up"):
         rf.steady_state(cells, "exp(-x**2)", mass=mass, max_nodes=2000)
+
+
+def test_a_branch_ends_where_its_well_brims_over():
+    diagram = rf.branch(
+        lambda tilt: line(2, rf.PorousMedium(2) + rf.Potential(f"4*(x**2 - 1)**2 + {tilt}*x")),
+        "max(0, 0.04 - (x - 1)**2)", between=(2, 5), mass=0.2, points=4, h=0.1, degree=4,
+    )  # fmt: skip
+    assert diagram.table["mean_x"].min() > 0.7
+    assert "ends" in diagram.notes[0]

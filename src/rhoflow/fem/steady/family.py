@@ -23,6 +23,7 @@ from rhoflow.model.flow import GradientFlow
 
 _WEIGHT = 0.1  # of the mean square of δρ/ρ in a squared length, in which the parameter spans 1
 _STEEP = 0.5  # a direction that is less along the parameter than this needs the parameter freed
+_JUMP = 0.05  # in L¹ over the mass: the most that a state may move when its parts join
 _MOST_STEPS = 12  # of Newton's method
 
 
@@ -121,6 +122,7 @@ class Family:
         if abs(direction.share) < _STEEP and 0 < share < 1:
             plane = Plane(self.law, share, near.dual(direction.field), direction.share)
         law, parts, field = self.law(share), near.parts, guess.field
+        spilling: Balance | None = None
         for _ in range(2):  # again, at one level, if mass spills into another basin
             state = Balance(law, parts, field, near.density)
             gradients = self._gradients_on(law.space)
@@ -128,10 +130,12 @@ class Family:
             newton = Newton(state.parts, pins, state.density)
             if not (found := newton.solve(law, field, _MOST_STEPS, plane)):
                 return None
+            if spilling and found.distance(spilling.density) > _JUMP:
+                return None  # a well that brims over would empty into a lower one
             if not found.leaks(self.trace):
                 rest = Rest(found, self._gradients_on(found.space))
                 return self.point(newton.parameter if plane else share, found), rest
-            parts = merged(law.space, state.density)
+            parts, spilling = merged(law.space, state.density), found
         return None
 
     def at(self, place: Place, near: Point) -> tuple[Point, Rest]:
