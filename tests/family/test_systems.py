@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from commands import command, run, signal_at, write_case
+from matplotlib.figure import Figure
 from scipy.linalg import expm
 from solving import l1_error, run_script
 
@@ -173,6 +174,8 @@ def test_a_case_file_with_species_runs_and_resumes(tmp_path):
     assert np.array_equal(results["a"].diagnostics["mean_x"], direct["a"].diagnostics["mean_x"])
     assert results["b"].w2[-1, 0] < 0.15 and (tmp_path / "out/b/report.html").exists()
     assert "out/b" in summary(results)
+    assert results["a"].plot(Figure().subplots()).lines
+    assert "r**2/2" in (tmp_path / "out/b/report.html").read_text()
 
 
 @pytest.mark.parametrize("name", ["t", "e", "pi"])
@@ -203,3 +206,8 @@ def test_a_folder_shows_only_the_species_of_its_own_run(tmp_path, capsys):
     with pytest.raises(rf.Interrupted):
         run(case, out, "species.a.initial.mass=9", overwrite=True, progress=signal_at("PDE", 0.5))
     assert not rf.load(out).species
+
+
+def test_one_species_may_start_from_points():
+    pde = rf.solve(pair(), STARTS | {"b": rf.Cloud([[-1.0]])}, [0.5], mass=1, max_nodes=400)
+    assert pde["b"].diagnostics["mean_x"][-1] == pytest.approx(-np.exp(-1), abs=1e-3)

@@ -23,6 +23,7 @@ from rhoflow.domains.mesh_domain import Mesh
 from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.species.refinement import SystemSolution
+from rhoflow.model.couplings import Shared
 from rhoflow.model.diagram import Diagram
 from rhoflow.model.distributions import Distribution
 from rhoflow.model.measures import Cloud
@@ -137,6 +138,8 @@ def as_case(problem: Problem | System) -> Case:
     for term in (problem.added if isinstance(problem, Network) else problem.energy).terms:
         for key, value in term.stored().items():
             case.setdefault("energy", {}).setdefault(key, []).append(value)
+        if isinstance(term, Shared):  # for the report: one species cannot be rebuilt alone
+            case.setdefault("couplings", {}).setdefault(term.other, []).append(repr(term.source))
     return case
 
 

@@ -37,14 +37,14 @@ class Company:
             self.is_absent = False
 
 
-class _Shared(Term):
+class Shared(Term):
     is_checked = is_convex = True  # convexity is checked for all the species together
 
     def __init__(self, other: str, company: Company, source: Term) -> None:
-        self.other, self._company, self._source = other, company, source
+        self.other, self._company, self.source = other, company, source
 
     def __repr__(self) -> str:
-        return f"<{self._source!r} with {self.other}>"
+        return f"<{self.source!r} with {self.other}>"
 
     def _others(self, density: Array) -> Array:
         if self._company.is_absent:
@@ -55,7 +55,7 @@ class _Shared(Term):
         return others
 
 
-class CrossInteraction(_Shared):
+class CrossInteraction(Shared):
     def __init__(self, other: str, company: Company, source: Term, term: Term) -> None:
         super().__init__(other, company, source)
         self.term, self._mass = term, 0.0
@@ -64,12 +64,12 @@ class CrossInteraction(_Shared):
         self.cores = tuple(core for core in (*radial, *term.cores) if core.can_blow_up)
 
     def on(self, nodes: Nodes) -> Term:
-        return CrossInteraction(self.other, self._company, self._source, self.term.on(nodes))
+        return CrossInteraction(self.other, self._company, self.source, self.term.on(nodes))
 
     def at(self, t: float) -> Term:
         if not self.depends_on_time:
             return self
-        return CrossInteraction(self.other, self._company, self._source, self.term.at(t))
+        return CrossInteraction(self.other, self._company, self.source, self.term.at(t))
 
     def signals(self, times: Array) -> Array:
         return self.term.signals(times)
@@ -91,7 +91,7 @@ class CrossInteraction(_Shared):
         return self.term.stiffness(self._mass)
 
 
-class CrossPressure(_Shared):
+class CrossPressure(Shared):
     """∫H(ρ, ρ′), where ρ′ is the other species' density."""
 
     is_local, _t = True, 0.0

@@ -48,9 +48,11 @@ def plot_density(density: Nodal, ax: Axes | None, plane: Any, style: dict[str, A
 def plot_solution(
     solution: Any, ax: Axes | None, show: str, t: Any, plane: Any, style: dict[str, Any]
 ) -> Axes:
-    columns, problem = solution.diagnostics, solution.problem
+    columns = solution.diagnostics
     series = [name for name in columns if name != "t" and not name.endswith("_error")]
     series += ["density_error"] * ("density_error" in columns)
+    # A stored problem cannot always be rebuilt, and only a fit or a target needs it.
+    problem: Any = None if show in ("density", *series) else solution.problem
     fields = ["density", "fit", "target"] if hasattr(problem, "bump") else ["density"]
     if show not in fields + series:
         raise InputError(f"show must be one of {', '.join(fields + series)}, not {show!r}")

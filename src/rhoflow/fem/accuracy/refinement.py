@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -142,9 +142,13 @@ class Refinement:
             ):
                 raise _out_of_reach(solution, found, goal, limit)
 
+    @cached_property
+    def starts_at_points(self) -> bool:
+        return any(own.cloud for own in self._job.start.parts or [self._job.start])
+
     def _estimate(self, estimate: Callable[[list[dict[str, Any]]], Estimate]) -> Estimate:
         """No mesh holds a cloud, whose entropy is infinite, so its errors at t = 0 are unknown."""
-        if not self._job.start.cloud or len(self._meshes[-1]["diagnostics"]["t"]) < 2:
+        if not self.starts_at_points or len(self._meshes[-1]["diagnostics"]["t"]) < 2:
             return with_floors(estimate(self._meshes), self._meshes)
 
         def without_start(mesh: dict[str, Any]) -> dict[str, Any]:

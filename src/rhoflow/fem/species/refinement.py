@@ -52,6 +52,8 @@ class SystemRefinement(Refinement):
         super().__init__(problem, job, control, notes)
         jobs = species_jobs(job)
         self._each = {name: Refinement(own.flow, own, control, []) for name, own in jobs.items()}
+        for each in self._each.values():  # they share the free energy, which is then infinite
+            each.starts_at_points = self.starts_at_points
         self._found: dict[str, Estimate] = {}
 
     def _watched(
