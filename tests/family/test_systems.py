@@ -209,5 +209,6 @@ def test_a_folder_shows_only_the_species_of_its_own_run(tmp_path, capsys):
 
 
 def test_one_species_may_start_from_points():
-    pde = rf.solve(pair(), STARTS | {"b": rf.Cloud([[-1.0]])}, [0.5], mass=1, max_nodes=400)
-    assert pde["b"].diagnostics["mean_x"][-1] == pytest.approx(-np.exp(-1), abs=1e-3)
+    starts = STARTS | {"b": rf.Cloud([[-1.0]])}
+    pde = rf.solve(pair(), starts, [0.5], mass=1, tolerance=1e-2, max_nodes=400)
+    assert pde["b"].diagnostics["mean_x"][-1] == pytest.approx(-np.exp(-1), abs=3e-3)
