@@ -47,7 +47,7 @@ BOXES = {
     "limit-2d-viscous, tight": Race(2, 0, 0.01, LONG, 1e-6, (10, 8, 2000), (16, 9, 8000)),
 }
 MESHES = {
-    "polygon.msh": Race(2, 0, 0.01, SHORT, 1e-4, (3, 40), (5, 300)),
+    "polygon.msh": Race(2, 0, 0.01, SHORT, 1e-4, (3, 80), (5, 400)),
     "a cube of tetrahedra": Race(3, 0, 0.01, SHORT, 1e-4, (4, 30), (6, 100)),
 }
 

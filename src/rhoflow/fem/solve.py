@@ -131,6 +131,8 @@ def solve(
         for name, value in (given | {"step_tolerance": step_tolerance}).items()
     )
     degree = checked_degree(degree)
+    if not isinstance(comm, MPI.Intracomm):
+        raise InputError(f"comm must be an MPI communicator, such as MPI.COMM_SELF, not {comm!r}")
     if max_nodes is not None:
         max_nodes = whole_number("max_nodes", max_nodes, at_least=1)
     refinement: type[Refinement] = SystemRefinement if isinstance(problem, System) else Refinement

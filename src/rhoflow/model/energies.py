@@ -77,6 +77,9 @@ class Energy:
     def __add__(self, other: "Energy") -> "Energy":
         return Sum(self.terms + other.terms) if isinstance(other, Energy) else NotImplemented
 
+    def __radd__(self, other: int) -> "Energy":
+        return self if isinstance(other, int) and other == 0 else NotImplemented  # for `sum`
+
     def __mul__(self, factor: float) -> "Energy":
         if not isinstance(factor, Real):
             return NotImplemented

@@ -28,6 +28,10 @@ _NOT_GOVERNED = (
     "With neither entropy nor pressure the density may be a point or a sheet, so density_error is "
     "a length: the estimated error in the sliced Wasserstein-1 distance. It is not governed."
 )
+_INHERITED = (
+    "The error columns include those of the run that this one started from. The tolerance and "
+    "`reached` cover only the error that this run added."
+)
 
 
 @dataclass(frozen=True)
@@ -216,11 +220,13 @@ class Refinement:
         diagnostics: dict[str, Array] = {
             name: row + inherited.get(name, 0) for name, row in found.diagnostics.items()
         }
-        reached = found.reached(self._job.flow.diffuses)
+        reached, notes = found.reached(self._job.flow.diffuses), list(self._notes)
+        if found.relative and self._job.start.errors:
+            notes.append(_INHERITED)
         meshes[-1]["error_per_gap"] = found.error_per_gap
         meshes[-1]["inherited_w2_error"] = self._job.start.w2_error
         return DistributedSolution(
-            self._problem, diagnostics, meshes, found.extrapolated, reached, list(self._notes),
+            self._problem, diagnostics, meshes, found.extrapolated, reached, notes,
             run, coarser,
         )  # fmt: skip
 
@@ -270,9 +276,12 @@ def _out_of_reach(
         if column == "density":
             tolerance, advice = goal.density_tolerance, "density_tolerance"
             name = name if tolerance == goal.tolerance else advice
+    bound, advice = f"within {limit:,.0f} nodes", f"{advice}, or raise max_nodes"
+    if (solution.reached or 1) < ROUND_OFF_TOLERANCE:
+        bound, advice = "of double precision", advice.partition(",")[0]
     failure = ToleranceNotMet(
-        f"{name} {tolerance:g} is out of reach within {limit:,.0f} nodes: reached {reached} on "
-        f"{solution.run.node_count:,}{cause}. Loosen {advice}, or raise max_nodes"
+        f"{name} {tolerance:g} is out of reach {bound}: reached {reached} on "
+        f"{solution.run.node_count:,}{cause}. Loosen {advice}"
     )
     failure.solution = solution
     return failure
