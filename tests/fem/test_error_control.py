@@ -82,13 +82,13 @@ def test_a_callback_ends_the_run(h):
 
 
 def test_a_ball_is_graded_towards_its_wall():
-    flow = rf.GradientFlow(rf.Ball([0, 0], 1), rf.Entropy(1e-3) + rf.Potential("-r**2/2"))
+    flow = rf.GradientFlow(rf.Ball([0, 0], 1), rf.Entropy(5e-3) + rf.Potential("-r**2/2"))
     result = solve(flow, "r**8", [4], mass=1)
     # The Gibbs state has Z = 2πτ e^(1/2τ), and 1 − r² is exponential with mean 2τ.
-    exact = -0.5 - 1e-3 * np.log(2e-3 * np.pi)
+    exact = -0.5 - 5e-3 * np.log(1e-2 * np.pi)
     assert result.diagnostics["free_energy"][1] == pytest.approx(exact, rel=1e-4)
-    assert result.diagnostics["variance"][1] == pytest.approx(1 - 2e-3, rel=1e-4)
-    assert result.meshes[-1]["nodes"] < 30_000
+    assert result.diagnostics["variance"][1] == pytest.approx(1 - 1e-2, rel=1e-4)
+    assert result.meshes[-1]["nodes"] < 10_000
 
 
 def test_a_thin_barrier_is_found():

@@ -79,10 +79,14 @@ def test_lifted_polynomials_are_nowhere_negative_and_keep_their_mass(seed):
     assert np.array_equal(lifted[0], values[0])
 
 
+def entropy(space, tau):
+    return DiscreteEnergy(rf.GradientFlow(space.plan.domain, rf.Entropy(tau)), space)
+
+
 def test_the_flux_is_the_weak_form(space):
     density, potential = np.random.default_rng(0).uniform(1, 2, (2, space.size))
     found, summed = np.ones(len(space.tails)), np.zeros(space.size)
-    assert not HighOrderFlux(space, 0.3).add(density, potential, found, 0.5, summed)
+    assert not HighOrderFlux(space, entropy(space, 0.3)).add(density, potential, found, 0.5, summed)
 
     degree, dim, elements = space.degree, space.dim, space.elements
     maps = jacobians(degree, space.points[elements])
@@ -97,7 +101,10 @@ def test_the_flux_is_the_weak_form(space):
 
 def test_logarithms_and_shares():
     space = Space(uneven_plan(DOMAINS["line"], 4, 40), WORLD)
-    flux, density = HighOrderFlux(space, 1.0), np.geomspace(1e-300, 1e300, space.size)
+    flux, density = (
+        HighOrderFlux(space, entropy(space, 1.0)),
+        np.geomspace(1e-300, 1e300, space.size),
+    )
     assert flux.chemical(density, 0 * density) == pytest.approx(np.log(density), rel=1e-15)
 
     density = np.random.default_rng(1).random(space.size) ** 2
@@ -226,7 +233,8 @@ def test_order_on_a_disc_with_its_curved_wall():
 def test_a_gibbs_state_is_kept_to_round_off(name, tau):
     potential = "x + y**2/2 + sin(3*x*y)/4"
     flow = rf.GradientFlow(DOMAINS[name], rf.Entropy(tau) + rf.Potential(potential))
-    result = solve(flow, f"exp(-({potential})/{tau})", [1, 10], h=0.5, degree=4)
+    h = 0.1 if name == "oblong" else 0.5  # on wider elements, its start would be averaged
+    result = solve(flow, f"exp(-({potential})/{tau})", [1, 10], h=h, degree=4)
     first, last = result.density(0).values, result.density().values
     assert np.abs(last - first).max() < 1e-12 * first.max()
 

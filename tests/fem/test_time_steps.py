@@ -133,3 +133,13 @@ def test_implicit_steps_stride_on_at_a_steady_state(energy, options):
         step_tolerance=3e-3, petsc_options=options,
     )  # fmt: skip
     assert result.meshes[0]["steps"] < 300
+
+
+@pytest.mark.parametrize("options", [{"h": 0.01}, {"h": 0.125, "degree": 4}])
+@pytest.mark.parametrize("energy", [rf.Entropy(1), rf.PorousMedium(2)])
+def test_an_even_block_beside_a_vacuum_is_not_at_rest(energy, options):
+    flow = rf.GradientFlow(rf.Box([(-2, 2)]), energy)
+    block = rf.solve(rf.GradientFlow(rf.Box([(-0.5, 0.5)]), energy), 1, [1]).density()
+    variance = rf.solve(flow, block, [1e-3, 30], **options).diagnostics["variance"]
+    assert variance[1] - variance[0] == pytest.approx(2e-3, rel=0.1)
+    assert variance[2] == pytest.approx(4 / 3, rel=1e-3)

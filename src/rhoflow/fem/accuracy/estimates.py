@@ -153,9 +153,9 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     growth = (finest["nodes"] / before["nodes"]) ** (
         1 / sum("mean" in name for name in _names(finest))
     )
-    shortening = min(
-        before["step_tolerance"] / steps, (finest["steps"] / max(before["steps"], 1)) ** 2
-    )
+    shortening = before["step_tolerance"] / steps
+    if not finest["nodes_move"]:
+        shortening = min(shortening, (finest["steps"] / max(before["steps"], 1)) ** 2)
     foretold = [old["missing_modes"] / new["missing_modes"] for old, new in pairwise(usable)]
 
     def remaining(ratio: float) -> float:

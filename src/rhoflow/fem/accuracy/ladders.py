@@ -16,6 +16,7 @@ from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
 
 ROUND_OFF_TOLERANCE = 1e-9  # about the least that many steps leave
 _LOOSEST_STEPS, _TRIAL_STEPS = 0.016, 0.002
+_BINDING_STEPS = 0.006  # with a looser tolerance, saved times set the steps and hide their error
 # An estimate is a share of the last refinement's change. So the cheapest way to a tolerance is a
 # run that misses it by about this factor, and then one that is this much better.
 _NEAR_MISS, _LAST_GAIN = 3.0, 5.0
@@ -145,15 +146,12 @@ class SpectralLadder(Ladder):
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
         self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
         # Cells that the user chose may well be fine enough. Any other first mesh is only a trial.
-        least = (
-            0
-            if plan.domain.has_own_mesh or plan.keeps_widths
-            else min(max(_TRIAL_STEPS, 6 * tolerance), 1e3 * tolerance)
-        )
+        trial = min(max(_TRIAL_STEPS, 6 * tolerance), 1e3 * tolerance)
+        least = 0 if plan.domain.has_own_mesh or plan.keeps_widths else trial
         if saved := job.recall("spectral-1-plan"):  # it depends on a time that may have changed
             plan = replace(plan, cuts=saved["cuts"])
         self.first = Rung(
-            plan, steps or min(max(_FIRST_STEPS * tolerance, least), _LOOSEST_STEPS), "spectral-1"
+            plan, steps or min(max(_FIRST_STEPS * tolerance, least), _BINDING_STEPS), "spectral-1"
         )
 
     def watch(self, run: Evolution) -> Observer:

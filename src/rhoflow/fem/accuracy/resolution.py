@@ -9,6 +9,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.core.limits import require_memory
+from rhoflow.domains.ball import Ball
 from rhoflow.domains.size import BYTES_PER_NODE
 from rhoflow.errors import InputError
 from rhoflow.fem.accuracy.features import Features, Spans
@@ -66,6 +67,9 @@ def first_spectral_plan(
     cuts = _even_cuts(flow, blocks, size, degree, share)
     if start:
         features, wanted = Features(blocks, cuts), np.empty((2, 0))
+        if isinstance(domain, Ball) and flow.tau and flow.potentials and not flow.has_pressure:
+            wanted = np.array(features.of_walls(flow.at(0.0)))
+            cuts = features.cuts_for(Spans(*wanted))
         for field, spans, is_start in _needs(
             flow, start, features, thin_only=False, blur=_blur(flow, first_time)
         ):

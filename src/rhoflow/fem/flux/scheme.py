@@ -154,7 +154,8 @@ class Scheme:
         return float(size)
 
     def is_at_rest(self, state: State) -> bool:
-        """Whether μ is the same wherever there is mass, as nearly as steps can make it."""
+        """Whether μ is the same wherever there is mass, and no mass flows, as nearly as steps can
+        make it so."""
         space, density, mass = self.space, state.density, state.energy.mass
         chemical = state.potential + self.energy.tau * np.log(density + 1e-300)
 
@@ -166,7 +167,9 @@ class Scheme:
         size = spread(state.potential) + space.integrate(
             density * self.energy.diffusivities(density)
         )
-        return spread(chemical) <= _BALANCED * size + 1e-15 * state.energy.size
+        # The flux shows what μ cannot: mass that is about to spread into a vacuum.
+        flowing = space.sum(np.abs(state.flux) @ (self.lengths * space.edge_lengths))
+        return max(spread(chemical), flowing / 10) <= _BALANCED * size + 1e-15 * state.energy.size
 
     def rates(self, state: State) -> tuple[float, float]:
         """A bound on the Jacobian's spectral radius, and drift's speed in cells."""

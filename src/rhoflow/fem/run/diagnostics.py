@@ -16,6 +16,7 @@ class Diagnostics:
     def __init__(self, flow: GradientFlow, space: Space) -> None:
         self._space, self._center = space, flow.domain.centroid
         self._risks = {k: term.risk_factor for k, term in enumerate(flow.terms) if term.risk_size}
+        self._lifts = space.degree > 1 and flow.diffuses  # a pile is where its nodes are
         means = [f"mean_{axis}" for axis in "xyz"[: space.dim]]
         self.names = ["t", "mass", "min_density", "free_energy", *means, "variance"]
         self.names += [f"order_{'xyz'[axis]}" for axis, _, _ in space.periods.spans]
@@ -34,7 +35,7 @@ class Diagnostics:
         density, points = values[: space.owned], space.points[: space.owned] - self._center
         moments = density if projection is None else projection[: space.owned]
         shares = space.volumes[: space.owned] * moments / energy.mass
-        if space.degree > 1 and projection is None:
+        if self._lifts and projection is None:
             shares = shares + self._lifted(values) / energy.mass
         mean = space.sum(shares @ points)
         offsets, phases = points - mean, np.empty(0)
