@@ -45,7 +45,8 @@ class Picture:
         if self.peak == 0:
             return 1.0
         bulk = self.values[self._away_from_walls(inside)]
-        if bulk.clip(0).sum() < 1e-3 * self.values[inside].sum() or not (bulk > 0).any():
+        total = np.sort(self.values[inside])[:-2].sum()  # a line's two piles may have no width
+        if bulk.clip(0).sum() < 1e-3 * total or not (bulk > 0).any():
             bulk = self.values[inside]
         usual = float(np.quantile(bulk[bulk > 1e-4 * bulk.max()], 0.98))
         return self.peak if self.peak < 4 * usual else 1.5 * usual
