@@ -50,6 +50,7 @@ MESHES = {
     "polygon.msh": Race(2, 0, 0.01, SHORT, 1e-4, (3, 80), (5, 400)),
     "a cube of tetrahedra": Race(3, 0, 0.01, SHORT, 1e-4, (4, 30), (6, 100)),
 }
+SLOW = {"a cube of tetrahedra"}  # run only when named
 
 
 def as_function(formula, domain):
@@ -142,7 +143,7 @@ def tables(chosen=()):
     return {
         title: table(header, map(make, wanted))
         for title, (make, names) in groups.items()
-        if (wanted := [name for name in names if name in chosen or not chosen])
+        if (wanted := [name for name in names if name in (chosen or set(names) - SLOW)])
     }
 
 

@@ -126,8 +126,12 @@ def test_functions_live_on_whole_dolfinx_meshes(tmp_path):
             mesh = density.function_space.mesh
             quadratic = fem.Function(fem.functionspace(mesh, ("Lagrange", 2)))
             quadratic.interpolate(density)
-            found = mesh.comm.allreduce(fem.assemble_scalar(fem.form(quadratic * ufl.ds)))
+            found, mass = (
+                mesh.comm.allreduce(fem.assemble_scalar(fem.form(form)))
+                for form in (1 * ufl.ds(mesh), quadratic * ufl.dx)
+            )
             assert abs(found / area - 1) < 5e-3, (domain, found)
+            assert abs(mass / domain.measure - 1) < 1e-4, (domain, mass)
     """
     process = run_script(tmp_path, 3, script)
     assert process.returncode == 0, process.stderr
