@@ -39,7 +39,7 @@ class Laws:
         powers = []
         for term in flow.terms:
             if isinstance(term, PorousMedium) and term.exponent > 1 and term.coefficient >= 0:
-                powers += [(term.exponent, term.coefficient)] * (term.coefficient > 0)
+                powers += [(term.exponent, term.coefficient)] if term.coefficient > 0 else []
             elif isinstance(term, Misfit) and term.bump:
                 self.misfit = term
             elif not isinstance(term, Entropy | Potential | Interaction):
