@@ -171,7 +171,8 @@ def with_floors(found: Estimate, meshes: list[dict[str, Any]]) -> Estimate:
     """Put floors under the errors of the means and the variance, from the last two meshes' lags.
 
     A lag that refining removes is an error of the check as much as of the run. So it counts as far
-    as it persists, or as far as the diagnostic changed with it.
+    as it persists, or as far as the diagnostic changed with it and extrapolation has not made up
+    for it.
     """
     if not found.relative:
         return found
@@ -181,7 +182,9 @@ def with_floors(found: Estimate, meshes: list[dict[str, Any]]) -> Estimate:
     for name, before, lags in zip(names, old, new, strict=True):
         values = np.diff([mesh["diagnostics"][name][:count] for mesh in meshes[-2:]], axis=0)[0]
         change, size = np.abs(lags - before) + 1e-300, np.abs(lags)
-        floors = np.maximum(size - 2 * change, size * np.minimum(np.abs(values), change) / change)
+        mended = np.sign(lags) * (found.diagnostics[name] - meshes[-1]["diagnostics"][name][:count])
+        passing = size * np.minimum(np.abs(values), change) / change - mended.clip(0)
+        floors = np.maximum(size - 2 * change, passing)
         errors = found.diagnostics[f"{name}_error"]
         factors = np.fmax(floors / (errors + 1e-300), 1)
         found.diagnostics[f"{name}_error"], found.relative[name] = (
