@@ -9,9 +9,9 @@ import time
 from references import CONCAVE_2D, START
 from tabulating import show, table
 
-TIMES = [0.5, 2]
+TIMES = [0.5]
 # The dimension, δ, the elements along a side, and their degree.
-CASES = [(3, 0.3, 8, 7), (3, 0.3, 15, 7), (3, 0, 15, 7), (2, 0.2, 80, 7)]
+CASES = [(3, 0.3, 8, 7), (3, 0.3, 15, 7), (2, 0.2, 80, 7)]
 
 
 def peak_bytes():

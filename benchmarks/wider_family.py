@@ -10,6 +10,7 @@ search finds. rhoflow is given the error as its tolerance, and its time includes
 import argparse
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from importlib.util import find_spec
 
@@ -60,11 +61,15 @@ def fastest(
     @cache
     def trial(finer: int, shorter: int) -> tuple[float, float, str]:
         sizes = round(cells * GROWTH**finer), round(12 * GROWTH**shorter)
-        seconds, outcome = seconds_of(partial(solve, *sizes))
+        try:
+            seconds, outcome = seconds_of(partial(solve, *sizes))
+        except RuntimeError:  # a peer's density left the formulas' range on too coarse a mesh
+            return np.inf, limit / 2 * GROWTH ** (finer + shorter), "it failed"
         error = outcome.weights @ np.abs(outcome.density - exact(outcome.points)) / exact.mass
         return error, seconds, f"{sizes[0]} cells, {sizes[1]} steps"
 
-    solve(cells, 2)  # compiles
+    with suppress(RuntimeError):
+        solve(cells, 2)  # compiles
     at = (0, 0)
     while trial(*at)[0] > goal and trial(*at)[1] < limit:
         at = min((at[0] + 1, at[1]), (at[0], at[1] + 2), key=lambda each: trial(*each)[0])
@@ -79,6 +84,7 @@ def main() -> None:
     parser.add_argument("problems", nargs="*", help=", ".join(PROBLEMS))
     parser.add_argument("--error", type=float, default=1e-4)
     parser.add_argument("--seconds", type=float, default=60, help="at which a peer's search ends")
+    parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=list(PEERS))
     arguments = parser.parse_args()
     print("| problem | code | seconds | error | mesh |\n|---|---|---|---|---|")
     for name in arguments.problems or PROBLEMS:
@@ -88,7 +94,8 @@ def main() -> None:
         seconds, density = min(runs, key=lambda run: run[0])
         error = exact.mesh.nodal_volumes @ np.abs(density(exact.points) - exact.values) / exact.mass
         print(f"| {name} | rhoflow | {seconds:.3g} | {error:.1e} | {len(density.values):,} nodes |")
-        for peer, (module, solve, cells) in PEERS.items():
+        for peer in arguments.peers:
+            module, solve, cells = PEERS[peer]
             if not find_spec(module):
                 print(f"| {name} | {peer} | not installed | | |")
                 continue
