@@ -135,3 +135,20 @@ def test_functions_live_on_whole_dolfinx_meshes(tmp_path):
     """
     process = run_script(tmp_path, 3, script)
     assert process.returncode == 0, process.stderr
+
+
+def test_ranks_agree_on_a_graded_mesh_that_is_nearly_empty(tmp_path):
+    script = """
+        import rhoflow as rf
+        from mpi4py import MPI
+        energy = sum([rf.Entropy(0.3), rf.Potential("0.35*x**2 + 0.95*y**2")])
+        flow = rf.GradientFlow(rf.Box([(-4, 5), (-3, 3)]), energy)
+        start = "exp(-(x - 1.3)**2/0.18 - (y + 0.4)**2/0.1)"
+        alone, shared = (
+            rf.solve(flow, start, [0.4, 1.5], mass=1, comm=comm).diagnostics["variance"]
+            for comm in (MPI.COMM_SELF, MPI.COMM_WORLD)
+        )
+        assert abs(shared / alone - 1).max() < 1e-9, (alone, shared)
+    """
+    process = run_script(tmp_path, 2, script)
+    assert process.returncode == 0, process.stderr

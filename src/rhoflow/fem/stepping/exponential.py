@@ -21,6 +21,7 @@ _HALVINGS = 8
 _LARGEST = 80.0  # beyond which e^(−z/2) is round-off
 _LARGEST_CONTRAST = 50  # between diffusivities, beyond which one constant fits them too badly
 _NEARLY_EMPTY = 1e-6  # of the mean density
+_LOST = 1e-12  # of the largest density
 _LEAST_STIFFNESS = 40  # of the diffusion over the drift, at which Chebyshev's stages cost more
 _CRAWL, _MOST_STEPS = (
     1e-4,
@@ -95,7 +96,10 @@ class ExponentialStepper:
             return False
         lowest = -space.max(-state.density.min(initial=np.inf))
         is_filled = lowest > _NEARLY_EMPTY * mass / space.plan.domain.measure
-        return is_filled or most * self._top > _LEAST_STIFFNESS * rate
+        if is_filled or most * self._top <= _LEAST_STIFFNESS * rate:
+            return is_filled
+        # Its round-off alone outweighs such a density, and would decide which steps are rejected.
+        return lowest > _LOST * space.max(state.density.max(initial=0))
 
     def _moved(self, density: Array, change: Array) -> Array:
         change = self._modes.at_nodes(change)
