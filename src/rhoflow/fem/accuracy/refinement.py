@@ -276,12 +276,12 @@ def _out_of_reach(
         if column == "density":
             tolerance, advice = goal.density_tolerance, "density_tolerance"
             name = name if tolerance == goal.tolerance else advice
-    bound, advice = f"within {limit:,.0f} nodes", f"{advice}, or raise max_nodes"
+    bound, remedy = f"within {limit:,.0f} nodes", ", or raise max_nodes"
     if (solution.reached or 1) < ROUND_OFF_TOLERANCE:
-        bound, advice = "of double precision", advice.partition(",")[0]
+        bound, remedy = "of double precision", ""
     failure = ToleranceNotMet(
         f"{name} {tolerance:g} is out of reach {bound}: reached {reached} on "
-        f"{solution.run.node_count:,}{cause}. Loosen {advice}"
+        f"{solution.run.node_count:,}{cause}. Loosen {advice}{remedy}"
     )
     failure.solution = solution
     return failure

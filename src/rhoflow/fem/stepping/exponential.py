@@ -45,7 +45,7 @@ class ExponentialStepper:
         self._weights, self._work = np.empty((6, len(values))), np.empty((4, len(values)))
         self._no_transfers = np.zeros(len(self._space.tails))
         self._known: list[tuple[State, Array]] = []  # the rates of the latest states
-        self._lengths = self._space.edge_lengths * self._space.edge_shares
+        self._lengths = scheme.lengths
         terms = scheme.energy.nonlocal_terms  # those that change with t are made anew, and explicit
         self._dampings = [(term, term.damping(np.sqrt(values))) for term in terms]
 
