@@ -211,6 +211,13 @@ class Evolution:
     def columns(self) -> dict[str, Array]:
         return dict(zip(self.names, np.transpose(self.rows), strict=True))
 
+    def plan_at(self, index: int) -> Plan:
+        """That of the mesh which holds a saved density."""
+        return self.space_at(index).plan
+
+    def space_at(self, index: int) -> Space:
+        return self.space
+
     def density_key(self, index: int) -> str:
         return f"{self.key}-saved-{index}"
 
@@ -222,7 +229,7 @@ class Evolution:
         return self.job.journal.load_nodal(self.density_key(index), self.job.comm)
 
     def potential(self, index: int) -> Array:
-        """Ψ of a saved density, at this rank's nodes of `space`."""
+        """Ψ of a saved density, at this rank's nodes of its `space_at`."""
         self.scheme.set_time(self.rows[index][0])
         return self.energy.potential(self.density(index))
 
