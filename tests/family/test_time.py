@@ -24,7 +24,7 @@ def test_a_gaussian_follows_a_moving_well_as_it_cools(method):
     pde = rf.solve(flow, "exp(-2*(x - 1)**2)", [1, 4], mass=1, tolerance=1e-4, method=method)
     for t, mean, variance in zip(pde.times, *annealed_moments(pde.times), strict=True):
         peak = (2 * np.pi * variance) ** -0.5
-        exact = peak * np.exp(-((pde.mesh.points[:, 0] - mean) ** 2) / (2 * variance))
+        exact = peak * np.exp(-((pde.mesh_at(t).points[:, 0] - mean) ** 2) / (2 * variance))
         assert l1_error(pde.density(t), lambda _, exact=exact: exact) < 1e-4
     entropy = -0.3 / np.log(np.e + t) * np.log(2 * np.pi * np.e * variance) / 2
     energy = entropy + (variance + (mean - np.sin(t)) ** 2) / 2

@@ -109,7 +109,7 @@ def test_quadratic_interaction_on_a_uniform_density(unstructured, dim):
     for refine in (0, 1):
         flow = rf.GradientFlow(unstructured(dim, refine), rf.Interaction("r**2/2"))
         result = solve_linear(flow, 1, [1e-3])
-        exact = radius(result.mesh.points - 0.5) ** 2 / 2 + dim / 24
+        exact = radius(result.mesh_at(0).points - 0.5) ** 2 / 2 + dim / 24
         assert np.ptp(result.drift_potential(0) - exact) < 1e-6
         errors.append(result.diagnostics["free_energy"][0] - dim / 24)
     assert abs(errors[-1]) < dim * 1e-3

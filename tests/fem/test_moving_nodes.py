@@ -122,7 +122,7 @@ def test_a_general_interaction_agrees_with_its_radial_form():
 def test_the_drift_is_known_on_the_mesh():
     flow = on(0, 1, rf.Interaction("r + r**1.5") + rf.Potential("x") + rf.Interaction("r"))
     result = rf.solve(flow, 1, [0.01])
-    x = result.mesh.points[:, 0]
+    x = result.density(0).points[:, 0]
     exact = x + x**2 + (1 - x) ** 2 + (x**2.5 + (1 - x) ** 2.5) / 2.5
     assert result.drift_potential(0) == pytest.approx(exact, abs=1e-3)
 

@@ -81,15 +81,15 @@ def save(
         return load(folder)
     if not (isinstance(pde, DistributedSolution) or (isinstance(pde, Diagram) and pde.comm)):
         raise InputError(f"pde must be what solve returns, or steady_state or branch, not {pde!r}")
-    case = as_case(pde.problem)
+    case, comm = as_case(pde.problem), pde.comm
     if isinstance(pde, Diagram):
         ends = pde.table["parameter"]
-        comm, times = pde.comm, None
+        times = None
         case["branch"] = {"parameter": pde.name, "between": [float(ends.min()), float(ends.max())]}
     elif isinstance(pde, AtRest):
-        comm, times, case["steady"] = pde.space.comm, None, {"rates": len(pde.rates)}
+        times, case["steady"] = None, {"rates": len(pde.rates)}
     else:
-        comm, times, case["time"] = pde.space.comm, pde.times, {"save": pde.times[1:].tolist()}
+        times, case["time"] = pde.times, {"save": pde.times[1:].tolist()}
     if runs is not None and not (isinstance(runs, Runs) and np.array_equal(runs.times, times)):  # type: ignore[arg-type]
         raise InputError("runs must be particle runs with the same saved times as pde")
     with together(comm):

@@ -25,8 +25,9 @@ class Solution(ABC):
     diagnostics : dict
         For each column of diagnostics.csv, its values at t = 0 and at the saved times.
     meshes : list of dict
-        A record for each mesh that was solved on, the last being that of the densities: its size
-        and degree, its counts of steps, the worst of the checks on any step, and its diagnostics.
+        A record for each time that the flow was solved, the last being that of the densities: the
+        mesh's size and degree, counts of steps, the worst of the checks on any step, and the
+        diagnostics.
     extrapolated : dict
         For each column, which of its values are Richardson's limits over the meshes.
     reached : float or None
@@ -53,8 +54,16 @@ class Solution(ABC):
         return self.diagnostics["t"]
 
     @property
+    def mesh(self) -> CellMesh:
+        """That of the last saved time."""
+        return self.mesh_at()
+
+    def mesh_at(self, t: float | None = None) -> CellMesh:
+        """The mesh of `density(t)`. Each saved time may have its own. Not collective."""
+        return self._mesh(time_index(self.times, t))
+
     @abstractmethod
-    def mesh(self) -> CellMesh: ...
+    def _mesh(self, index: int) -> CellMesh: ...
 
     @abstractmethod
     def _values(self, index: int) -> Array: ...
@@ -71,7 +80,7 @@ class Solution(ABC):
         factor = self.meshes[-1].get("error_per_gap")
         coarser = self._coarser_density(index) if factor else None
         density = Density.on_mesh(
-            self.mesh, self._values(index), errors, coarser, coarser and factor
+            self._mesh(index), self._values(index), errors, coarser, coarser and factor
         )
         density.inherited_error = self.meshes[-1].get("inherited_w2_error", 0.0)
         return density

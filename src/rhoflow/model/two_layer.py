@@ -1,6 +1,6 @@
 """Any two-layer network, and the gradient flow that training it tends to."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from numbers import Real
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from rhoflow.fields.data_sets import as_data_set, as_weighted_data_set
 from rhoflow.fields.expressions import Graph, Program
 from rhoflow.fields.field import Field, as_field, coordinate_names, is_table_path
 from rhoflow.fields.formulas import Formula
+from rhoflow.mesh.meshes import CellMesh
 from rhoflow.model.energies import Sum, Term
 from rhoflow.model.examples import Examples, Inputs, Teacher
 from rhoflow.model.flow import GradientFlow, Start
@@ -264,9 +265,14 @@ class TwoLayerNetwork(Network):
         notes: list[str] = []
         if not self.domain.is_convex:
             return notes
-        depths = self.domain.depth(solution.mesh.points) / self.domain.extents.min()
-        volumes = solution.mesh.nodal_volumes * (depths <= _WALL_LAYER)
-        shares = np.array([volumes @ solution.density(t).values for t in solution.times])
+
+        @lru_cache(maxsize=1)
+        def volumes(mesh: CellMesh) -> Array:
+            depths = self.domain.depth(mesh.points) / self.domain.extents.min()
+            return mesh.nodal_volumes * (depths <= _WALL_LAYER)
+
+        densities = map(solution.density, solution.times)
+        shares = np.array([volumes(each.mesh) @ each.values for each in densities])
         if (is_there := shares > _MASS_AT_WALL).any():
             notes.append(
                 f"Mass has reached the domain's wall by t = {solution.times[is_there.argmax()]:g}: "

@@ -21,20 +21,20 @@ _VTK_CORNERS = [0, 1, 3, 2, 4, 5, 7, 6]
 class ViewWriter:
     """Collective. Only rank 0 has the `mesh`."""
 
-    def __init__(self, folder: Path, blocks: BlockWriter, mesh: CellMesh | None) -> None:
-        self._folder, self._blocks, self._comm, self._mesh = folder, blocks, blocks.comm, mesh
+    def __init__(self, blocks: BlockWriter, mesh: CellMesh | None) -> None:
+        self._blocks, self._comm, self._mesh = blocks, blocks.comm, mesh
         with together(self._comm):
             self._flatten = Flattening(mesh) if mesh else None
         self._is_scaled = self._comm.bcast(self._flatten and bool(self._flatten.is_needed))
 
-    def write_mesh(self) -> Layout:
+    def write_mesh(self, folder: Path) -> Layout:
         """Ranks share the work for a grid. The result tells the indexes what to refer to."""
         comm, mesh, stems = self._comm, self._mesh, {"points": "points", "cells": "cells"}
         if axes := comm.bcast(mesh.axes if isinstance(mesh, GridMesh) else None):
             stems = {name: f"view-{name}" for name in stems}
             shares = _grid_share(GridMesh(axes), comm.rank, comm.size)
             for stem, share in zip(stems.values(), shares, strict=True):
-                self._blocks.write(self._folder / f"{stem}.h5", share)
+                self._blocks.write(folder / f"{stem}.h5", share)
             shape = (int(np.prod([len(axis) - 1 for axis in axes])), 2 ** len(axes))
         else:
             shape = comm.bcast(mesh and mesh.cells.shape)
@@ -44,14 +44,14 @@ class ViewWriter:
                 arrays = vtkhdf.cell_arrays(mesh)
                 if not axes:
                     stems["cells"], arrays["view-cells"] = "view-cells", oriented_cells(mesh)
-        self._blocks.write_from_first(self._folder, arrays)
+        self._blocks.write_from_first(folder, arrays)
         stems["density"] = "view-linear" if self._is_scaled else "density"
         count = len(mesh.elements) if isinstance(mesh, SpectralMesh) else shape[0]
         return comm.bcast(
             {"cells": shape[0], "corners": shape[1], "elements": count, "xdmf": stems}
         )
 
-    def write_density(self, index: int, block: Array) -> None:
+    def write_density(self, folder: Path, index: int, block: Array) -> None:
         if not self._is_scaled:
             return
         blocks, arrays = self._comm.gather(block), {}
@@ -61,15 +61,17 @@ class ViewWriter:
                 arrays[f"view-linear-{index}"] = self._flatten(values)
                 if isinstance(self._mesh, SpectralMesh):
                     arrays |= vtkhdf.density_arrays(self._mesh, values, index)
-        self._blocks.write_from_first(self._folder, arrays)
+        self._blocks.write_from_first(folder, arrays)
 
 
-def write_view_indexes(writer: Writer, directory: Path, layout: Layout, times: Array) -> None:
+def write_view_indexes(
+    writer: Writer, directory: Path, layouts: list[Layout], times: Array
+) -> None:
     with writer.replacing(directory / DENSITY_INDEX) as file:
-        file.writelines(map(str.encode, xdmf.index_lines(layout, times.tolist())))
-    if layout["degree"] > 1:
+        file.writelines(map(str.encode, xdmf.index_lines(layouts, times.tolist())))
+    if all(layout["degree"] > 1 for layout in layouts):
         with writer.replacing(directory / HIGH_ORDER_INDEX) as file:
-            file.write(vtkhdf.index(layout, times))
+            file.write(vtkhdf.index(layouts, times))
     else:
         (directory / HIGH_ORDER_INDEX).unlink(missing_ok=True)
 

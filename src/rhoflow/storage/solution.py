@@ -13,7 +13,7 @@ from rhoflow.model.measures import Density
 from rhoflow.model.solution import Solution
 from rhoflow.storage.files import read_json, reading
 from rhoflow.storage.layout import SOLUTION
-from rhoflow.storage.meshes import StoredMesh
+from rhoflow.storage.meshes import StoredRun, layouts_by_time
 
 
 class StoredSolution(Solution):
@@ -22,10 +22,10 @@ class StoredSolution(Solution):
     def __init__(self, directory: Path, build_problem: Callable[[], Any]) -> None:
         record = read_json(directory / SOLUTION)
         with reading(directory / SOLUTION):
-            self._finest = StoredMesh(directory, record.pop("mesh"))
-            coarser = record.pop("coarser", None)
-            self._coarser = coarser and StoredMesh(directory, coarser)
-            self._compared_count = coarser["times"] if coarser else 0
+            finest = record.pop("mesh") | {"times": len(record["diagnostics"]["t"])}  # for format 1
+            self._finest = StoredRun(directory, layouts_by_time(finest))
+            coarser = layouts_by_time(record.pop("coarser", None))
+            self._coarser = StoredRun(directory, coarser) if coarser else None
             vars(self).update(record)
             self.diagnostics = {
                 name: np.array(row, float) for name, row in self.diagnostics.items()
@@ -38,16 +38,16 @@ class StoredSolution(Solution):
         return self._build_problem()
 
     @property
-    def mesh(self) -> CellMesh:
-        return self._finest.mesh
-
-    @property
     def mesh_name(self) -> str:
-        """Different for each mesh that a run may use."""
+        """Different each time that a job solves the flow again."""
         return self._finest.folder.name
+
+    def _mesh(self, index: int) -> CellMesh:
+        return self._finest.mesh(index)
 
     def _values(self, index: int) -> Array:
         return self._finest.values(index)
 
     def _coarser_density(self, index: int) -> Callable[[], Density] | None:
-        return partial(self._coarser.density, index) if index < self._compared_count else None
+        coarser = self._coarser
+        return partial(coarser.density, index) if coarser and index < coarser.count else None

@@ -1,7 +1,7 @@
 """The high-order density as VTK's Lagrange cells, in the VTKHDF format.
 
 Those cells have evenly spaced nodes, and the density may jump between them, so each gets nodes of
-its own. The index holds no large array: its virtual datasets point into the mesh's folder.
+its own. The index holds no large array: its virtual datasets point into the meshes' folders.
 """
 
 import io
@@ -60,33 +60,43 @@ def density_arrays(mesh: SpectralMesh, values: Array, index: int) -> dict[str, A
     return {f"view-lagrange-{index}": _evenly(mesh, mesh.polynomials(values)).clip(0)}
 
 
-def index(layout: Layout, times: Array) -> bytes:
-    cells, steps = layout["elements"], len(times)
-    nodes = cells * (layout["degree"] + 1) ** layout["dim"]
+def index(layouts: list[Layout], times: Array) -> bytes:
+    """Each time has a layout. Each distinct mesh is one of the format's parts."""
+    meshes = {layout["folder"]: layout for layout in layouts}
+    numbers = {folder: number for number, folder in enumerate(meshes)}
+    parts = np.array([numbers[layout["folder"]] for layout in layouts])
+    cells = np.array([mesh["elements"] for mesh in meshes.values()])
+    nodes = cells * [(mesh["degree"] + 1) ** mesh["dim"] for mesh in meshes.values()]
+
+    def of_meshes(stem: str) -> list[str]:
+        return [f"{folder}/view-lagrange-{stem}.h5" for folder in meshes]
+
     with h5py.File(buffer := io.BytesIO(), "w") as file:
         root = file.create_group("VTKHDF")
         root.attrs.update(Version=(2, 0), Type=np.bytes_("UnstructuredGrid"))
 
-        def join(name: str, stems: list[object], shape: tuple[int, ...], dtype: type) -> None:
-            joined = h5py.VirtualLayout((len(stems) * shape[0], *shape[1:]), dtype)
-            for k, stem in enumerate(stems):
-                source = f"{layout['folder']}/view-lagrange-{stem}.h5"
-                joined[k * shape[0] : (k + 1) * shape[0]] = h5py.VirtualSource(
-                    source, DATASET, shape
-                )
+        def join(name: str, paths: list[str], sizes: Indices, dtype: type, *rest: int) -> None:
+            joined = h5py.VirtualLayout((sizes.sum(), *rest), dtype)
+            for path, start, size in zip(paths, _starts(sizes), sizes, strict=True):
+                joined[start : start + size] = h5py.VirtualSource(path, DATASET, (size, *rest))
             root.create_virtual_dataset(name, joined)
 
-        root["NumberOfPoints"] = root["NumberOfConnectivityIds"] = [nodes]
-        root["NumberOfCells"] = [cells]
-        join("Points", ["points"], (nodes, 3), np.float64)
-        join("Connectivity", ["connectivity"], (nodes,), np.int64)
-        join("Offsets", ["offsets"], (cells + 1,), np.int64)
-        join("Types", ["types"], (cells,), np.uint8)
+        root["NumberOfPoints"] = root["NumberOfConnectivityIds"] = nodes
+        root["NumberOfCells"] = cells
+        join("Points", of_meshes("points"), nodes, np.float64, 3)
+        join("Connectivity", of_meshes("connectivity"), nodes, np.int64)
+        join("Offsets", of_meshes("offsets"), cells + 1, np.int64)
+        join("Types", of_meshes("types"), cells, np.uint8)
         root.create_group("PointData").attrs["Scalars"] = np.bytes_("density")
-        join("PointData/density", [*range(steps)], (nodes,), np.float64)
-        root["Steps/Values"], root["Steps/NumberOfParts"] = times, np.ones(steps, int)
-        root["Steps"].attrs["NSteps"] = steps
-        for name in "Part", "Point", "Cell", "ConnectivityId":  # all times share the mesh
-            root[f"Steps/{name}Offsets"] = np.zeros(steps, int)
-        root["Steps/PointDataOffsets/density"] = nodes * np.arange(steps)
+        densities = [f"{each['folder']}/view-lagrange-{k}.h5" for k, each in enumerate(layouts)]
+        join("PointData/density", densities, nodes[parts], np.float64)
+        root["Steps/Values"], root["Steps/NumberOfParts"] = times, np.ones(len(times), int)
+        root["Steps"].attrs["NSteps"] = len(times)
+        root["Steps/PartOffsets"], root["Steps/CellOffsets"] = parts, _starts(cells)[parts]
+        root["Steps/PointOffsets"] = root["Steps/ConnectivityIdOffsets"] = _starts(nodes)[parts]
+        root["Steps/PointDataOffsets/density"] = _starts(nodes[parts])
     return buffer.getvalue()
+
+
+def _starts(sizes: Indices) -> Indices:
+    return sizes.cumsum() - sizes

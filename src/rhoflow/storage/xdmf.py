@@ -14,7 +14,16 @@ _TOPOLOGIES = {
 }
 
 
-def index_lines(layout: Layout, times: Iterable[float]) -> Iterator[str]:
+def index_lines(layouts: list[Layout], times: Iterable[float]) -> Iterator[str]:
+    """Each time has a layout."""
+    yield '<?xml version="1.0"?>\n<Xdmf Version="3.0"><Domain>\n'
+    yield '<Grid Name="density" GridType="Collection" CollectionType="Temporal">\n'
+    for index, (layout, t) in enumerate(zip(layouts, times, strict=True)):
+        yield _grid(layout, index, t)
+    yield "</Grid></Domain></Xdmf>\n"
+
+
+def _grid(layout: Layout, index: int, t: float) -> str:
     folder, stems, dim = layout["folder"], layout["xdmf"], layout["dim"]
     nodes, cells, corners = layout["nodes"], layout["cells"], layout["corners"]
 
@@ -24,18 +33,12 @@ def index_lines(layout: Layout, times: Iterable[float]) -> Iterator[str]:
             f"{folder}/{name}.h5:/{DATASET}</DataItem>"
         )
 
-    mesh = (
+    return (
+        f'<Grid Name="density-{index}" GridType="Uniform"><Time Value="{t!r}"/>\n'
         f'<Topology TopologyType="{_TOPOLOGIES[dim, corners]}" NumberOfElements="{cells}" '
         f'NodesPerElement="{corners}">'
         f"{item(stems['cells'], f'{cells} {corners}', 'Int')}</Topology>\n"
         f'<Geometry GeometryType="XYZ">{item(stems["points"], f"{nodes} 3")}</Geometry>\n'
+        '<Attribute Name="density" AttributeType="Scalar" Center="Node">'
+        f"{item(stems['density'] + f'-{index}', nodes)}</Attribute></Grid>\n"
     )
-    yield '<?xml version="1.0"?>\n<Xdmf Version="3.0"><Domain>\n'
-    yield '<Grid Name="density" GridType="Collection" CollectionType="Temporal">\n'
-    for index, t in enumerate(times):
-        yield (
-            f'<Grid Name="density-{index}" GridType="Uniform"><Time Value="{t!r}"/>\n{mesh}'
-            '<Attribute Name="density" AttributeType="Scalar" Center="Node">'
-            f"{item(stems['density'] + f'-{index}', nodes)}</Attribute></Grid>\n"
-        )
-    yield "</Grid></Domain></Xdmf>\n"

@@ -92,7 +92,7 @@ class Reference:
         self._tolerance, columns = tolerance * is_met, solution.diagnostics
         self.risk, self.risk_error = columns["risk"], columns["risk_error"]
         self.quadrature = solution.meshes[-1].get("quadrature", self.network.quadrature)
-        if not self.densities or solution.mesh.node_count > len(self.densities[0].values):
+        if not self.densities or solution.mesh.node_count > len(self.densities[-1].values):
             self.densities = self._history(solution)
 
     def tighten(self, allowed: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The density that moving nodes stand for, and one fixed mesh for it at all the saved times."""
+"""The density that moving nodes stand for."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from rhoflow.core.checks import Array
 from rhoflow.fem.moving.newton import ordered
 
 _LOPSIDED = 3.0  # a node's mass reaches at most so much further to one side, if a vacuum is there
+_WIDEST, _NARROWEST = 1 / 64, 1e-4  # of the domain: cells that are always cut, and never
+_GROWTH = 4  # between these, the most by which a cell may be wider than one beside it
 
 
 class Profile(NamedTuple):
@@ -65,18 +67,13 @@ def distance(one: Profile, other: Profile, is_wasserstein: bool) -> float:
     return float(np.trapezoid(np.abs(gaps), points))
 
 
-def holding(axis: Array, density: Profile, accuracy: float) -> Array:
-    """The axis, with the density's own knots added to each interval in which interpolation would
-    misplace more than this share of the mass."""
-    points = np.union1d(axis, density.knots)
-    exact, cells = density(points), np.searchsorted(axis[1:-1], points[:-1], "right")
-    errors = np.abs(exact - np.interp(points, axis, density(axis)))
-    errors, masses = (
-        np.bincount(cells, np.diff(points) * (each[:-1] + each[1:])) for each in (errors, exact)
-    )
-    is_poor = errors > accuracy * (masses + masses.mean())
-    knots = density.knots[is_poor[np.searchsorted(axis[1:-1], density.knots, "right")]]
-    # A knot within round-off of a node would make a cell of no width.
-    after = np.searchsorted(axis, knots).clip(1, len(axis) - 1)
-    room = np.minimum(knots - axis[after - 1], axis[after] - knots)
-    return np.union1d(axis, knots[room > 1e-15 * np.abs(axis[[0, -1]]).max()])
+def filled(density: Profile) -> Profile:
+    """The same density with more knots in its wide gaps, so that they can hold the forces too."""
+    knots, length = density.knots, np.ptp(density.knots)
+    while True:
+        widths = np.diff(knots)
+        beside = np.minimum(np.r_[np.inf, widths[:-1]], np.r_[widths[1:], np.inf])
+        is_wide = widths > (_GROWTH * beside).clip(_NARROWEST * length, _WIDEST * length)
+        if not is_wide.any():
+            return Profile(knots, density(knots))
+        knots = np.sort(np.r_[knots, (knots[:-1] + widths / 2)[is_wide]])

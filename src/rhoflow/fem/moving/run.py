@@ -1,7 +1,6 @@
-"""One run on moving nodes, which presents its densities on a fixed mesh like any other."""
+"""One run on moving nodes, which presents each saved density on a line mesh of its own."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -90,18 +89,22 @@ class MovingRun(Evolution):
             self._energy = NodeEnergy(plan.laws, self.masses)
         self.names = ["t", "mass", "min_density", "free_energy", "mean_x", "variance"]
         self.names += ["risk"] * bool(plan.laws.misfit) + ["max_density", "dissipation"]
-        # Errors of this share are small beside those of the nodes, and fall as fast.
-        self._accuracy = 0.5 / plan.nodes**2
-        self._narrowest = 8 * self._accuracy * np.sqrt(plan.source.variance)
-        self._axis, self._held = np.linspace(*self._walls, 65), 0
+        # Errors of this width are small beside those of the nodes, and fall as fast.
+        self._narrowest = 4 / plan.nodes**2 * np.sqrt(plan.source.variance)
+        self._shown: tuple[int, profiles.Profile] | None = None
 
     def _begin(self, control: StepControl, x: Array | None, t: float, step: float | None) -> None:
         x = self._start if x is None else x
         least_spread = np.sqrt(VARIANCE_FLOOR * self._plan.source.variance)
         stepper = Stepper(self._energy, control.tolerance, least_spread, x, t, step)
         self.integrator = _SharedStepper(self.job, stepper)  # type: ignore[assignment]
+        self._positions = [self.load(self.density_key(index)) for index in range(len(self.rows))]
         if not self.rows:
             self._save(self.state.energy)
+
+    def _save(self, level: Level, projection: Array | None = None) -> None:
+        self._positions.append(self.x.copy())
+        super()._save(level, projection)
 
     @property
     def x(self) -> Array:
@@ -122,7 +125,7 @@ class MovingRun(Evolution):
         return profiles.profile(x, self.masses, *self._walls)
 
     def profile(self, index: int) -> profiles.Profile:
-        return self._profile(self.load(self.density_key(index)))
+        return self._profile(self._positions[index])
 
     @property
     def node_count(self) -> int:
@@ -160,27 +163,27 @@ class MovingRun(Evolution):
 
     def store(self, key: str) -> None:
         self.job.journal.save_nodal(key, self._own(self.x), self.job.comm)
-        vars(self).pop("space", None)
 
     def discard_densities(self) -> None:
         """They are small, and a resumed run compares them again."""
 
-    @cached_property
-    def space(self) -> Space:  # type: ignore[override]
-        """A fixed mesh that holds the density at all the times saved so far."""
-        for index in range(self._held, len(self.rows)):
-            self._axis = profiles.holding(self._axis, self.profile(index), self._accuracy)
-        self._axis, self._held = self.job.comm.bcast(self._axis), len(self.rows)
-        return Space(LinePlan(self._plan.domain, axis=self._axis), self.job.comm, needs_walls=False)
+    def _on_line(self, index: int) -> profiles.Profile:
+        """With the knots that make its mesh, and with all the mass, to the last digits."""
+        if not self._shown or self._shown[0] != index:
+            knots, values = profiles.filled(self.profile(index))
+            values *= self._energy.mass / np.trapezoid(values, knots)
+            self._shown = index, profiles.Profile(knots, values)
+        return self._shown[1]
 
-    def _values(self, index: int) -> Array:
-        axis = self.space.plan.build().points[:, 0]
-        values = self.profile(index)(axis)
-        return values * (self._energy.mass / np.trapezoid(values, axis))
+    def plan_at(self, index: int) -> LinePlan:
+        return LinePlan(self._plan.domain, axis=self._on_line(index).knots)
+
+    def space_at(self, index: int) -> Space:
+        return Space(self.plan_at(index), self.job.comm, needs_walls=False)
 
     def block(self, index: int) -> Array:
-        return self._own(self._values(index))
+        return self._own(self._on_line(index).values)
 
     def potential(self, index: int) -> Array:
-        x, axis = self.load(self.density_key(index)), self.space.plan.build().points[:, 0]
-        return self._energy.potential(x, axis, self._values(index))[self.space.labels]
+        whole = self._energy.potential(self._positions[index], *self._on_line(index))
+        return whole[self.space_at(index).labels]

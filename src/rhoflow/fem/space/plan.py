@@ -105,4 +105,4 @@ Plan = MeshPlan | SpectralPlan
 
 def _digest(count: int, places: ArrayLike) -> str:
     """A short name that tells one job's meshes apart."""
-    return hashlib.sha256(np.append(float(count), places).tobytes()).hexdigest()[:8]
+    return hashlib.sha256(np.append(float(count), places).tobytes()).hexdigest()[:16]

@@ -1,5 +1,6 @@
 """The nonlinear dynamics: independent particles driven by a solution of the PDE."""
 
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from rhoflow.core.journal import Journal
 from rhoflow.core.limits import require_memory
 from rhoflow.core.parallel import WORLD, together
 from rhoflow.errors import InputError
+from rhoflow.mesh.meshes import CellMesh
 from rhoflow.model.flow import GradientFlow
 from rhoflow.model.measures import Density
 from rhoflow.particles.ensemble.running import run_ensemble
@@ -26,8 +28,10 @@ class SolutionWithDrift(Protocol):
 
     def density(self, t: float) -> Density: ...
 
+    def mesh_at(self, t: float) -> CellMesh: ...
+
     def drift_gradient(self, t: float) -> Array:
-        """The gradient of δF/δρ without the entropy, at the nodes of the density's mesh."""
+        """The gradient of δF/δρ without the entropy, at the nodes of that time's mesh."""
 
 
 def nonlinear_dynamics(
@@ -102,9 +106,10 @@ class _Nonlinear(Diffusion):
         super().__init__(flow, schedule.clock, 500 * schedule.count)
         self.count, self.start = schedule.count, solution.density(0)
         self.times = solution.times[: solution.times.searchsorted(schedule.times[-1]) + 1]
-        self.mesh = self.start.mesh
+        self._mesh_at = lru_cache(maxsize=2)(solution.mesh_at)
+        nodes = max(self._mesh_at(t).node_count for t in self.times[[0, -1]])
         require_memory(
-            8.0 * len(self.times) * self.mesh.node_count * self.mesh.dim,
+            8.0 * len(self.times) * nodes * self.start.dim,
             f"the drift at {len(self.times):,} times",
             "save the solution at fewer times",
         )
@@ -118,15 +123,16 @@ class _Nonlinear(Diffusion):
     ) -> Array:
         later = min(int(self.times.searchsorted(t, "right")), len(self.times) - 1)
         share = (t - self.times[later - 1]) / (self.times[later] - self.times[later - 1])
-        stencil_size = (self.mesh.degree + 1) ** self.mesh.dim
+        old, new = map(self._mesh_at, self.times[later - 1 : later + 1])
+        stencil_size = (max(old.degree, new.degree) + 1) ** new.dim
         found = []
         for part in np.array_split(
             positions, 1 + len(positions) * stencil_size // _NUMBERS_AT_ONCE
         ):
-            nodes, weights = self.mesh.stencil(part)
+            stencils = {mesh: mesh.stencil(part) for mesh in {old, new}}
             before, after = (
-                np.einsum("nk,nkd->nd", weights, gradients.take(nodes, axis=0))
-                for gradients in self.gradients[later - 1 : later + 1]
+                np.einsum("nk,nkd->nd", stencils[mesh][1], rows.take(stencils[mesh][0], axis=0))
+                for mesh, rows in ((old, self.gradients[later - 1]), (new, self.gradients[later]))
             )
             found.append(before + share * (after - before))
         return np.concatenate(found)
