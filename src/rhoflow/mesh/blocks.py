@@ -7,6 +7,8 @@ the `cuts`, describes a whole mesh: family f is cut where that array falls betwe
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +71,11 @@ class Blocks:
     def mesh(self, cuts: Array, degree: int) -> SpectralMesh:
         blocks, intervals = self.intervals(cuts)
         local = np.indices((degree + 1,) * self.dim).reshape(self.dim, -1).T
-        elements = self._number(cuts, degree, blocks, intervals, local)
+        firsts = self.firsts(cuts)
+        starts = degree * (intervals - firsts[self.families[blocks]])
+        elements = self.name_points(
+            blocks[:, None], starts.T[..., None] + local.T[:, None], degree * np.diff(firsts)
+        )
         examples = np.empty(elements.max() + 1, np.int64)
         examples[elements.ravel()] = np.arange(elements.size)
         element, node = np.divmod(examples, len(local))
@@ -77,26 +83,32 @@ class Blocks:
         places = lows + np.diff(cuts)[intervals[element]] * lobatto_rule(degree)[0][local[node]]
         return CurvedElements(self.place(blocks[element], places), elements, degree, self.periods)
 
-    def _number(
-        self, cuts: Array, degree: int, blocks: Indices, intervals: Indices, local: Indices
-    ) -> Indices:
-        """A node lies inside one vertex, edge, face or block, whose nodes are numbered in a run."""
-        dim, firsts = self.dim, self.firsts(cuts)
-        lasts = degree * np.diff(firsts)[self.families]
-        kinds = np.array(list(itertools.product(range(3), repeat=dim)))  # low, inside or high
-        bits = 2 ** np.arange(dim)[::-1]
+    def name_points(self, blocks: Indices, places: Any, ends: Indices) -> Indices:
+        """Numbers for points at whole `places` along each axis, which run from 0 to the `ends` of
+        the families. Blocks give the points that they share the same number.
+
+        A point lies inside one vertex, edge, face or block, whose points are numbered in a run.
+        """
+        kinds, examples, parts = self._parts
+        lasts = ends[self.families]
+        sizes = np.where(kinds == 1, lasts[:, None] - 1, 1).prod(axis=2).ravel()[examples]
+        kind, within = blocks, np.int64(0)
+        for axis, at in enumerate(places):
+            last = lasts[blocks, axis]
+            kind = 3 * kind + (at > 0) + (at == last)
+            within = np.where((at > 0) & (at < last), within * (last - 1) + at - 1, within)
+        return (sizes.cumsum() - sizes)[parts[kind]] + within
+
+    @cached_property
+    def _parts(self) -> tuple[Indices, Indices, Indices]:
+        """The kinds of part in a block; one example of each part; and the parts of each block."""
+        kinds = np.array(list(itertools.product(range(3), repeat=self.dim)))  # low, inside or high
+        bits = 2 ** np.arange(self.dim)[::-1]
         ends = self.corners[:, np.column_stack([(kinds == 2) @ bits, (kinds > 0) @ bits])]
         _, examples, parts = np.unique(
             row_keys(ends.reshape(-1, 2)), return_index=True, return_inverse=True
         )
-        sizes = np.where(kinds == 1, lasts[:, None] - 1, 1).prod(axis=2).ravel()[examples]
-        kind, within = blocks[:, None], np.zeros((len(blocks), 1), np.int64)
-        for axis in range(dim):
-            first = degree * (intervals[:, axis] - firsts[self.families[blocks, axis]])
-            at, last = first[:, None] + local[:, axis], lasts[blocks, axis, None]
-            kind = 3 * kind + (at > 0) + (at == last)
-            within = np.where((at > 0) & (at < last), within * (last - 1) + at - 1, within)
-        return (sizes.cumsum() - sizes)[parts[kind]] + within
+        return kinds, examples, parts
 
 
 class BoxBlock(Blocks):
