@@ -30,6 +30,7 @@ def train_network(domain: Domain, h: float | None) -> None:
     particles = rf.sgd(network, START, save=SAVE, neurons=200, step=1e-3).particles(SAVE[0], 0)
     for degree in (1, 3):
         density = rf.solve(network, START, SAVE, h=h, degree=degree).density()
+        density(particles)
         rf.transport_plan(density, particles, tolerance=0.1)
         rf.w2(density, rf.Density(domain, "2 + x", h=h), tolerance=0.5)
 

@@ -114,6 +114,8 @@ class DistributedSolution(Solution):
         index = time_index(self.times, t)
         if isinstance(mesh := self._mesh(index), SpectralMesh):
             return mesh.gradients(self.drift_potential(t))
+        if self.run.nodes_move and mesh.dim == 1:  # a plain mean of slopes needs even cells
+            return np.gradient(self.drift_potential(t), mesh.points[:, 0])[:, None]
         space = self.run.space_at(index)
         rows = NodalGradient(space.graph, space.points)(self.run.potential(index))
         return np.column_stack([self._joined(space.to_block(row)) for row in rows])

@@ -260,7 +260,7 @@ def free_energy(
     density
         Anything that `solve` takes as a start. It is used as it is, on the flow's own domain.
     h
-        The width of the cells. By default the mesh is the density's own, or one as fine.
+        The width of the cells. By default the mesh is the density's own, or one that resolves it.
     comm
         The ranks that share the work. Each must call it.
 
@@ -291,7 +291,9 @@ def free_energy(
     elif not domain.has_own_mesh:
         h = own.cell_size if own else domain.default_cell_size
     start = flow.start(density, 1 if isinstance(problem, Network) else None)
-    space = Space(first_mesh(flow, start, h, degree, True, comm)[0], comm, needs_walls=False)
+    if degree > 1:  # read whole, like a formula, since its own mesh may be far finer in places
+        start = replace(start, result=None)
+    space = Space(first_mesh(flow, start, h, degree, degree == 1, comm)[0], comm, needs_walls=False)
     initial, energy = InitialDensity(start, space), DiscreteEnergy(flow, space)
     return initial.level(flow, energy.potential_and_level(initial.values)[1]).total
 

@@ -21,12 +21,12 @@ class BoxTree:
 
     def __getstate__(self) -> dict[str, object]:
         """Complete, so that the ranks that share a tree do not each finish it."""
-        return vars(self) | {"_levels": self._levels, "_leaves": self._leaves}
+        return vars(self) | {"levels": self.levels, "leaves": self.leaves}
 
     @cached_property
-    def _levels(self) -> list[tuple[Array, Array]]:
+    def levels(self) -> list[tuple[Array, Array]]:
         """The low and high corners of the boxes. Box k holds boxes 2k and 2k + 1 a level down."""
-        vertices = self.points[self.simplices[self._leaves]]
+        vertices = self.points[self.simplices[self.leaves]]
         levels = [(vertices.min(axis=1), vertices.max(axis=1))]
         while len(levels[0][0]) > 1:
             low, high = levels[0]
@@ -34,7 +34,7 @@ class BoxTree:
         return levels
 
     @cached_property
-    def _leaves(self) -> Indices:
+    def leaves(self) -> Indices:
         """The simplices, some twice to make a power of two, halved again and again by position."""
         count = len(self.simplices)
         depth = (count - 1).bit_length()
@@ -67,13 +67,13 @@ class BoxTree:
                 halves = zip(np.array_split(asked, 2), np.array_split(boxes, 2), strict=True)
                 stack += [(level, *half) for half in halves]
                 continue
-            (low, high), at = self._levels[level], points.take(asked, axis=0)
+            (low, high), at = self.levels[level], points.take(asked, axis=0)
             gaps = np.maximum(low.take(boxes, axis=0) - at, at - high.take(boxes, axis=0))
             gaps = (gaps if spans is None else gaps - spans.take(asked, axis=0)).clip(0)
             is_near = np.einsum("nd,nd->n", gaps, gaps) <= reaches[asked] * np.abs(reaches[asked])
             asked, boxes = asked[is_near], boxes[is_near]
-            if level == len(self._levels) - 1:
-                yield asked, self._leaves[boxes]
+            if level == len(self.levels) - 1:
+                yield asked, self.leaves[boxes]
             elif len(asked):
                 stack.append((level + 1, asked.repeat(2), (2 * boxes[:, None] + [0, 1]).ravel()))
 

@@ -83,7 +83,7 @@ def at_places(degree: int, values: Array, places: Array) -> Array:
 
 
 @cache
-def _to_bernstein(degree: int, parts: int) -> Array:
+def to_bernstein(degree: int, parts: int) -> Array:
     points, powers = lobatto_rule(degree)[0][:, None], np.arange(degree + 1)
     binomials = np.array([math.comb(degree, power) for power in powers])
     inverse = np.linalg.inv(binomials * points**powers * (1 - points) ** (degree - powers))
@@ -94,8 +94,8 @@ def _to_bernstein(degree: int, parts: int) -> Array:
 def lower_bounds(degree: int, dim: int, values: Array) -> Array:
     """A bound under each cell's polynomial, from its Bernstein coefficients. Where that bound
     is negative, it is a sharper one, from the coefficients on parts of the cell."""
-    bounds = along([_to_bernstein(degree, 1)] * dim, values).min(axis=1)
-    matrix, (doubtful,) = _to_bernstein(degree, _BOUND_PARTS), np.nonzero(bounds < 0)
+    bounds = along([to_bernstein(degree, 1)] * dim, values).min(axis=1)
+    matrix, (doubtful,) = to_bernstein(degree, _BOUND_PARTS), np.nonzero(bounds < 0)
     chunks = 1 + len(doubtful) * len(matrix) ** dim // _BOUNDS_AT_ONCE
     for cells in np.array_split(doubtful, chunks):
         bounds[cells] = along([matrix] * dim, values[cells]).min(axis=1)

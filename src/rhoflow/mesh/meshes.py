@@ -229,11 +229,12 @@ class SimplexMesh(CellMesh):
             )
             moved = self.points[highs] - period * np.eye(self.dim)[axis]
             gaps, found = KDTree(self.points[lows]).query(moved)
-            if len(lows) != len(highs) or gaps.max() > ON_SEAM * period:
+            is_matched = gaps <= ON_SEAM * period  # high-order elements need not meet face to face
+            if self.degree == 1 and not (len(lows) == len(highs) and is_matched.all()):
                 raise InputError(
                     f"the mesh is periodic along {'xyz'[axis]}, but its two sides do not match"
                 )
-            step[highs] = lows[found]
+            step[highs[is_matched]] = lows[found[is_matched]]
             originals = step[originals]
         return originals
 

@@ -54,7 +54,7 @@ class Pixels:
     @cached_property
     def _places(self) -> tuple[Indices, Indices, Array]:
         assert isinstance(self.mesh, SpectralMesh)
-        elements, places, outside = self.mesh.find(self._points)
+        elements, places, outside = self.mesh.find(self._points, reach=0.0)
         (inside,) = np.nonzero(outside < 1e-9)
         return inside, elements[inside], places[inside]
 

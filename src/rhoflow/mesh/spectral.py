@@ -3,9 +3,9 @@
 Such a mesh is also an ordinary one, whose `cells` are the small cells between neighbouring nodes.
 """
 
-import itertools
 from abc import abstractmethod
 from functools import cached_property, partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from rhoflow.mesh.periods import NO_PERIODS, Periods
 from rhoflow.mesh.simplices import determinants, simplex_volumes
 
 _NUMBERS_AT_ONCE = 2_000_000
-_NEWTON_STEPS = 8
-_MOST_CROSSINGS = 12
 
 
 class SpectralMesh(CellMesh):
@@ -27,10 +25,11 @@ class SpectralMesh(CellMesh):
     element_weights: Array  # the quadrature weight of each of those nodes in its element
 
     @abstractmethod
-    def find(self, points: Array) -> tuple[Indices, Array, Array]:
+    def find(self, points: Array, reach: float = np.inf) -> tuple[Indices, Array, Array]:
         """For each point, its element, its place in the unit cube, and how far outside it lies.
 
         A point outside the mesh takes a place on the wall. Its distance is in element widths.
+        One that is further away than the length `reach` may get any place, at an infinite distance.
         """
 
     def polynomials(self, density: Array) -> Array:
@@ -108,7 +107,7 @@ class SpectralGrid(SpectralMesh, GridMesh):
         volumes = reduce(np.multiply.outer, map(np.diff, self.edges))
         return np.outer(volumes, lobatto.tensor(lobatto.lobatto_rule(self.degree)[1], self.dim))
 
-    def find(self, points: Array) -> tuple[Indices, Array, Array]:
+    def find(self, points: Array, reach: float = np.inf) -> tuple[Indices, Array, Array]:
         elements, places = np.zeros(len(points), int), np.empty(points.shape)
         points = self.periods.wrap(points)
         for k, edges in enumerate(self.edges):
@@ -119,7 +118,10 @@ class SpectralGrid(SpectralMesh, GridMesh):
 
 
 class CurvedElements(SpectralMesh, SimplexMesh):
-    """Elements whose shapes are polynomials of their own degree, through their nodes."""
+    """Elements whose shapes are polynomials of their own degree, through their nodes.
+
+    They need not meet face to face: several small ones may lie along one face of a large one.
+    """
 
     def __init__(
         self, points: Array, elements: Indices, degree: int, periods: Periods = NO_PERIODS
@@ -161,65 +163,14 @@ class CurvedElements(SpectralMesh, SimplexMesh):
     def nodal_volumes(self) -> Array:
         return np.bincount(self.elements.ravel(), self.element_weights.ravel())
 
-    def find(self, points: Array) -> tuple[Indices, Array, Array]:
-        """The small simplex that holds a point starts Newton's method for its place.
-
-        That simplex is flat, so the point may turn out to lie across a face of its element.
-        """
-        simplices, local = small_simplices(self.degree, self.dim), self._local_places
-        cells, feet = self.locator.find(points := self.periods.wrap(points))
-        elements, within = np.divmod(cells, len(simplices))
-        shares = self.locator.barycentric(feet, cells)
-        places = np.einsum("nk,nkd->nd", shares, local[simplices[within]])
-        moving = np.arange(len(points))
-        for remaining in reversed(range(_MOST_CROSSINGS)):
-            for part in np.array_split(moving, 1 + len(moving) // 2000):
-                places[part] = self._invert(elements[part], points[part], places[part])
-            moving = moving[np.abs(places[moving] - 0.5).max(axis=1) > 0.5 + 1e-9]
-            slots = self._across(elements[moving], places[moving])
-            moving, slots = moving[slots >= 0], slots[slots >= 0]
-            if not (remaining and len(moving)):
-                break
-            elements[moving], nodes = np.divmod(slots, len(local))
-            places[moving] = local[nodes]
-        return elements, places.clip(0, 1), np.abs(places - places.clip(0, 1)).max(axis=1)
-
-    def _across(self, elements: Indices, places: Array) -> Indices:
-        """For places outside their elements: a nearby node of the element that they lead into, as
-        an index into the flat `elements`. It is −1 if they lead only through walls."""
-        degree, rows = self.degree, np.arange(len(places))
-        inner = np.rint(places * degree).clip(1, degree - 1).astype(int)
-        strides = (degree + 1) ** np.arange(self.dim)[::-1]
-        firsts = elements * self.elements.shape[1] + inner @ strides
-        slots = firsts[:, None] + (degree * (places > 0.5) - inner) * strides
-        others = self._slot_sums[self.elements.flat[slots]] - slots - 2  # a face has two sides
-        excess = np.where(others >= 0, np.abs(places - 0.5) - 0.5, 0)
-        return np.where(excess.max(axis=1) > 1e-9, others[rows, excess.argmax(axis=1)], -1)
-
     @cached_property
-    def _slot_sums(self) -> Indices:
-        """For each node, the sum of its positions in the flat `elements`, counted from 1."""
-        return np.bincount(self.elements.ravel(), np.arange(self.elements.size) + 1).astype(int)
+    def _search(self) -> Any:
+        from rhoflow.mesh.element_search import ElementSearch  # numba is slow to import
 
-    @cached_property
-    def _local_places(self) -> Array:
-        axis = lobatto.lobatto_rule(self.degree)[0]
-        return np.array(list(itertools.product(axis, repeat=self.dim)))
+        return ElementSearch(self.points, self.elements, self.degree)
 
-    def _invert(self, elements: Indices, points: Array, places: Array) -> Array:
-        degree, dim = self.degree, self.dim
-        distinct, which = np.unique(elements, return_inverse=True)
-        nodes = self.points[self.elements[distinct]]
-        slopes = jacobians(degree, nodes).reshape(*nodes.shape[:2], dim * dim)
-        table = np.concatenate([nodes, slopes], axis=2)[which]
-        for _ in range(_NEWTON_STEPS):
-            inside = places.clip(0, 1)
-            at = (lobatto.cube_basis(degree, inside)[:, None] @ table)[:, 0]
-            misses = (points - at[:, :dim])[..., None]
-            places = inside + np.linalg.solve(at[:, dim:].reshape(-1, dim, dim), misses)[..., 0]
-            if np.abs(places.clip(0, 1) - inside).max() < 1e-7:  # its square is round-off
-                break
-        return places
+    def find(self, points: Array, reach: float = np.inf) -> tuple[Indices, Array, Array]:
+        return self._search.find(self.periods.wrap(points), reach)
 
 
 def jacobians(degree: int, nodes: Array) -> Array:

@@ -126,13 +126,14 @@ class Density:
 
     def _evaluate(self, points: Array, reach: float) -> Array:
         if isinstance(self.mesh, SpectralMesh):
-            elements, places, outside = self.mesh.find(points)
+            slack = min(self.mesh.wall_error, max(reach, _WALL_ERROR) * self.mesh.cell_size)
+            elements, places, outside = self.mesh.find(points, slack)
             values = self.mesh.evaluate(self.polynomials, elements, places)
             (beyond,) = np.nonzero(outside)
             if len(beyond):  # by length, since an element on a wall may be very thin
-                slack = min(self.mesh.wall_error, max(reach, _WALL_ERROR) * self.mesh.cell_size)
                 feet = self.mesh.place(elements[beyond], places[beyond])
-                values[beyond] *= np.linalg.norm(points[beyond] - feet, axis=1) <= slack
+                misses = self.mesh.periods.shortest(points[beyond] - feet)
+                values[beyond] *= np.linalg.norm(misses, axis=1) <= slack
             return values.clip(0, self.mesh.ceiling)
         nodes, weights, outside = self.mesh.locate(points)
         values = (self.values[nodes] * weights).sum(axis=1).clip(max=self.mesh.ceiling)

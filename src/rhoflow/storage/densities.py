@@ -84,9 +84,9 @@ class DensityWriter:
                 if is_shown:
                     views = ViewWriter(self._blocks, mesh)
                 if fingerprint not in known:
-                    place = (layouts[0]["folder"], fingerprint) if layouts else (DATA, name)
-                    known[fingerprint] = self._write_mesh(*place, mesh, views)
-                    known[fingerprint]["fingerprint"] = fingerprint
+                    parent, own = (layouts[0]["folder"], fingerprint) if layouts else (DATA, name)
+                    layout = self._write_mesh(parent, own, mesh, views)
+                    known[fingerprint] = layout | {"fingerprint": fingerprint}
             layouts.append(known[fingerprint])
             folder = self._directory / layouts[-1]["folder"]
             self._blocks.write(folder / f"density-{index}.h5", block)

@@ -1,5 +1,8 @@
 """A mesh and a density as DOLFINx objects. Only rank 0 is given the mesh and the values."""
 
+import gc
+from contextlib import ExitStack
+from functools import reduce
 from typing import Any
 
 import basix
@@ -9,6 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 from rhoflow.core.checks import Array, Indices
+from rhoflow.errors import InputError
 from rhoflow.mesh.flattening import Flattening
 from rhoflow.mesh.lobatto import lobatto_rule
 from rhoflow.mesh.meshes import CellMesh, GridMesh
@@ -17,6 +21,7 @@ from rhoflow.mesh.spectral import CurvedElements, SpectralMesh
 _SIMPLICES = ("interval", "triangle", "tetrahedron")
 _CUBES = ("interval", "quadrilateral", "hexahedron")
 _LOBATTO = basix.LagrangeVariant.gll_warped
+_COMMUNICATORS = 32  # more than DOLFINx takes while it makes a mesh and a space
 
 
 def _cell_name(mesh: CellMesh) -> str:
@@ -38,12 +43,45 @@ def vertex_cells(mesh: CellMesh) -> tuple[str, Indices]:
     return _cell_name(mesh), mesh.elements[:, _node_order(mesh, 1)]
 
 
+def _joined_at_corners(mesh: CellMesh) -> tuple[Array, Indices]:
+    """The points and elements, with a node shared exactly where its edge or face is. DOLFINx
+    assumes that, and a node in the middle of a large element's edge may be a small one's corner.
+
+    Each corner gets a random name, and each node the multilinear blend of its element's names.
+    """
+    degree, dim = mesh.degree, mesh.dim
+    steps = np.arange(degree + 1, dtype=np.uint64)
+    blends = reduce(np.kron, [np.array([steps[::-1], steps])] * dim)
+    names = np.random.default_rng(0).integers(2**64, size=mesh.node_count, dtype=np.uint64)
+    keys = names[mesh.elements[:, blends.argmax(axis=1)]] @ blends
+    _, firsts, nodes = np.unique(keys, return_index=True, return_inverse=True)
+    return mesh.points[mesh.elements.flat[firsts]], nodes.reshape(mesh.elements.shape)
+
+
+def _require_communicators(comm: MPI.Intracomm) -> None:
+    """Collective. DOLFINx would abort the whole job if it ran out of them."""
+    for _ in range(2):
+        try:
+            with ExitStack() as stack:
+                for _ in range(_COMMUNICATORS):
+                    stack.callback(comm.Dup().Free)
+            return
+        except MPI.Exception:
+            gc.collect()
+    raise InputError(
+        "MPI has no communicators left for another DOLFINx mesh. Each function keeps its mesh, and "
+        "each saved time may have its own, so keep fewer functions at once"
+    )
+
+
 def function_space(comm: MPI.Intracomm, mesh: CellMesh | None) -> Any:
     """Collective. Ranks share a layer of ghost cells. Above degree 1, functions may jump."""
+    _require_communicators(comm)
     about: Any = None
     if mesh:
         bend = mesh.degree if isinstance(mesh, CurvedElements) else 1
-        points, cells = mesh.points, mesh.elements[:, _node_order(mesh, bend)]
+        points, elements = _joined_at_corners(mesh) if bend > 1 else (mesh.points, mesh.elements)
+        cells = elements[:, _node_order(mesh, bend)]
         about = _cell_name(mesh), mesh.dim, mesh.degree, bend, cells.shape[1]
     name, dim, degree, bend, size = comm.bcast(about)
     if not mesh:
