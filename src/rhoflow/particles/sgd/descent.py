@@ -37,6 +37,7 @@ from rhoflow.particles.sgd.cells import (
 from rhoflow.particles.sgd.faces import forget
 from rhoflow.particles.sgd.noise import Noise
 from rhoflow.particles.sgd.walls import SIGMAS, Walls, clip, confine, diffuse, kick, may_meet_wall
+from rhoflow.particles.sgd.wrapping import Images, first_image, next_image, wrap
 
 _EPOCH = np.dtype([("margin", float), ("slack", float), ("end", np.int64), ("visits", np.int64)])
 
@@ -94,7 +95,7 @@ def make_descent(activation: Activation, cells: Cells, walls: Walls) -> Descent:
 
 
 @kernel_merged
-def begin_epoch(descent: Descent, positions: Array, now: int) -> None:
+def _begin_epoch(descent: Descent, positions: Array, now: int) -> None:
     cells, walls, epoch = descent.cells, descent.walls, descent.epoch[0]
     delta = descent.activation.delta
     # A wider margin means fewer sorts but longer searches: keep the two costs alike.
@@ -142,7 +143,7 @@ def _pay_noise(descent: Descent, noise: Noise, block: int, now: int) -> None:
 
 
 @kernel_merged
-def settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
+def _settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
     """Write every neuron's position at step `now`."""
     for block in range(count_blocks(descent.cells) if descent.sigma else 0):
         _pay_noise(descent, noise, block, now)
@@ -150,7 +151,7 @@ def settle(descent: Descent, noise: Noise, positions: Array, now: int) -> None:
 
 
 @kernel_merged
-def update_found(
+def _update_found(
     descent: Descent, noise: Noise, points: Array, sample: int, now: int, found: int
 ) -> tuple[int, Lanes]:
     """Give their noise to the blocks that it may bring in reach, and keep those that are."""
@@ -190,7 +191,7 @@ def _end_step(descent: Descent, noise: Noise, block: int, now: int, dim: int) ->
 
 
 @kernel_inlined
-def sum_bumps(
+def _sum_bumps(
     descent: Descent, points: Array, sample: int, found: int, dim: int, is_default: bool
 ) -> float:
     """Σ κ over the blocks found. It also fills `descent.slopes`."""
@@ -204,7 +205,7 @@ def sum_bumps(
 
 
 @kernel_inlined
-def pull_of(descent: Descent, output: float, label: float) -> float:
+def _pull_of(descent: Descent, output: float, label: float) -> float:
     """The factor in each neuron's move towards the sample, beside `descent.slopes`."""
     cells, activation = descent.cells, descent.activation
     rate = descent.step * activation.height / activation.delta**2
@@ -228,9 +229,9 @@ def _run_epoch(
         found = find(cells, dim, points, now, radius, margin)
         epoch.visits += found + 1
         if is_noisy:
-            found, travel = update_found(descent, noise, points, now, now, found)
-        output = sum_bumps(descent, points, now, found, dim, is_default)
-        pull = pull_of(descent, output, samples.labels[now])
+            found, travel = _update_found(descent, noise, points, now, now, found)
+        output = _sum_bumps(descent, points, now, found, dim, is_default)
+        pull = _pull_of(descent, output, samples.labels[now])
         for k in range(found):
             block, factors = cells.found[k], pull * load(descent.slopes, k)
             for axis in range(dim):
@@ -256,7 +257,7 @@ def descend(
     now, dim = first, descent.cells.dim
     while now < end:
         if now == 0 or now == descent.epoch[0].end:
-            begin_epoch(descent, positions, now)
+            _begin_epoch(descent, positions, now)
         # Constant arguments give the commonest cases a copy of the loop with nothing spare in it.
         if is_plain and dim == 1:
             now = _run_epoch(descent, noise, samples, now, end, np.int64(1), is_plain)
@@ -266,31 +267,42 @@ def descend(
             now = _run_epoch(descent, noise, samples, now, end, np.int64(4), is_plain)
         else:
             now = _run_epoch(descent, noise, samples, now, end, dim, is_plain)
-        settle(descent, noise, positions, now)
+        _settle(descent, noise, positions, now)
 
 
-@kernel_merged
+@kernel_inlined
 def _step_with_batch(
-    descent: Descent, batch: Batch, noise: Noise, samples: DataSet, now: int
+    descent: Descent, batch: Batch, images: Images | None, noise: Noise, samples: DataSet, now: int
 ) -> Lanes:
     """Return the squared travel of the neurons that have moved."""
-    cells, epoch, dim, points = descent.cells, descent.epoch[0], descent.cells.dim, samples.points
+    cells, epoch, dim = descent.cells, descent.epoch[0], descent.cells.dim
+    points = samples.points if images is None else images.point
     radius, count, travel = descent.activation.delta + epoch.slack, 0, spread(0.0)
+    is_default = not len(descent.activation.pieces)
     for sample in range(now * batch.size, (now + 1) * batch.size):
-        found = find(cells, dim, points, sample, radius, epoch.margin)
-        epoch.visits += found + 1
-        if descent.sigma:
-            found, drift = update_found(descent, noise, points, sample, now, found)
-            travel = most(drift, travel)
-        output = sum_bumps(descent, points, sample, found, dim, not len(descent.activation.pieces))
-        pull = pull_of(descent, output, samples.labels[sample])
-        count = add_pushes(descent, batch, points, sample, found, pull, count)
-    return most(apply_pushes(descent, batch, noise, now, count), travel)
+        row, last, output, pull = sample, 0, 0.0, 0.0
+        if images is not None:
+            row, last = 0, first_image(images, samples.points, sample, radius + epoch.margin) - 1
+        # The output is known at the last image. That pushes at once, and the others are revisited.
+        for visit in range(2 * last + 1):
+            if images is not None and visit:
+                next_image(images, samples.points, sample)
+            found = find(cells, dim, points, row, radius, epoch.margin)
+            epoch.visits += found + 1
+            if descent.sigma:
+                found, drift = _update_found(descent, noise, points, row, now, found)
+                travel = most(drift, travel)
+            output += _sum_bumps(descent, points, row, found, dim, is_default)
+            if visit == last:
+                pull = _pull_of(descent, output, samples.labels[sample])
+            if visit >= last:
+                count = _add_pushes(descent, batch, points[row], found, pull, count)
+    return most(_apply_pushes(descent, batch, noise, now, count), travel)
 
 
 @kernel_merged
-def add_pushes(
-    descent: Descent, batch: Batch, points: Array, sample: int, found: int, pull: float, count: int
+def _add_pushes(
+    descent: Descent, batch: Batch, point: Array, found: int, pull: float, count: int
 ) -> int:
     """`count` blocks have been pushed so far; return how many now."""
     cells, dim = descent.cells, descent.cells.dim
@@ -301,13 +313,13 @@ def add_pushes(
         batch.is_pushed[block] = True
         for axis in range(dim):
             row = block * dim + axis
-            push = factors * (points[sample, axis] - load(cells.rows, row))
+            push = factors * (point[axis] - load(cells.rows, row))
             store(batch.pushes, row, load(batch.pushes, row) + push)
     return count
 
 
 @kernel_merged
-def apply_pushes(descent: Descent, batch: Batch, noise: Noise, now: int, count: int) -> Lanes:
+def _apply_pushes(descent: Descent, batch: Batch, noise: Noise, now: int, count: int) -> Lanes:
     """Return the squared travel of the blocks that were pushed."""
     cells, dim, travel = descent.cells, descent.cells.dim, spread(0.0)
     for k in range(count):
@@ -324,18 +336,22 @@ def apply_pushes(descent: Descent, batch: Batch, noise: Noise, now: int, count: 
 def descend_in_batches(
     descent: Descent,
     batch: Batch,
+    images: Images | None,
     noise: Noise,
     positions: Array,
     samples: DataSet,
     first: int,
     end: int,
 ) -> None:
-    """As `descend`, with `batch.size` samples for each step."""
+    """As `descend`, with `batch.size` samples for each step, and any periodic axes."""
     epoch = descent.epoch[0]
     for now in range(first, end):
         if now == 0 or now == epoch.end:
-            begin_epoch(descent, positions, now)
-        if any_below(epoch.margin**2, _step_with_batch(descent, batch, noise, samples, now)):
+            wrap(images, positions)
+            _begin_epoch(descent, positions, now)
+        travel = _step_with_batch(descent, batch, images, noise, samples, now)
+        if any_below(epoch.margin**2, travel):
             epoch.end = now + 1
         if now + 1 == epoch.end or now + 1 == end:
-            settle(descent, noise, positions, now + 1)
+            _settle(descent, noise, positions, now + 1)
+    wrap(images, positions)

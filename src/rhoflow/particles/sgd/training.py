@@ -34,7 +34,7 @@ from rhoflow.particles.sgd.noise import make_noise
 from rhoflow.particles.sgd.risk import Risk, mean_square_error, population_risk
 from rhoflow.particles.sgd.runs import SGDRuns
 from rhoflow.particles.sgd.walls import make_walls
-from rhoflow.particles.sgd.wrapping import descend_with_wrapping, make_images
+from rhoflow.particles.sgd.wrapping import make_images
 
 _SAMPLES_A_RENEWAL = 1024
 
@@ -69,6 +69,7 @@ class BumpTraining(Training):
         is_open = not network.projection and not is_noisy
         walls = make_walls(home, most_blocks(cells), is_open=is_open)
         self.descent, self.batch = make_descent(activation, cells, walls), make_batch(cells, batch)
+        self.images = make_images(network.domain)
         # Chunks take some tens of milliseconds at most, since a run can only stop between them.
         visited = self.neurons * (3 * network.delta / network.domain.extents).clip(0, 1)[:3].prod()
         faces = len(walls.polytope.offsets)
@@ -132,13 +133,11 @@ class BumpTraining(Training):
             ):
                 steps = stage.first - first, stage.end - first
                 descent = at_pace(descent, stage.step, stage.tau, steps[0])
-                if self.network.domain.periods:
-                    arrays = self.batch, make_images(self.network.domain), noise, positions
-                    descend_with_wrapping(descent, *arrays, samples, *steps)
-                elif self.batch.size == 1:
-                    descend(descent, noise, positions, samples, *steps)
+                arguments = noise, positions, samples, *steps
+                if self.batch.size == 1 and self.images is None:
+                    descend(descent, *arguments)
                 else:
-                    descend_in_batches(descent, self.batch, noise, positions, samples, *steps)
+                    descend_in_batches(descent, self.batch, self.images, *arguments)
                 if self.drift and not stage.end % self.drift.stride:
                     positions[:] = self.drift(positions, self.drift.stride, stage.end)
                     descent.epoch["end"] = steps[1]
