@@ -170,6 +170,17 @@ def test_sums_on_a_grid_match_those_over_pairs(dim, profile, slope):
         assert np.abs(grid - pairs).max() < 1e-4 * np.abs(pairs).max()
 
 
+@pytest.mark.parametrize("periodic", [False, [True, False], True], ids=str)
+def test_a_short_range_kernel_does_not_reach_round_the_grid(periodic):
+    box = rf.Box([(0, 4), (0, 3)], periodic=periodic)
+    points = np.r_[box.sample(np.random.default_rng(0), 400), [[0, 0], [3.99, 0], [0, 2.99]]]
+    gaps = box.periods.shortest(points[:, None] - points)
+    bells = np.exp(-12 * (gaps**2).sum(axis=2))
+    values, slopes = GridSums(lambda r: 5 + np.exp(-12 * r**2), 5, 2, box.periods)(points)
+    assert values == pytest.approx((5 + bells).sum(axis=1), abs=1e-4)
+    assert slopes == pytest.approx(-24 * (gaps * bells[..., None]).sum(axis=1), abs=1e-3)
+
+
 @pytest.mark.parametrize(
     "kernel", ["r", "r**2/2 - log(r)", "exp(-r)", "r**2 + exp(-1e8*r**2)", "max(1 - r, 0)**2"]
 )

@@ -22,7 +22,7 @@ from rhoflow.particles.langevin.grid_sums import GridSums
 from rhoflow.particles.sampling.starts import density_source, direct_source
 
 MAX_INTERACTING = {RadialKernel: 200_000, PairKernel: 20_000}
-_NANOSECONDS_A_PAIR = 0.7
+_NANOSECONDS_A_PAIR = 0.5
 _STEPS_BETWEEN_RENEWALS = 8
 
 

@@ -39,6 +39,7 @@ class GridSums:
         self._profile, self._reach, self._dim = profile, reach, dim
         spacings = reach / 16 * 2 ** -np.arange(0, {1: 12, 2: 8, 3: 6}.get(dim, 0), 0.25)
         self.spacing = next(filter(self._resolves, spacings.tolist()), None)
+        self._range = self._range_of_force(self.spacing) if self.spacing else math.inf
         self._spectrum = lru_cache(2)(self._transform)
 
     def _kernel(self, distances: Array) -> Array:
@@ -68,6 +69,22 @@ class GridSums:
         misfit = np.polynomial.Polynomial.fit(squares, values, 4)(squares) - values
         return bool(np.abs(misfit).max() <= allowed[0] * spacing + 1e-13 * abs(values[0]))
 
+    def _range_of_force(self, spacing: float) -> float:
+        """Beyond it the kernel is constant, to far within the error allowed."""
+        distances = np.arange(0, self._reach + _ORDER * spacing, spacing / 2)
+        values = self._kernel(distances)
+        negligible = _FORCE_ERROR / 100 * np.abs(np.diff(values)).max()
+        is_flat = np.abs(values - values[-1]) <= negligible
+        return distances[~is_flat].max(initial=0) + spacing / 2
+
+    def _padded(self, spacing: float, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Even lengths, at which no force reaches a particle round the ends of the grid."""
+        beyond = math.ceil(self._range / spacing)
+        return tuple(
+            2 * (n if period else min(n, fft.next_fast_len(-(-(n + beyond) // 2), True)))
+            for n, period in zip(shape, self._periods.lengths(self._dim), strict=True)
+        )
+
     def _layout(self, extents: Array) -> tuple[float, tuple[int, ...]]:
         """The spacing and the nodes along each axis, in few enough kinds to be worth caching."""
         assert self.spacing
@@ -80,12 +97,13 @@ class GridSums:
         """A guess at the cost for particles in a box with these sides."""
         if self.spacing is None:
             return math.inf
-        cells = math.prod(self._layout(extents)[1]) * 2**self._dim
+        cells = math.prod(self._padded(*self._layout(extents)))
         if cells > _MOST_CELLS:
             return math.inf
-        return 1e5 + 20 * cells + count * (40 + _ORDER**self._dim)
+        return 5e4 + 10 * cells + count * (20 + _ORDER**self._dim)
 
-    def _transform(self, spacing: float, shape: tuple[int, ...]) -> Array:
+    def _transform(self, spacing: float, padded: tuple[int, ...]) -> Array:
+        shape = [n // 2 for n in padded]
         gaps = self._periods.shortest(spacing * np.indices((max(shape) + 1, self._dim))[0])
         axes = np.ix_(*(along[: n + 1] for along, n in zip(gaps.T, shape, strict=True)))
         distances = np.sqrt(sum(axis**2 for axis in axes))
@@ -100,13 +118,14 @@ class GridSums:
         low = coordinates.min(axis=1)
         spacing, shape = self._layout(coordinates.max(axis=1) - low)
         places = (coordinates - low[:, None]) / spacing
+        padded = self._padded(spacing, shape)
         grid = np.zeros((1,) * (3 - self._dim) + shape)
         _spread(places, grid)
         # One axis at a time, so that none transforms the padding of another.
-        field = fft.rfft(grid.reshape(shape), 2 * shape[-1])
+        field = fft.rfft(grid.reshape(shape), padded[-1])
         for axis in reversed(range(self._dim - 1)):
-            field = fft.fft(field, 2 * shape[axis], axis)
-        field *= self._spectrum(spacing, shape)
+            field = fft.fft(field, padded[axis], axis)
+        field *= self._spectrum(spacing, padded)
         for axis in range(self._dim - 1):
             field = fft.ifft(field, axis=axis, overwrite_x=True)
             field = field[(slice(None),) * axis + (slice(shape[axis]),)]
