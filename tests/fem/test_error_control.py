@@ -119,6 +119,12 @@ def test_only_true_stops_a_run():
     assert rf.solve(HEAT, WAVE, [1], h=0.1, callback=lambda step: 12).times[-1] == 1
 
 
+@pytest.mark.parametrize("answer", [None, "2", False, np.nan, np.ones(2)], ids=repr)
+def test_a_criterion_must_return_a_number(answer):
+    with pytest.raises(rf.InputError, match="criterion must return one number"):
+        rf.solve(HEAT, WAVE, [0.1], tolerance=0.01, criterion=lambda solution: answer)
+
+
 @pytest.mark.parametrize(
     ("tau", "potential", "start", "t", "name", "exact"),
     [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -168,7 +169,7 @@ def solve(
         )
 
     tolerance = tolerance or DEFAULT_TOLERANCE
-    goal = Goal(tolerance, density_tolerance or tolerance, max_nodes, criterion)
+    goal = Goal(tolerance, density_tolerance or tolerance, max_nodes, _checked(criterion, comm))
     tightest = min(goal.tolerance, goal.density_tolerance)
     may_move = not (h or degree or petsc_options or method == "explicit")
     moving = moving_plan(job, tightest) if may_move else None
@@ -196,6 +197,22 @@ def solve(
     if solution.was_stopped:  # the callback chose an earlier end
         solution = refined(replace(job, times=solution.times, callback=None, journal=Journal()))
     return solution
+
+
+def _checked(
+    criterion: Callable[[DistributedSolution], float] | None, comm: MPI.Intracomm
+) -> Callable[[DistributedSolution], float] | None:
+    def excess(solution: DistributedSolution) -> float:
+        assert criterion
+        value = criterion(solution)
+        with together(comm):
+            if isinstance(value, bool) or not isinstance(value, Real) or np.isnan(float(value)):
+                raise InputError(
+                    f"criterion must return one number, above 1 to refine further, not {value!r}"
+                )
+        return float(value)
+
+    return excess if criterion else None
 
 
 def checked_degree(degree: int | None) -> int | None:
