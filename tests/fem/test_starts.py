@@ -190,3 +190,21 @@ def test_random_problems_of_the_other_equations_are_too(seed, monkeypatch):
     problem = draw_wider(seed)
     problem.tolerance = 1e-3
     assert judge(problem, solution_of(problem)).error <= problem.tolerance
+
+
+@pytest.mark.parametrize("counts", [(3001,), (230, 97)])
+def test_a_noisy_table_with_many_knots_in_each_element_is_integrated_exactly(counts):
+    generator = np.random.default_rng(0)
+    axes = [np.r_[0, np.sort(generator.random(count)) ** 2, 1] for count in counts]
+    values = generator.random([len(axis) for axis in axes])
+    rows = np.column_stack(
+        [*(at.ravel() for at in np.meshgrid(*axes, indexing="ij")), values.ravel()]
+    )
+    flow = heat(rf.Box([(0, 1)] * len(counts)))
+    columns = rf.solve(flow, rows, [1e-6], h=0.34, degree=4).diagnostics
+    for axis in axes[:0:-1]:
+        values = np.trapezoid(values, axis)
+    x, a, b = axes[0], values[:-1], values[1:]
+    moment = np.diff(x) @ (a * (2 * x[:-1] + x[1:]) + b * (x[:-1] + 2 * x[1:])) / 6
+    assert columns["mass"][0] == pytest.approx(np.trapezoid(values, x), rel=1e-12)
+    assert columns["mass"][0] * columns["mean_x"][0] == pytest.approx(moment, rel=1e-9)

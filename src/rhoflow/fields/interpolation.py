@@ -233,7 +233,8 @@ class _Scatter:
     def find(self, points: Array) -> tuple[np.ndarray, Array]:
         """Each point's simplex, or −1, and its place in the triangulation's coordinates."""
         local, found = (points - self._center) / self._extents, np.empty(len(points), int)
-        order = KDTree(local).indices  # each search starts where the last one ended
+        # Each search starts where the last one ended, so a rough order in space saves much.
+        order = KDTree(local, balanced_tree=False, compact_nodes=False).indices
         found[order] = self._delaunay.find_simplex(local[order], tol=1e-10)
         return found, local
 

@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.quadrature import interval_rule, simplex_rule
@@ -97,7 +98,8 @@ class Elements:
     def _between_knots(
         self, density: Field, knots: list[Array], elements: Indices
     ) -> Iterator[Pieces]:
-        """A table on a grid is linear on each part, so Gauss's rule gets its loads exactly."""
+        """A table on a grid is linear between knots, so Gauss's rule there gets its loads exactly.
+        Where knots are many, a part spans several along each axis, and ends in empty intervals."""
         space, dim = self._space, self.dim
         parts = np.prod([len(axis) for axis in knots]) + space.node_count / self.degree**dim
         count = int(np.clip((_TABLE_POINTS / parts) ** (1 / dim), 3, 16))
@@ -106,28 +108,28 @@ class Elements:
         spans = []
         for axis, low, high in zip(knots, lows.T, highs.T, strict=True):
             first = axis.searchsorted(low, "right")
-            spans.append((first, axis.searchsorted(high) - first + 1, np.r_[-np.inf, axis, np.inf]))
+            intervals = axis.searchsorted(high) - first + 1
+            run = int(np.clip(intervals.sum() / (4 * len(elements) or 1), 1, 2 ** (6 - dim)))
+            fences = np.r_[-np.inf, axis, [np.inf] * run]
+            spans.append((first, -(-intervals // run), sliding_window_view(fences, run + 1)))
+        size = int(np.prod([count * (fences.shape[1] - 1) for *_, fences in spans]))
         ends = np.prod([counts for _, counts, _ in spans], axis=0).cumsum()
         starts = np.r_[0, ends]
-        for numbers in _in_batches(range(starts[-1]), count**dim):
+        for numbers in _in_batches(range(starts[-1]), size):
             rows = ends.searchsorted(numbers, "right")
-            rest, places, volumes = (
-                numbers - starts[rows],
-                [],
-                space.element_volumes[elements[rows]],
-            )
+            rest, places = numbers - starts[rows], []
+            masses = space.element_volumes[elements[rows], None]
             for (first, counts, fences), low, high in zip(
                 spans, lows[rows].T, highs[rows].T, strict=True
             ):
                 rest, within = np.divmod(rest, counts[rows])
-                left, right = (
-                    ((fences[first[rows] + within + side] - low) / (high - low)).clip(0, 1)
-                    for side in (0, 1)
-                )
-                places.append(left[:, None] + np.outer(right - left, shares))
-                volumes = volumes * (right - left)
+                own = fences[first[rows] + within * (fences.shape[1] - 1)]
+                cuts = ((own.T - low) / (high - low)).clip(0, 1).T[..., None]
+                widths = np.diff(cuts, axis=1)
+                places.append((cuts[:, :-1] + widths * shares).reshape(len(rows), -1))
+                along = (widths * weights).reshape(len(rows), 1, -1)
+                masses = (masses[..., None] * along).reshape(len(rows), -1)
             points = self.shape.place(elements[rows], places)
-            masses = np.outer(volumes, lobatto.tensor(weights, dim))
             yield Pieces(elements[rows], points, masses, values_at(density, points), places, True)
 
     @property
