@@ -21,6 +21,7 @@ import numpy as np
 from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 from scipy.special import expit, i0, i1, xlogy
+from tabulating import show, table
 
 import rhoflow as rf
 
@@ -573,11 +574,22 @@ def main():
             outcomes.append(attempt(seed, problem, options.cap))
         seed += 1
     solved = [(tolerance, verdict) for tolerance, verdict in outcomes if verdict]
-    print(f"refused or over the cap: {len(outcomes) - len(solved)} of {len(outcomes)}")
+    rows = [[f"refused, or unfinished after {options.cap:g} CPU s", len(outcomes) - len(solved)]]
     if solved:
-        print(f"outside the tolerance: {sum(v.error > tolerance for tolerance, v in solved)}")
-        print(f"within the estimate: {np.mean([v.overshoot <= 1 for _, v in solved]):.1%}")
-        print(f"median estimate/error: {np.median([v.estimate / v.error for _, v in solved]):.2f}")
+        overshoots = np.array([v.overshoot for _, v in solved])
+        margin = np.median([v.estimate / v.error for _, v in solved])
+        rows += [
+            ["solved", len(solved)],
+            ["outside the tolerance", sum(v.error > tolerance for tolerance, v in solved)],
+            [
+                "within the estimate, always and in every quantity",
+                f"{(overshoots <= 1).mean():.1%}",
+            ],
+            ["the largest error over its estimate", f"{overshoots.max():.2g}"],
+            ["the median estimate over the error", f"{margin:.2g}"],
+        ]
+    print()
+    show({f"{len(outcomes)} random problems": table(["outcome", "figure"], rows)})
 
 
 if __name__ == "__main__":

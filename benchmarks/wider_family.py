@@ -8,6 +8,7 @@ search finds. rhoflow is given the error as its tolerance, and its time includes
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +17,7 @@ from importlib.util import find_spec
 
 import numpy as np
 from baselines.family import Outcome, Problem, start, with_dolfinx, with_fipy, with_pypde
+from tabulating import show, table
 
 import rhoflow as rf
 
@@ -55,8 +57,9 @@ def seconds_of(call: Callable[[], object]) -> tuple[float, object]:
 
 def fastest(
     solve: Callable[[int, int], Outcome], cells: int, exact: rf.Density, goal: float, limit: float
-) -> str:
-    """Refines the cells or the steps, whichever gains more, and then tries fewer of each."""
+) -> tuple[float, float, str]:
+    """Refines the cells or the steps, whichever gains more, and then tries fewer of each.
+    Returns the error, the seconds and the sizes."""
 
     @cache
     def trial(finer: int, shorter: int) -> tuple[float, float, str]:
@@ -76,7 +79,7 @@ def fastest(
     while cheaper := [e for e in ((at[0] - 1, at[1]), (at[0], at[1] - 1)) if trial(*e)[0] <= goal]:
         at = min(cheaper, key=lambda each: trial(*each)[1])
     error, seconds, sizes = trial(*at)
-    return f"{seconds:.3g} | {error:.1e} | {sizes}" + " (gave up)" * bool(error > goal)
+    return error, seconds, sizes + " (gave up)" * bool(error > goal)
 
 
 def main() -> None:
@@ -86,23 +89,27 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60, help="at which a peer's search ends")
     parser.add_argument("--peers", nargs="+", default=list(PEERS), choices=list(PEERS))
     arguments = parser.parse_args()
-    print("| problem | code | seconds | error | mesh |\n|---|---|---|---|---|")
+    rows = []
     for name in arguments.problems or PROBLEMS:
         problem = PROBLEMS[name]
         exact = with_rhoflow(problem, arguments.error / 100)
         runs = [seconds_of(partial(with_rhoflow, problem, arguments.error)) for _ in range(3)]
         seconds, density = min(runs, key=lambda run: run[0])
         error = exact.mesh.nodal_volumes @ np.abs(density(exact.points) - exact.values) / exact.mass
-        print(f"| {name} | rhoflow | {seconds:.3g} | {error:.1e} | {len(density.values):,} nodes |")
+        nodes = f"{len(density.values):,} nodes"
+        rows.append([name, "**rhoflow**", nodes, f"{error:.1e}", f"{seconds:.3g}", ""])
         for peer in arguments.peers:
             module, solve, cells = PEERS[peer]
             if not find_spec(module):
-                print(f"| {name} | {peer} | not installed | | |")
+                rows.append(["", peer, "not installed", "", "", ""])
                 continue
-            found = fastest(
+            error, own, sizes = fastest(
                 partial(solve, problem), cells, exact, arguments.error, arguments.seconds
             )
-            print(f"| {name} | {peer} | {found} |", flush=True)
+            rows.append(["", peer, sizes, f"{error:.1e}", f"{own:.3g}", f"{own / seconds:.2g}×"])
+            print(name, *rows[-1], file=sys.stderr)
+    header = ["problem", "solver", "mesh", "error", "seconds", "÷ rhoflow's"]
+    show({f"To a density error of {arguments.error:.0e}": table(header, rows)})
 
 
 if __name__ == "__main__":
