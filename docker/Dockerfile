@@ -11,7 +11,7 @@ RUN apt-get update \
 # Only what the environment depends on, so that a change to the source does not rebuild it.
 # The optional secret is a bundle of certificates, for networks with an authority of their own.
 WORKDIR /opt/rhoflow
-COPY run environment.yml pyproject.toml README.md ./
+COPY run environment.yml pyproject.toml ./
 RUN --mount=type=secret,id=certificates \
     if [ -s /run/secrets/certificates ]; then \
         bundle=/run/secrets/certificates; \
@@ -19,6 +19,7 @@ RUN --mount=type=secret,id=certificates \
     fi \
     && export HOME=/tmp/build MAMBA_ROOT_PREFIX=/tmp/build/mamba \
     && mkdir $HOME src \
+    && touch README.md \
     && ./run true \
     && rm -rf $HOME .environment/micromamba .environment/build.log
 
