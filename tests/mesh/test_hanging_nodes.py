@@ -16,7 +16,8 @@ DISC, BALL = rf.Ball([0, 0], 1), rf.Ball([0, 0, 0], 1)
 
 
 def density_on(domain, function, degree, centre=0.4, **options):
-    mesh = refined_near(domain, np.full(domain.dim, centre), degree, **options)
+    mesh = refined_near(domain, centre, degree, **options)
+    assert mesh.hanging.nnz
     return rf.Density.on_mesh(mesh, function(mesh.points))
 
 
@@ -29,7 +30,7 @@ def bowl(points):
 )
 def test_points_are_found_up_to_the_inner_faces(domain, degree):
     generator, dim = np.random.default_rng(degree), domain.dim
-    mesh = refined_near(domain, np.full(dim, 0.4), degree, across=1 + domain.is_box)
+    mesh = density_on(domain, bowl, degree, across=1 + 2 * domain.is_box).mesh
     elements = generator.integers(len(mesh.elements), size=4000)
     places = generator.random((4000, dim))
     places[::2, 0], places[1::4, -1] = places[::2, 0].round(), places[1::4, -1].round()
@@ -44,7 +45,7 @@ def test_points_are_found_up_to_the_inner_faces(domain, degree):
 
 
 def test_a_point_beyond_a_wall_takes_the_nearest_place_on_it():
-    mesh = refined_near(SQUARE, [0.9, 0.9], 3)
+    mesh = density_on(SQUARE, bowl, 3, centre=0.9).mesh
     points = np.random.default_rng(0).uniform(-3, 3, (500, 2))
     elements, places, outside = mesh.find(points)
     assert mesh.place(elements, places) == pytest.approx(points.clip(-1, 1))
@@ -88,7 +89,8 @@ def test_pictures_have_no_holes(domain):
 
 @pytest.mark.parametrize("domain", [SQUARE, CUBE])
 def test_distances_geodesics_and_samples(domain):
-    density, step = density_on(domain, bowl, 3, levels=1), 0.5 * np.eye(domain.dim)[0]
+    density = density_on(domain, bowl, 3, centre=0.7, across=3, levels=1, nearness=1)
+    step = 0.5 * np.eye(domain.dim)[0]
     assert density.mass == pytest.approx(domain.measure * 4 / 3)
     draws = density.sample(np.random.default_rng(0), 20_000)
     assert (draws**2).mean(axis=0) == pytest.approx([0.4, 1 / 3, 1 / 3][: domain.dim], abs=0.01)
@@ -140,7 +142,10 @@ def test_a_narrow_peak_starts_another_run():
 
 @pytest.mark.parametrize(("domain", "degree"), [(SQUARE, 2), (DISC, 3), (CUBE, 4)])
 def test_it_is_a_dolfinx_function(domain, degree):
-    density = density_on(domain, bowl, degree, levels=1)
+    """Nodes that coincide are merged, so one may be a corner and lie inside another's edge."""
+    mesh = refined_near(domain, 0.7, degree, across=4, levels=1, nearness=1)
+    points, nodes = np.unique(mesh.points.round(12), axis=0, return_inverse=True)
+    density = rf.Density.on_mesh(CurvedElements(points, nodes[mesh.elements], degree), bowl(points))
     space = function_space(MPI.COMM_SELF, density.mesh)
     function = as_function(space, density.mesh, density.values)
     assert len(function.x.array) == density.mesh.elements.size

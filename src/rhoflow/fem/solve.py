@@ -22,7 +22,7 @@ from rhoflow.fem.failures import IncompleteSolve
 from rhoflow.fem.moving.ladder import MovingLadder, moving_plan
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.evolution import Job
-from rhoflow.fem.run.initial import InitialDensity
+from rhoflow.fem.run.initial import InitialDensity, on_own_nodes
 from rhoflow.fem.run.observers import Step
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
@@ -308,11 +308,13 @@ def free_energy(
     elif not domain.has_own_mesh:
         h = own.cell_size if own else domain.default_cell_size
     start = flow.start(density, 1 if isinstance(problem, Network) else None)
-    if degree > 1:  # read whole, like a formula, since its own mesh may be far finer in places
-        start = replace(start, result=None)
+    exact = on_own_nodes(flow, start) if degree > 1 else {}
+    if exact and len(exact) == len(flow.terms):
+        return sum(exact.values())
     space = Space(first_mesh(flow, start, h, degree, degree == 1, comm)[0], comm, needs_walls=False)
     initial, energy = InitialDensity(start, space), DiscreteEnergy(flow, space)
-    return initial.level(flow, energy.potential_and_level(initial.values)[1]).total
+    parts = initial.level(flow, energy.potential_and_level(initial.values)[1]).parts
+    return sum(exact.get(k, part) for k, part in enumerate(parts))
 
 
 def flow_of(problem: Any) -> GradientFlow:

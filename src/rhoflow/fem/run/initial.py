@@ -27,6 +27,7 @@ from rhoflow.model.transfer import deposit, transfer
 _MOST_KEPT = 2_000_000  # quadrature points; more are computed anew for the energy
 _STEEP = 4  # times the largest rise between the nodes of a linear element, which no kink reaches
 _NEWTON_STEPS = 10
+_SAME_DOMAIN = 1e-4  # how far a mesh's measure and centroid may be from its domain's, relatively
 
 
 @dataclass
@@ -188,6 +189,20 @@ class InitialDensity:
                 sums += [_value(term, density, nodes) for term in terms.values()]
         exact = dict(zip(terms, space.sum(sums).tolist(), strict=True))
         return nodal._replace(parts=[exact.get(k, part) for k, part in enumerate(nodal.parts)])
+
+
+def on_own_nodes(flow: GradientFlow, start: Start) -> dict[int, float]:
+    """The terms that are sums over points, by their numbers, if the start is a result whose mesh
+    fills the domain. That mesh may be far finer in places than any other."""
+    if not ((given := start.result) and start.mass):
+        return {}
+    domain, volumes = flow.domain, given.mesh.nodal_volumes / flow.domain.measure
+    offsets = volumes @ (given.points - domain.centroid) / domain.extents
+    if np.abs(np.r_[offsets, volumes.sum() - 1]).max() > _SAME_DOMAIN:
+        return {}
+    nodes = _Quadrature(given.points, given.mesh.nodal_volumes)
+    values, terms = start.mass / given.mass * given.values, (term.at(0.0) for term in flow.terms)
+    return {k: _value(term, values, nodes) for k, term in enumerate(terms) if term.is_pointwise}
 
 
 def _value(term: Term, density: Array, nodes: Any) -> float:
