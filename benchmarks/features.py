@@ -269,7 +269,7 @@ WELL = {"entropy": 0.1, "potential": WELLS}
 CROWD = {"internal": "0.1*(rho*log(rho) + (1 - rho)*log(1 - rho))", "potential": WELLS}
 SPACINGS = "2,000 and 90,000 nodes", 0.05, 0.0075
 TOLERANCES = "to 1e-3 and 1e-5", 1e-3, 1e-5
-TRIANGLES = "9,600 and 960,000 triangles", 40, 400
+TRIANGLES = "9,600 and 540,000 triangles", 40, 300
 SAVED_TIMES = "20 and 2,000 saved times", 20, 2000
 
 # Each has a function of a size that gives the call and the command, and then its two sizes.
@@ -360,7 +360,7 @@ def whole_jobs():
     times = {
         name: min(seconds(jobs[name]), seconds(jobs[name])) for name in filter(is_chosen, jobs)
     }
-    if is_chosen(first := "that as the first job, which compiles"):
+    if is_chosen(first := "`concave_2d.toml` on 2 ranks, as the first job, which compiles"):
         times[first] = seconds(command(*square, ranks=2, NUMBA_CACHE_DIR="empty"))
     rows = [[name, f"{wall:.2f}", f"{cpu:.2f}"] for name, (cpu, wall) in times.items()]
     return table(["job", "seconds", "CPU seconds"], rows)
