@@ -73,6 +73,8 @@ def main() -> None:
     for kernel in ("r**2/2", "-log(r)"):  # nodes move, by splines and by pairs
         flow = rf.GradientFlow(rf.Box([(-1, 1)]), rf.Potential("x") + rf.Interaction(kernel))
         rf.solve(flow, START, SAVE, tolerance=0.1).drift_potential()
+    flow = rf.GradientFlow(rf.Ball([0, 0], 1), rf.Potential("x") + rf.Interaction("r"))
+    rf.solve(flow, START, SAVE, tolerance=0.1).drift_potential()  # by characteristics
     solve_flows(rf.Mesh(ROOT / "meshes" / "plate_with_holes.msh"), None)
     train_network(rf.Mesh(ROOT / "meshes" / "polygon.msh"), None)
     with tempfile.TemporaryDirectory() as folder:

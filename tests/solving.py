@@ -29,7 +29,8 @@ def plain_energy(flow, step):
             total += term.coefficient / (term.exponent - 1) * step.volumes @ density**term.exponent
         elif isinstance(term, rf.Potential):
             total += masses @ term.potentials[0](points)
-            slack += 1e-7 * masses.sum() * step.nodes_move  # they read V from a table
+            # On a line they read V from a table, and in space a function a hair inside the walls.
+            slack += (1e-7 if flow.domain.dim == 1 else 1e-5) * masses.sum() * step.nodes_move
         elif isinstance(term, rf.Interaction) and len(points) <= 400:
             (kernel,) = term.kernels
             if kernel.is_radial and kernel.is_unbounded:

@@ -140,7 +140,8 @@ def test_mass_held_on_shared_nodes_is_not_taken_for_convergence(
     dim = 1 + ("y" in potential)
     flow = rf.GradientFlow(rf.Box([(-1, 1)] * dim), rf.Entropy(tau) + rf.Potential(potential))
     try:
-        result = rf.solve(flow, start, [t], tolerance=1e-2, max_nodes={1: 1100, 2: 17_000}[dim])
+        options = {"max_nodes": {1: 1100, 2: 17_000}[dim], "degree": None if tau or dim == 1 else 1}
+        result = rf.solve(flow, start, [t], tolerance=1e-2, **options)
         assert result.reached <= 1e-2
     except rf.ToleranceNotMet as failure:
         assert dim == 2
@@ -170,6 +171,6 @@ def test_a_true_steady_state_passes_the_balance_at_any_time():
 
 def test_a_moving_jump_converges_slowly_and_the_estimate_allows_for_it():
     flow = rf.GradientFlow(rf.Box([(0, 1), (0, 1)]), rf.Interaction("r**2/2"))
-    result = solve(flow, 1, [0.5, 1], tolerance=5e-3)
+    result = solve(flow, 1, [0.5, 1], tolerance=5e-3, degree=1)
     errors = np.abs(result.diagnostics["variance"] - np.exp(-2 * result.times) / 6)
     assert (errors <= result.diagnostics["variance_error"]).all()

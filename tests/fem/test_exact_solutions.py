@@ -195,9 +195,8 @@ def test_a_point_mass_is_carried_on_only_while_nothing_pulls_it():
         return solve_linear(flow, "exp(-(x - 0.3)**2/0.02)", [0.05, 50], mass=1, h=0.01).diagnostics
 
     assert run("(x - 0.3)**2")["mean_x"] == pytest.approx(0.3, abs=5e-3)
-    with pytest.raises(rf.BlowUp) as caught:  # the mesh would leave it at 0.3, not take it to −0.2
-        run("x/100")
-    assert 0.1 < caught.value.time < 0.5
+    with pytest.raises(rf.SolverError, match="holds mass in place") as caught:
+        run("x/100")  # the mesh leaves it at 0.3, and does not take it to −0.2
     assert caught.value.solution.diagnostics["mean_x"][1] == pytest.approx(0.2995, abs=1e-4)
 
 

@@ -68,12 +68,12 @@ def test_a_kinked_valley_slides_along_a_box_and_is_refused_across_a_mesh():
     assert valley("abs(y) + 0.2*x", square) == pytest.approx(-0.4, abs=1e-3)
     assert valley("abs(x - 0.113) + abs(y + 0.21)", ball) == pytest.approx(0.113, abs=0.05)
     for potential, domain in [("abs(y - 0.37*x) + 0.2*x", square), ("abs(y) + 0.2*x", ball)]:
-        with pytest.raises(rf.SolverError, match="kinked valley") as failure:
+        with pytest.raises(rf.SolverError, match="holds mass in place") as failure:
             valley(potential, domain)
         assert failure.value.solution.times.tolist() == [0, 2]
 
 
-def test_the_valley_check_stays_in_the_domain_and_spares_a_warm_valley():
+def test_a_smooth_valley_and_a_warm_one_are_not_refused():
     def potential(x, y):
         assert np.abs([x, y]).max() <= 1
         return 5 * y**2 + 0.2 * x

@@ -7,9 +7,12 @@ import numpy as np
 
 from rhoflow.case.job import PreparedCase
 from rhoflow.case.systems import SystemCase
+from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import together
 from rhoflow.errors import InputError
-from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh, solves_once
+from rhoflow.fem.characteristics.ladder import mesh_allowance, point_plan
+from rhoflow.fem.run.evolution import Job
+from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh, nodes_may_move, solves_once
 from rhoflow.fem.steady.meshing import resting_flow
 from rhoflow.fem.stepping.petsc_options import checked_options
 from rhoflow.model.flow import GradientFlow
@@ -54,6 +57,16 @@ def _describe_pde(job: PreparedCase | SystemCase, times: int) -> list[str]:
     h, solver = case["domain"].get("h"), case["solver"]
     tolerance, degree = solver.get("tolerance"), solver.get("degree")
     is_single = solves_once(h, degree, tolerance or solver.get("density_tolerance"))
+    if "time" in case and nodes_may_move(
+        h, degree, solver.get("petsc_options"), solver.get("method")
+    ):
+        tolerance, save = tolerance or DEFAULT_TOLERANCE, np.array(case["time"]["save"], float)
+        run = Job(flow, start, save, Journal(), job.comm)
+        if not mesh_allowance(run, tolerance) and (first := point_plan(run, tolerance)):
+            return [
+                f"PDE: {domain.dim}D, on weighted points from about {first.nodes:,} up, until the "
+                f"tolerance {tolerance:g} is met."
+            ]
     plan = first_mesh(flow, start, h, degree, is_single, job.comm)[0]
     checked_options(solver.get("petsc_options"), job.comm, domain.dim)
     with together(job.comm):

@@ -1,6 +1,7 @@
 """The solver's entry points."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -17,8 +18,9 @@ from rhoflow.fem.accuracy.input_rules import RuleRefinement
 from rhoflow.fem.accuracy.ladders import Ladder, LinearLadder, Rung, SpectralLadder
 from rhoflow.fem.accuracy.refinement import Goal, Refinement, machine_share
 from rhoflow.fem.accuracy.resolution import first_linear_plan, first_spectral_plan
+from rhoflow.fem.characteristics.ladder import CharacteristicLadder, mesh_allowance, point_plan
 from rhoflow.fem.energy.discrete import DiscreteEnergy
-from rhoflow.fem.failures import IncompleteSolve
+from rhoflow.fem.failures import IncompleteSolve, ToleranceNotMet
 from rhoflow.fem.moving.ladder import MovingLadder, moving_plan
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.evolution import Job
@@ -171,22 +173,34 @@ def solve(
     tolerance = tolerance or DEFAULT_TOLERANCE
     goal = Goal(tolerance, density_tolerance or tolerance, max_nodes, _checked(criterion, comm))
     tightest = min(goal.tolerance, goal.density_tolerance)
-    may_move = not (h or degree or petsc_options or method == "explicit")
+    may_move = nodes_may_move(h, degree, petsc_options, method)
     moving = moving_plan(job, tightest) if may_move else None
-    if not moving:
+    points = point_plan(job, tightest) if may_move else None
+    allowance = points and mesh_allowance(job, goal.tolerance)
+    if not (moving or points) or allowance:
         first_time = job.times[1:].min(initial=np.inf)
         plan, least = first_mesh(flow, job.start, h, degree, is_single, comm, first_time)
     job = replace(job, tolerance=tightest)
 
     def refined(job: Job) -> DistributedSolution:
         ladder: Ladder
+        if allowance and isinstance(plan, MeshPlan):
+            ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
+            ladder.most_nodes = None if criterion else int(max(allowance, 4 * plan.nodes))
+            with suppress(ToleranceNotMet):
+                return climbed(job, ladder)
         if moving:
             ladder = MovingLadder(job, moving, goal.tolerance, step_tolerance)
+        elif points:
+            ladder = CharacteristicLadder(job, points, goal.tolerance, step_tolerance)
         elif isinstance(plan, MeshPlan):
             ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
         else:
             degrees = range(degree or min(plan.degree, 4), (degree or HIGHEST_CHOSEN) + 1)
             ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
+        return climbed(job, ladder)
+
+    def climbed(job: Job, ladder: Ladder) -> DistributedSolution:
         try:
             return annotated(refinement(problem, job, control, notes).to_tolerance(ladder, goal))
         except IncompleteSolve as failure:
@@ -223,6 +237,11 @@ def checked_degree(degree: int | None) -> int | None:
 
 def solves_once(h: float | None, degree: int | None, tolerance: float | None) -> bool:
     return tolerance is None and (h is not None or degree is not None)
+
+
+def nodes_may_move(h: float | None, degree: int | None, petsc_options: Any, method: Any) -> bool:
+    """Each of these settings is for a fixed mesh."""
+    return not (h or degree or petsc_options or method == "explicit")
 
 
 def first_mesh(

@@ -220,6 +220,14 @@ class Program:
         return [values[index] for index in self.results]
 
 
+def with_gradient(function: Callable[[np.ndarray], Any], dim: int) -> list[Symbol]:
+    """A function of the variables ("w", axis), and then its derivative by each."""
+    graph = Graph()
+    value = graph.symbol(function(graph.variables("w", dim)))
+    slopes = graph.gradient(value, "w")
+    return [value, *(slopes.get(("w", axis), graph.symbol(0)) for axis in range(dim))]
+
+
 def traced(
     function: Callable[..., Any], symbols: Sequence[Any], probes: Mapping[Any, Any], values: Any
 ) -> Symbol | None:

@@ -33,7 +33,8 @@ class Field:
 
     For data, `spacing` is the distance between them along each axis: a pixel, a grid's smallest
     step, or the mean for scattered rows and nodes. Formulas and callables have none. Data on a
-    grid also have `knots` along each axis, between which they are linear.
+    grid also have `knots` along each axis, between which they are linear. A formula can be applied
+    to an array of symbols for the coordinates, by `of_symbols`.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Field:
     spacing: Array | None = field(default=None, compare=False)
     unseen: Unseen = field(default=nothing, compare=False)
     knots: list[Array] | None = field(default=None, compare=False)
+    of_symbols: Callable[[np.ndarray], Any] | None = field(default=None, compare=False)
 
     def __call__(self, points: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -67,8 +69,10 @@ class Field:
         return values
 
     def scaled(self, factor: float) -> "Field":
+        of_symbols = self.of_symbols
         return replace(
             self,
+            of_symbols=of_symbols and (lambda x: factor * of_symbols(x)),
             evaluate=lambda points: factor * self(points),
             unseen=lambda points: abs(factor) * self.unseen(points),
         )
@@ -121,6 +125,8 @@ def _as_given(source: Any, domain: "Domain", name: str, is_density: bool) -> Fie
         read = from_data if is_data else from_dolfinx_function
         evaluate, *details = read(source, domain, name, is_density)
         return Field(name, evaluate, is_density, *details)  # type: ignore[arg-type]
+    if isinstance(source, str | Formula):
+        return _from_formula(source, domain, name, is_density)
     evaluate, hidden = _evaluator(source, domain, name)
     return Field(name, evaluate, is_density, unseen=hidden)
 
@@ -130,15 +136,6 @@ def _evaluator(source: Any, domain: "Domain", name: str) -> tuple[Callable[[Arra
         return source.as_evaluator(domain, name), source.as_unseen(domain)
     if isinstance(source, Real | np.ndarray):
         return lambda points: source, nothing
-    if isinstance(source, Formula):
-        return _from_formula(source, domain)
-    if isinstance(source, str):
-        if _FILE_NAME.fullmatch(source):
-            raise InputError(
-                f"{name}: {source} is not a kind of file that rhoflow reads; save a table as "
-                f"{', '.join(TABLE_SUFFIXES)}, or an image as .png or .tif"
-            )
-        return _from_formula(Formula(source, name), domain)
     if callable(source):
         probes = domain.sample(np.random.default_rng(0), domain.dim + 3)
         return from_callable(source, probes, name), unseen.in_function(domain.extents)
@@ -148,7 +145,13 @@ def _evaluator(source: Any, domain: "Domain", name: str) -> tuple[Callable[[Arra
     )
 
 
-def _from_formula(formula: Formula, domain: "Domain") -> tuple[Callable[[Array], Array], Unseen]:
+def _from_formula(source: str | Formula, domain: "Domain", name: str, is_density: bool) -> Field:
+    if isinstance(source, str) and _FILE_NAME.fullmatch(source):
+        raise InputError(
+            f"{name}: {source} is not a kind of file that rhoflow reads; save a table as "
+            f"{', '.join(TABLE_SUFFIXES)}, or an image as .png or .tif"
+        )
+    formula = Formula(source, name) if isinstance(source, str) else source
     axes = coordinate_names(domain.dim)
     formula.require_variables([*axes, "r"])
 
@@ -158,4 +161,8 @@ def _from_formula(formula: Formula, domain: "Domain") -> tuple[Callable[[Array],
             variables["r"] = np.linalg.norm(points, axis=1)
         return formula(**variables)
 
-    return evaluate, unseen.in_formula(formula, axes, domain.bounds)
+    def of_symbols(x: np.ndarray) -> Any:
+        return formula.of_symbols({name: x[k] for name, k in axes.items()} | {"r": np.sqrt(x @ x)})
+
+    hidden = unseen.in_formula(formula, axes, domain.bounds)
+    return Field(name, evaluate, is_density, unseen=hidden, of_symbols=of_symbols)

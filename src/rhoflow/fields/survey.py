@@ -256,13 +256,17 @@ def quadrature(
     return survey(density, shape, cells, judge)
 
 
+def first_cells(blocks: Blocks, domain: Domain) -> Cells:
+    counts = np.ceil(_CELLS_ACROSS * blocks.lengths / domain.extents.max()).astype(int)
+    return Cells.of_mesh(blocks, blocks.even_cuts(counts))
+
+
 def integrate(field: Field, domain: Domain, function: Callable[[Array], Array]) -> Array:
     """The integral of a function of the field's values, along the last axis of its result. The
     domain's own even rules serve, unless they might miss a peak."""
     if domain.dim in _CELL_ERRORS:
         blocks = domain.cubes()
-        counts = np.ceil(_CELLS_ACROSS * blocks.lengths / domain.extents.max()).astype(int)
-        cells, shape = Cells.of_mesh(blocks, blocks.even_cuts(counts)), Shape.of_blocks(blocks)
+        cells, shape = first_cells(blocks, domain), Shape.of_blocks(blocks)
         are_few = len(cells.owners) * (DEGREE + 1) ** domain.dim < _MOST_POINTS
         if are_few and at_corners(field, shape, cells)[1].any():
             size, total = replace(field, evaluate=lambda at: np.abs(field(at))), np.zeros(())

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -319,10 +319,10 @@ class _Moving(Term):
     def _field(self, t: Any) -> Field:
         given = as_field(self._formula.given(t=t + np.float64(0)), self._domain, "potential")
         name = f"potential at t = {t:.6g}" if np.ndim(t) == 0 else "potential"
-        return Field(
-            name,
-            lambda at: self._scale * given.evaluate(at),
-            unseen=given.scaled(self._scale).unseen,
+        return replace(
+            given.scaled(self._scale),
+            name=name,
+            evaluate=lambda at: self._scale * given.evaluate(at),
         )
 
     def on(self, nodes: Nodes) -> Term:

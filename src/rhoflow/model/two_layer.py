@@ -12,9 +12,8 @@ from rhoflow.domains.domain import Domain
 from rhoflow.domains.mesh_domain import as_domain
 from rhoflow.errors import InputError
 from rhoflow.fields.data_sets import as_data_set, as_weighted_data_set
-from rhoflow.fields.expressions import Graph, Program
-from rhoflow.fields.field import Field, as_field, coordinate_names, is_table_path
-from rhoflow.fields.formulas import Formula
+from rhoflow.fields.expressions import Program, with_gradient
+from rhoflow.fields.field import Field, as_field, is_table_path
 from rhoflow.mesh.meshes import CellMesh
 from rhoflow.model.energies import Sum, Term
 from rhoflow.model.examples import Examples, Inputs, Teacher
@@ -194,15 +193,10 @@ class TwoLayerNetwork(Network):
     @cached_property
     def penalty_gradient(self) -> Program | None:
         """∇V by axis, if V is one formula."""
-        source = self.sources["penalty"]
-        if not isinstance(source, str) or is_table_path(source) or self.added.terms:
+        of_symbols = self._penalty[0].of_symbols if self._penalty else None
+        if not of_symbols or self.added.terms:
             return None
-        graph = Graph()
-        w = graph.variables("w", self.domain.dim)
-        symbols = {name: w[axis] for name, axis in coordinate_names(len(w)).items()}
-        value = Formula(source, "penalty").of_symbols(symbols | {"r": np.sqrt(w @ w)})
-        slopes = graph.gradient(graph.symbol(value), "w")
-        return Program([slopes.get(("w", k), graph.symbol(0)) for k in range(len(w))])
+        return Program(with_gradient(of_symbols, self.domain.dim)[1:])
 
     @property
     def has_pde(self) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from rhoflow.core.checks import Array
+from rhoflow.core.derivatives import PIECEWISE_CONSTANT
 from rhoflow.errors import InputError
 from rhoflow.fields.callables import from_callable
 from rhoflow.fields.expressions import VARIABLE, Graph, Program, Symbol, traced
@@ -117,22 +118,35 @@ class Unit:
 
     def gradients(self, neurons: Array, inputs: Array, factors: Array) -> Array:
         """Σ_j c_j ∇φ(w, x_j) at each neuron."""
-        sums = np.zeros(neurons.shape)
+        return self.sums_and_gradients(neurons, inputs, factors)[1]
+
+    def sums_and_gradients(
+        self, neurons: Array, inputs: Array, factors: Array
+    ) -> tuple[Array, Array]:
+        sums, gradients = np.zeros(len(neurons)), np.zeros(neurons.shape)
         for rows, columns in tiles(len(inputs), len(neurons)):
-            w, x, c, into = neurons[columns], inputs[rows], factors[rows], sums[columns]
+            w, x, c, into = neurons[columns], inputs[rows], factors[rows], gradients[columns]
             if self.program is None:
                 for axis, nudge in enumerate(np.diag(self._nudges)):
-                    rise = self.values(w + nudge, x) - self.values(w - nudge, x)
-                    into[:, axis] += c @ rise / (2 * nudge[axis])
+                    ahead, behind = self.values(w + nudge, x), self.values(w - nudge, x)
+                    into[:, axis] += c @ (ahead - behind) / (2 * nudge[axis])
+                sums[columns] += c @ (ahead + behind) / 2
                 continue
-            _, *slopes = self.program(self._variables(self.program, w, x))
+            values, *slopes = self.program(self._variables(self.program, w, x))
+            sums[columns] += c @ np.broadcast_to(values, (len(x), len(w)))
             for name, slope in zip(self.slopes, slopes, strict=True):
                 slope = np.broadcast_to(slope, (len(x), len(w)))
                 if name == DOT:
                     into[:, self.dot_parameters] += slope.T @ (c[:, None] * x[:, self.dot_inputs])
                 else:
                     into[:, name[1]] += c @ slope
-        return sums
+        return sums, gradients
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether its gradient is known to have no jump."""
+        nodes = self.program.nodes.values() if self.program else ()
+        return bool(nodes) and not {n.function for n in nodes} & {*PIECEWISE_CONSTANT, np.where}
 
 
 def tiles(rows: int, columns: int) -> Iterator[tuple[slice, slice]]:

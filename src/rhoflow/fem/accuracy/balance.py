@@ -11,6 +11,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.core.journal import State
+from rhoflow.core.parallel import together
 from rhoflow.fem.accuracy.estimates import Estimate
 from rhoflow.fem.energy.discrete import MeshNodes
 from rhoflow.fem.run.evolution import Evolution, Observer
@@ -19,6 +20,7 @@ from rhoflow.model.terms import Entropy, Interaction, PorousMedium, Potential
 
 _BETWEEN_LOOKS = 3.0  # the least ratio of two times at which the forces are weighed
 _SHARPNESS = 8.0  # of the field that parts the density in two, against its standard deviation
+_PROBED, _DIRECTIONS = 50, 4000
 _ROUND_OFF = 1e-11  # of the gross forces
 
 
@@ -165,6 +167,22 @@ class _Forces:
         pushes = self._pressure[nodes] * lengths / width + self._state.density[nodes] * abs(drops)
         weights = np.abs(space.weights[edges]) * space.edge_shares[edges]
         return float(space.sum(weights * pushes @ (steps[edges] / lengths) ** 2))
+
+
+def lies_in_wells(run: Evolution, reach: float) -> bool:
+    """Collective: whether the potential rises, this far away in every direction, from nine tenths
+    of the mass. A node beside the tip of a kinked well feels a force that could not move it far."""
+    space, domain, fields = run.space, run.job.flow.domain, run.job.flow.at(run.t).potentials
+    masses = (space.volumes * run.state.density)[: space.owned]
+    levels = (np.arange(_PROBED) + 0.5) / _PROBED * masses.sum()
+    steps = np.random.default_rng(0).standard_normal((_DIRECTIONS, space.dim))
+    steps, held = reach * steps / np.linalg.norm(steps, axis=1, keepdims=True), 0.0
+    with together(space.comm):
+        for site in space.sites[masses.cumsum().searchsorted(levels)] if masses.any() else ():
+            points = np.vstack([site, (site + steps)[domain.contains(site + steps)]])
+            values = sum((field(points) for field in fields), np.zeros(len(points)))
+            held += masses.sum() / _PROBED * (values[1:] > values[0]).all()
+    return bool(space.sum(held) > 0.9 * run.state.energy.mass)
 
 
 def with_floors(found: Estimate, meshes: list[dict[str, Any]]) -> Estimate:

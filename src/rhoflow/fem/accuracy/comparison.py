@@ -11,6 +11,7 @@ from rhoflow.core.quadrature import interval_rule
 from rhoflow.fem.space.plan import Plan, SpectralPlan
 from rhoflow.mesh import lobatto
 from rhoflow.mesh.meshes import CellMesh
+from rhoflow.mesh.periods import Periods
 
 Gap = Callable[[Array, Array], float]  # from nodal values on the coarser mesh and on the finer
 
@@ -32,21 +33,18 @@ def sliced_gap(coarse: Plan, fine: Plan) -> Gap:
     """
     meshes, periods = (coarse.build(), fine.build()), fine.domain.periods
     points = [periods.bent(mesh.points - fine.domain.centroid) for mesh in meshes]
-    dim = points[0].shape[1]
-    steps = np.array(list(itertools.product((1, 0, -1), repeat=dim))[: 3**dim // 2])
-    steps = steps[np.abs(steps).sum(axis=1) <= (2 if periods else dim)]
-    directions = steps / np.linalg.norm(steps, axis=1, keepdims=True)
+    lines = directions(points[0].shape[1], periods)
     width = max(_spacing(mesh, fine.domain.measure) for mesh in meshes)
     reach = np.linalg.norm(fine.domain.extents) + width
     count = int(2 * reach / width) + 3
-    places = [(directions @ each.T + reach) / width for each in points]
+    places = [(lines @ each.T + reach) / width for each in points]
     stencils = [
         (at.astype(np.int32) + count * np.arange(len(at))[:, None], (at % 1).astype(np.float32))
         for at in places
     ]
 
     def gap(*densities: Array) -> float:
-        shadows, size = [], count * len(directions)
+        shadows, size = [], count * len(lines)
         for (bins, beyond), mesh, density in zip(stencils, meshes, densities, strict=True):
             masses = np.broadcast_to(mesh.nodal_volumes * density, bins.shape)
             moved = np.bincount(bins.ravel(), (masses * beyond).ravel(), size)
@@ -55,6 +53,13 @@ def sliced_gap(coarse: Plan, fine: Plan) -> Gap:
         return float(width * np.abs(shadows[0] - shadows[1]).sum(axis=1).max())
 
     return gap
+
+
+def directions(dim: int, periods: Periods) -> Array:
+    """Unit vectors along the axes and the diagonals."""
+    steps = np.array(list(itertools.product((1, 0, -1), repeat=dim))[: 3**dim // 2])
+    steps = steps[np.abs(steps).sum(axis=1) <= (2 if periods else dim)]
+    return steps / np.linalg.norm(steps, axis=1, keepdims=True)
 
 
 def _spacing(mesh: CellMesh, measure: float) -> float:

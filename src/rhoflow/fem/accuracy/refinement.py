@@ -11,10 +11,9 @@ from mpi4py import MPI
 from rhoflow.core.checks import Array
 from rhoflow.core.limits import machine_memory
 from rhoflow.fem.accuracy import estimates
-from rhoflow.fem.accuracy.balance import Balance, with_floors
+from rhoflow.fem.accuracy.balance import Balance, lies_in_wells, with_floors
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
 from rhoflow.fem.accuracy.ladders import ROUND_OFF_TOLERANCE, Ladder, Rung
-from rhoflow.fem.accuracy.trapping import stranded_share
 from rhoflow.fem.failures import BlowUp, IncompleteSolve, ToleranceNotMet
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.blow_up import CollapseWatch
@@ -27,6 +26,10 @@ MAX_NODES = {1: 20_000, 2: 500_000, 3: 2_000_000}
 _NOT_GOVERNED = (
     "With neither entropy nor pressure the density may be a point or a sheet, so density_error is "
     "a length: the estimated error in the sliced Wasserstein-1 distance. It is not governed."
+)
+_HELD = (
+    "this mesh holds mass in place, in a valley or a cluster narrower than a cell, that the forces "
+    "would have moved by {:.1f} cells"
 )
 _INHERITED = (
     "The error columns include those of the run that this one started from. The tolerance and "
@@ -70,25 +73,18 @@ class Refinement:
         solution = self._solution(run, [record], estimates.unknown(record), None)
         if run.ending == "blow-up":
             raise _blow_up(solution, collapse, is_settled=False)
-        if (
-            share := stranded_share(
-                run.energy, self._job.flow.at(run.t).potentials, run.state, run.t
-            )
-        ) > 0.1:
-            failure = IncompleteSolve(
-                f"{share:.0%} of the mass lies in a kinked valley of the potential, along which "
-                "this mesh cannot slide it at the right speed. Add entropy or round off the kink "
-                "until the valley is a few cells wide, or use particles"
-            )
-            failure.solution = solution
-            raise failure
         lags = record["lags"]
         lags = np.concatenate([*lags.values()] if isinstance(lags, dict) else [lags])
-        if np.abs(lags[:, :-2]).max() > 3 * run.space.cell_size / run.space.degree:
-            solution.notes.append(
-                "Mass is held on single nodes, in a valley or a cluster narrower than a cell, and "
-                "moves too slowly: refine the mesh, or add entropy."
-            )
+        cell = run.space.cell_size / run.space.degree
+        cells = np.abs(lags[:, :-2]).max() / cell
+        held, job = _HELD.format(cells), self._job
+        if job.flow.diffuses:
+            if cells > 3:  # its lag is only a rough guide
+                solution.notes.append(f"{held.capitalize()}: refine the mesh, or add entropy.")
+        elif cells > 1 and (job.start.parts or not lies_in_wells(run, 2 * cell)):
+            failure = IncompleteSolve(f"{held}: leave out h and degree, or add entropy")
+            failure.solution = solution
+            raise failure
         return solution
 
     def to_tolerance(self, ladder: Ladder, goal: Goal) -> DistributedSolution:

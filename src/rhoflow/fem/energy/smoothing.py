@@ -66,6 +66,7 @@ class SmoothedMisfit(MisfitCoupling, Convolution):
             square = volume * space.sum((cover * target**2).sum())
             smoothed = self.convolve(cover * target, smoothing)
         self.constant, self.potential = weight * square / 2, -weight * self.at_nodes(smoothed)
+        self.attraction = self.grid, -weight * smoothed  # `potential`, as splines
         if misfit.bumps_stay_inside:
             self.use(self.grid.cropped(space.sites))
 

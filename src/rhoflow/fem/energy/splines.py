@@ -46,6 +46,19 @@ class LatticeSplines:
         return block.ravel()
 
 
+def values_and_slopes(block: Array, points: Array) -> tuple[Array, Array]:
+    """Of the spline with these coefficients."""
+    strides = np.array([math.prod(block.shape[k + 1 :]) for k in range(block.ndim)], np.uint64)
+    (firsts, weights), flat, t = _stencils(points), block.ravel(), points % 1
+    firsts, slopes = firsts @ strides, np.empty(points.shape)
+    for axis, at in enumerate(t.T):
+        own, rest = weights.copy(), 1 - at
+        rates = -rest * rest, at * (3 * at - 4), rest * (1 + 3 * at), at * at
+        own[:, axis] = np.transpose(rates) / 2
+        slopes[:, axis] = _gather(firsts, strides, own, flat)
+    return _gather(firsts, strides, weights, flat), slopes
+
+
 def _stencils(points: Array) -> tuple[Indices, Array]:
     """Along each axis, the first of a point's four nodes, and their weights."""
     cells = np.floor(points)

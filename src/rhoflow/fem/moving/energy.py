@@ -5,6 +5,7 @@ of each node beside it, and that mass over its width is the density that sets it
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ class Laws:
         does not, so where that is possible, splines must be right almost to round-off."""
         counts, accuracy, kink = (32, 128, 1024), 1e-7, 0.0
         if isinstance(kernel, RadialKernel):
-            counts, accuracy, order = (32, 200, 512), 1e-11, _order_at_zero(kernel)
+            counts, accuracy, order = (32, 200, 512), 1e-11, order_at_zero(kernel, kernel.reach)
             if order == 1:
                 kink = Chebyshev.interpolate(kernel, 12, (0, kernel.reach / 100)).deriv()(0)
             elif order < 1.5:
@@ -84,7 +85,7 @@ class Laws:
             return sum((kernel(r) for kernel in kernels), 0 * r)
 
         self.pairs = table = tabulate(total, 0, self.high - self.low)
-        order = min(map(_order_at_zero, kernels))
+        order = min(order_at_zero(kernel, kernel.reach) for kernel in kernels)
         if order > 1.05:  # a cluster of no width then exerts no force on itself
             table[0, 2], table[0, 3] = 0, table[1, 2] / table[1, 0]
             table[0, 1] = table[1, 1] - table[1, 2] * table[1, 0] / 2
@@ -103,9 +104,9 @@ class Laws:
         return min(cells, _MOST_SPLINES + nodes.bit_length())
 
 
-def _order_at_zero(kernel: RadialKernel) -> float:
+def order_at_zero(kernel: Callable[[Array], Array], reach: float) -> float:
     """The a for which W(r) − W(0) goes as r^a, up to 2. It is 0 for a logarithm."""
-    values = kernel(kernel.reach * np.array([1e-5, 1e-6, 1e-7]))
+    values = kernel(reach * np.array([1e-5, 1e-6, 1e-7]))
     outer, inner = np.abs(np.diff(values))
     if inner <= 1e-14 * abs(values[2]) or not outer:
         return 2.0

@@ -12,18 +12,14 @@ from rhoflow.core.checks import Array
 from rhoflow.errors import SolverError
 from rhoflow.fem.moving.energy import Forces, NodeEnergy
 from rhoflow.fem.moving.newton import direction, narrowest, ordered
+from rhoflow.fem.moving.points import GAMMA, PointState, PointStepper, Rejected
 from rhoflow.fem.moving.tables import look_up, stop_at_kinks
 from rhoflow.fem.stepping.integrator import ROUND_OFF
 
-_GAMMA = 1 - math.sqrt(0.5)
-_MOST_ITERATIONS, _MOST_REJECTIONS = 25, 200
+_MOST_ITERATIONS = 25
 
 
-class _Rejected(Exception):
-    pass
-
-
-class Stepper:
+class Stepper(PointStepper):
     """Its whole state is `t`, `step` and the positions, so that it resumes exactly."""
 
     def __init__(
@@ -42,6 +38,7 @@ class Stepper:
         self.t, self.forces, self.rejections = t, energy.at(x), 0
         if not math.isfinite(self.forces.level.size):
             raise SolverError(f"the free energy overflows at t = {t:.6g}")
+        self.state, self._is_stale = PointState(x, self.forces.level), False
         transport = np.abs(self.forces.gradient).sum() + 1e-100
         self.step = step or tolerance * energy.mass * self._spread() / transport
 
@@ -49,54 +46,31 @@ class Stepper:
         x, shares = self.forces.x, self._masses / self._energy.mass
         return math.sqrt(shares @ (x - shares @ x) ** 2) + self._least_spread
 
-    def advance(self, until: float) -> None:
-        """Take one accepted step, the first of equal ones that would land on `until`."""
-        growth = 4.0
-        for _ in range(_MOST_REJECTIONS):
-            parts = math.ceil((until - self.t) / self.step * (1 - 1e-9))
-            step, factor = (until - self.t) / parts, 0.3
-            if parts > 1 and self.t + step == self.t:
-                reason = "the step fell below round-off"
-                break
-            try:
-                with np.errstate(all="ignore"):
-                    forces, error = self._attempt(step)
-                factor, reason = 0.85 / (error + 1e-9), "the error stayed above the tolerance"
-                if error <= 1:
-                    self.t, self.forces = until if parts == 1 else self.t + step, forces
-                    self.step = min(min(factor, factor**0.5) * step, max(growth * step, self.step))
-                    return
-            except _Rejected as rejection:
-                reason = str(rejection)
-            self.step, growth = max(factor, 0.1) * step, 1.0
-            self.rejections += 1
-            if self._energy.couplings.size:
-                self.forces = self._energy.at(self.forces.x)
-        raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
-
-    def _attempt(self, step: float) -> tuple[Forces, float]:
-        """The new state, and the step over the longest that would be accurate enough.
-
-        If the velocities change by a share s between the stages, the step's error is about s² / 10
-        of the distance that it carries the mass.
-        """
-        energy, masses, old, span = self._energy, self._masses, self.forces, _GAMMA * step
+    def _attempt(self, step: float, end: float) -> float:
+        """If the velocities change by a share s between the stages, the step's error is about
+        s² / 10 of the distance that it carries the mass."""
+        if self._is_stale and self._energy.couplings.size:
+            self.forces = self._energy.at(self.forces.x)
+        self._is_stale = True  # the couplings are those of the latest trial
+        energy, masses, old, span = self._energy, self._masses, self.forces, GAMMA * step
         # Less transport than a usual step's is controlled absolutely, so steps grow towards rest.
         idle = 0.3 * math.sqrt(self._tolerance) * energy.mass * self._spread()
-        first = (self._minimise(old, old.x, span, idle) - old.x) / _GAMMA
-        anchor = old.x + (1 - _GAMMA) * first
+        first = (self._minimise(old, old.x, span, idle) - old.x) / GAMMA
+        anchor = old.x + (1 - GAMMA) * first
         guess = energy.at(self._moved(old, first, masses / span))
         new = energy.at(self._minimise(guess, anchor, span, idle))
         if not new.level.total - old.level.total <= ROUND_OFF * new.level.size:
-            raise _Rejected("the free energy rose")
+            raise Rejected("the free energy rose")
         transport = masses @ np.abs(new.x - old.x) + idle
-        change = masses @ np.abs((new.x - anchor) / _GAMMA - first) / transport
+        change = masses @ np.abs((new.x - anchor) / GAMMA - first) / transport
         squared = change**2 / 10
         if len(table := energy.laws.potential):  # a node may have leapt over a thin barrier
             rises = np.abs(look_up(table, new.x) - look_up(table, old.x))
             unseen = (rises[3] - rises[1] - 1e-14 * table[-1, 4]).clip(0)
             squared += masses @ np.minimum(step * unseen, np.abs(new.x - old.x)) / transport / 10
-        return new, math.sqrt(squared / self._tolerance)
+        if (error := math.sqrt(squared / self._tolerance)) <= 1:
+            self.forces, self.state, self._is_stale = new, PointState(new.x, new.level), False
+        return error
 
     def dissipation(self) -> float:
         """From a very short step, which respects walls and piles, and damps stiff round-off."""
@@ -130,7 +104,7 @@ class Stepper:
             residual, cost = forces.gradient + pull, pull @ (forces.x - anchor)
             move, is_convex = self._direction(forces, residual, span)
             if not is_convex:
-                raise _Rejected("the flow is unstable")
+                raise Rejected("the flow is unstable")
             gain = -residual @ move
             if len(table):
                 holding = forces.diagonal + forces.springs[:-1] + forces.springs[1:]
@@ -147,4 +121,4 @@ class Stepper:
             else:
                 break
             forces = trial
-        raise _Rejected("Newton's method did not converge")
+        raise Rejected("Newton's method did not converge")

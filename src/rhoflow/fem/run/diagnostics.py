@@ -12,15 +12,20 @@ from rhoflow.mesh import lobatto
 from rhoflow.model.flow import GradientFlow
 
 
+def column_names(flow: GradientFlow) -> list[str]:
+    means = [f"mean_{axis}" for axis in "xyz"[: flow.domain.dim]]
+    orders = [f"order_{'xyz'[axis]}" for axis, _, _ in flow.domain.periods.spans]
+    risks = ["risk" for term in flow.terms if term.risk_size]
+    first, last = ["t", "mass", "min_density", "free_energy"], ["max_density", "dissipation"]
+    return [*first, *means, "variance", *orders, *risks, *last]
+
+
 class Diagnostics:
     def __init__(self, flow: GradientFlow, space: Space) -> None:
         self._space, self._center = space, flow.domain.centroid
         self._risks = {k: term.risk_factor for k, term in enumerate(flow.terms) if term.risk_size}
         self._lifts = space.degree > 1 and flow.diffuses  # a pile is where its nodes are
-        means = [f"mean_{axis}" for axis in "xyz"[: space.dim]]
-        self.names = ["t", "mass", "min_density", "free_energy", *means, "variance"]
-        self.names += [f"order_{'xyz'[axis]}" for axis, _, _ in space.periods.spans]
-        self.names += ["risk"] * len(self._risks) + ["max_density", "dissipation"]
+        self.names = column_names(flow)
 
     def row(
         self,

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -48,21 +49,21 @@ class MeshPlan:
 
 
 @dataclass(frozen=True)
-class LinePlan(MeshPlan):
-    """Linear elements between given points of an interval."""
+class GridPlan(MeshPlan):
+    """Linear elements between given points along each axis of a box."""
 
-    axis: Array = field(kw_only=True)
+    axes: list[Array] = field(kw_only=True)
 
     @property
     def nodes(self) -> float:
-        return len(self.axis)
+        return math.prod(map(len, self.axes))
 
     @property
     def fingerprint(self) -> str:
-        return _digest(1, self.axis)
+        return _digest(1, np.concatenate(self.axes))
 
     def build(self) -> CellMesh:
-        return GridMesh([self.axis])
+        return GridMesh(self.axes, self.domain.periods)
 
 
 @dataclass(frozen=True)

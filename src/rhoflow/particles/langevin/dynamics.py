@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rhoflow.core.checks import Array, number, whole_number
+from rhoflow.core.differences import differentiate
 from rhoflow.errors import InputError
 from rhoflow.fields.field import Field
 from rhoflow.model.energies import Term
@@ -17,7 +18,7 @@ from rhoflow.particles.ensemble.renewal import Renewal
 from rhoflow.particles.ensemble.replica import checksum
 from rhoflow.particles.ensemble.schedule import Schedule
 from rhoflow.particles.langevin.diffusion import Diffusion
-from rhoflow.particles.langevin.forces import RadialForces, differentiate, pair_energy, pair_sums
+from rhoflow.particles.langevin.forces import RadialForces, pair_energy, pair_sums
 from rhoflow.particles.langevin.grid_sums import GridSums
 from rhoflow.particles.sampling.starts import density_source, direct_source
 

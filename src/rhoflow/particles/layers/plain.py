@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.core.differences import differentiate
 from rhoflow.model.two_layer import TwoLayerNetwork
 from rhoflow.particles.ensemble.clock import Stage
-from rhoflow.particles.langevin.forces import differentiate
 from rhoflow.particles.layers.samples import Samples
 
 

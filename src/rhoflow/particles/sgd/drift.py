@@ -8,10 +8,10 @@ import math
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.core.differences import differentiate
 from rhoflow.domains.domain import Domain
 from rhoflow.fields.field import Field
 from rhoflow.particles.ensemble.clock import Clock
-from rhoflow.particles.langevin.forces import differentiate
 
 _MOST_STEPS = 64  # so that the delay vanishes with the step
 _FURTHEST = 0.01  # that one pull may move a neuron, over δ
