@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import random_steady_states
 from scipy.integrate import quad
 from scipy.optimize import brentq
 from scipy.special import i0, i1, jnp_zeros
@@ -270,6 +271,10 @@ RANKS = """
     ]:
         rest = rf.steady_state(flow, start, mass=1, rates=2, **options)
         found += [*rest.rates, *rest.diagnostics["variance"], abs(rest.mode(1)).max()]
+    box, pressure = rf.Box([(-3, 3)]), rf.InternalEnergy("(a + b)**2/2")
+    sides = {"a": rf.Potential("(x - 0.5)**2"), "b": rf.Potential("(x + 0.5)**2")}
+    pair = rf.System(box, sides, {("a", "b"): pressure})
+    found += [*rf.steady_state(pair, mass=1, rates=2, h=0.5, degree=3).rates]
     diagram = rf.branch(kuramoto, between=(0.6, 0.45), mass=1, points=4, h=1, degree=6)
     found += [*diagram.bifurcations, diagram.table["order_x"][-1]]
     if MPI.COMM_WORLD.rank == 0:
@@ -309,10 +314,72 @@ def test_a_spike_that_only_the_mesh_holds_up_is_no_steady_state(mass):
         rf.steady_state(cells, "exp(-x**2)", mass=mass, max_nodes=2000)
 
 
-def test_a_branch_ends_where_its_well_brims_over():
+def test_a_branch_goes_on_while_its_well_brims_over_and_empties():
     diagram = rf.branch(
         lambda tilt: line(2, rf.PorousMedium(2) + rf.Potential(f"4*(x**2 - 1)**2 + {tilt}*x")),
-        "max(0, 0.04 - (x - 1)**2)", between=(2, 5), mass=0.2, points=4, h=0.1, degree=4,
+        "max(0, 0.04 - (x - 1)**2)", between=(3, 7), mass=0.2, points=4, tolerance=1e-2,
     )  # fmt: skip
-    assert diagram.table["mean_x"].min() > 0.7
-    assert "ends" in diagram.notes[0]
+    table, x = diagram.table, np.linspace(-2, 2, 40001)
+    assert not diagram.notes and table["parameter"][-1] == 7
+
+    def pool(ground, mass):
+        level = brentq(lambda top: np.trapezoid((top - ground).clip(0), x) / 2 - mass, -20, 9)
+        return (level - ground).clip(0) * (mass > 0)
+
+    for tilt, mean, error in zip(
+        table["parameter"], table["mean_x"], table["mean_x_error"], strict=True
+    ):
+        ground = 4 * (x**2 - 1) ** 2 + tilt * x
+        crest = np.argmax(np.where((x > 0) & (x < 3**-0.5), ground, -np.inf))
+        high, low = (np.where(side, ground, 99) for side in (x > x[crest], x <= x[crest]))
+        kept = min(np.trapezoid((ground[crest] - high).clip(0), x) / 2, 0.2)
+        exact = np.average(x, weights=pool(high, kept) + pool(low, 0.2 - kept))
+        assert mean == pytest.approx(exact, abs=error + 1e-7)
+
+
+@pytest.mark.parametrize("seed", [25, 26, 50, 74, 76, 8, 9, 10, 14])
+def test_random_states_are_within_their_tolerances_and_error_bars(seed):
+    _, tolerance, found = random_steady_states.misses(seed)
+    for name, (miss, bar) in found.items():
+        assert miss <= min(bar, tolerance), name
+
+
+DROPLET = rf.PorousMedium(2, 0.1) + rf.Interaction("-exp(-r**2/2)/sqrt(2*pi)")
+
+
+def test_a_force_far_below_the_meshs_errors_still_places_a_droplet():
+    flow = line(4, DROPLET + rf.Potential("1e-7*(x - 1)**2"))
+    assert_value(rf.steady_state(flow, "exp(-x**2)", mass=1, rates=0, tolerance=1e-2), "mean_x", 1)
+
+
+def test_distant_droplets_end_as_one():
+    start = "(abs(x - 3) < 1) + 3*(abs(x + 3) < 1)"
+    rest = rf.steady_state(line(6, DROPLET), start, mass=1, rates=0, tolerance=1e-2)
+    assert_value(rest, "mean_x", -1.5)
+    assert rest.diagnostics["variance"][0] == pytest.approx(0.237, abs=2e-3)
+
+
+def test_keller_segel_just_below_its_critical_mass_has_the_variance_and_rates_of_its_moments():
+    flow = line(6, rf.Entropy(1) + rf.Potential("x**2/2") + rf.Interaction("log(r)"))
+    rest = rf.steady_state(flow, "exp(-x**2)", mass=1.8, rates=2, tolerance=1e-2)
+    assert_value(rest, "variance", 1 - 1.8 / 2)
+    assert_rates(rest, [1, 2], 1e-2)
+
+
+def test_a_full_block_relaxes_as_the_room_above_it_does():
+    """With ρ(1 − ρ) and entropy, 1 − ρ flows as a porous medium where it is small."""
+    flow = rf.GradientFlow(
+        rf.Box([(-1, 1)]), rf.Entropy(1) + rf.Potential("-x**2/2"), mobility="rho*(1 - rho)"
+    )
+    rest = rf.steady_state(flow, 1 - 1e-4, rates=2)
+    assert rest.rates == pytest.approx([1, 3], rel=1e-2)
+
+
+def test_births_speed_up_a_compact_support():
+    """The shift's δμ is x, for which births add α ρ x to the flux's divergence."""
+    energy = rf.PorousMedium(2) + rf.Potential("x**2/2")
+    flow = rf.GradientFlow(rf.Box([(-3, 3)]), energy, birth_death=0.05)
+    rest = rf.steady_state(flow, mass=1, rates=1)
+    edge = 3 ** (1 / 3)
+    assert rest.rates[0] == pytest.approx(1 + 0.05 * edge**2 / 5, abs=rest.rate_errors[0] + 1e-4)
+    assert rest.rate_errors[0] < 1e-2

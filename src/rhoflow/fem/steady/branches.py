@@ -17,8 +17,9 @@ from rhoflow.fem.accuracy.comparison import l1_gap
 from rhoflow.fem.failures import ToleranceNotMet
 from rhoflow.fem.steady.family import Family, Place, Point
 from rhoflow.fem.steady.meshing import Meshing, column_changes, error_from, resting_flow, tails_of
+from rhoflow.fem.steady.seeking import Seeker
 from rhoflow.fem.steady.species import gathered, prefixes, shares_of
-from rhoflow.fem.steady.state import Search, resting_job
+from rhoflow.fem.steady.state import resting_job
 from rhoflow.fem.steady.tracing import Tracer
 from rhoflow.model.diagram import Diagram
 from rhoflow.model.flow import GradientFlow
@@ -114,19 +115,22 @@ def branch(
         float(ends[1]),
         _argument_of(flow_at) if name is None else str(name),
     )
-    problem = flow_at(sweep.first)
-    job = resting_job(problem, start, mass, comm)
+    job = resting_job(flow_at(sweep.first), start, mass, comm)
     sweep.flow(1.0)  # so that a bad last value is refused at once
     meshing = Meshing(job.flow, job.start, comm, tolerance, density_tolerance, h, degree, max_nodes)
-    search, flows = Search(problem, job, meshing, 0, None), lru_cache(maxsize=256)(sweep.flow)
+    seeker, flows = Seeker(job, meshing), lru_cache(maxsize=256)(sweep.flow)
 
-    plan, coarser = meshing.first, None
+    plan, coarser, found = meshing.first, None, None
     while True:
-        first = search.settled(plan).rest
+        first = (found := seeker.settled(plan, found)).rest
         family = Family(flows, first, meshing.tightest)
         count = points if coarser or meshing.is_single else min(points, _SCOUTING_POINTS)
         traced = Traced(family, Tracer(family, first, count, max_branches))
-        errors: list[dict[str, float]] = traced.errors(coarser) if coarser else []
+        has_fronts = first.state.law.has_fronts
+        errors: list[dict[str, float]] = traced.errors(coarser, has_fronts) if coarser else []
+        for row in errors:
+            row |= meshing.uncancelled(row)
+            row |= {k: row[k] + seeker.inherited(found, k) for k in row if k != "parameter"}
         worst = max(
             ((name, error) for row in errors for name, error in row.items()),
             key=lambda item: item[1] / meshing.allowed(item[0]), default=None,
@@ -138,8 +142,8 @@ def branch(
             return diagram
         tails = [tails_of(family.space, shares_of(family.space, p.density)) for p in traced.points]
         largest = np.argmax(np.array(tails)[:, :1], axis=0)[None]
-        has_fronts = first.state.law.has_fronts
-        plan = meshing.finer(plan, np.take_along_axis(np.array(tails), largest, 0)[0], has_fronts)
+        needs = np.take_along_axis(np.array(tails), largest, 0)[0] + seeker.way_of(found)
+        plan = meshing.finer(plan, needs, has_fronts)
         if plan.nodes > meshing.limit:
             failure = ToleranceNotMet(meshing.out_of_reach(worst, family.space.node_count))
             failure.solution = diagram  # type: ignore[assignment]
@@ -167,6 +171,14 @@ def _argument_of(function: Callable[[float], Any]) -> str:
     return "parameter"
 
 
+def _beside(errors: dict[int, dict[str, float]], row: int) -> dict[str, float]:
+    """No less than half of those in the rows on either side."""
+    near = [errors[k] for k in (row - 1, row + 1) if k in errors]
+    return {
+        name: max([own, *(each[name] / 2 for each in near)]) for name, own in errors[row].items()
+    }
+
+
 class Traced:
     """Collective: the branches of one mesh, as rows."""
 
@@ -176,7 +188,7 @@ class Traced:
         self._densities = [f"{prefix}density" for prefix in self._prefixes]
         self.points = [point for each in tracer.branches for point in each]
 
-    def errors(self, coarser: "Traced") -> list[dict[str, float]]:
+    def errors(self, coarser: "Traced", has_fronts: bool) -> list[dict[str, float]]:
         """The relative errors of each row, from finding its state again on the coarser mesh.
 
         That is singular at a bifurcation, which takes its neighbours' errors, and the distance to
@@ -191,12 +203,13 @@ class Traced:
         def again(point: Point, chord: Place) -> dict[str, float]:
             nearest = mesh.locate(sites)
             corners = nearest[0][np.arange(len(sites)), nearest[1].argmax(axis=1)]
-            numbers = old.join(gathered(new, point.parts.numbers.astype(float))[:, corners]).astype(
-                int
-            )
+            source = point.unspilt or point  # so that each mesh finds its own brim
+            numbers = old.join(
+                gathered(new, source.parts.numbers.astype(float))[:, corners]
+            ).astype(int)
             near = replace(
-                point, density=moved(point.density).clip(0), weights=moved(point.weights).clip(0),
-                parts=replace(point.parts, space=old, numbers=numbers),
+                point, density=moved(source.density).clip(0), weights=moved(point.weights).clip(0),
+                parts=replace(source.parts, space=old, numbers=numbers),
             )  # fmt: skip
             direction = point.unit(chord)
             found = coarser.family.correct(
@@ -226,12 +239,19 @@ class Traced:
                 for k, point in enumerate(points)
                 if point.kind != "bifurcation" and len(points) > 1
             }
+            if has_fronts:  # which may fall alike on both meshes for one state, but not for all
+                found = {k: _beside(found, k) for k in found}
+            spilt: dict[str, float] = {}  # the errors that the masses left in the wells hand on
             for k, point in enumerate(points):
                 beside = [
                     found[j]
                     for j in sorted(found, key=lambda j: abs(j - k))[: 1 if k in found else 2]
                 ]
                 row = {name: max(each[name] for each in beside) for name in (beside or [{}])[0]}
+                if point.unspilt:
+                    spilt = row.copy()
+                else:
+                    row = {name: error + spilt.get(name, 0) for name, error in row.items()}
                 if point.kind:
                     shares = [
                         each.place.share for each in coarser.points if each.kind == point.kind

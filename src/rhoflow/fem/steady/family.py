@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,11 +13,13 @@ from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import SpectralPlan
 from rhoflow.fem.steady.balance import Balance, LocalLaw
 from rhoflow.fem.steady.gradients import Gradients
+from rhoflow.fem.steady.laws import law_on
 from rhoflow.fem.steady.meshing import sizes_of
 from rhoflow.fem.steady.newton import Newton, Plane
 from rhoflow.fem.steady.parts import Parts
-from rhoflow.fem.steady.settling import Rest
-from rhoflow.fem.steady.species import law_on, merged, prefixes
+from rhoflow.fem.steady.rest import Rest
+from rhoflow.fem.steady.species import prefixes
+from rhoflow.fem.steady.spilling import after_spilling, leaks
 from rhoflow.fem.steady.symmetries import find_symmetries
 from rhoflow.model.flow import GradientFlow
 
@@ -54,6 +56,7 @@ class Point:
     unstable_modes: int = 0
     kind: str = ""  # "bifurcation" or "fold", if it is one
     doubt: float = 0.0  # in the share of such a point, which is interpolated
+    unspilt: "Point | None" = None  # the point that it was found from, if a well brimmed over
 
     @property
     def peaks(self) -> Array:
@@ -113,34 +116,47 @@ class Family:
                 raise InputError("along a branch the mesh must keep its cells")
         return law_on(flow, space)
 
+    def _law_near(self, density: Array, field: Array, share: float) -> LocalLaw:
+        return self.law(share).fitted(self._gradients, density, field)
+
     def _gradients_on(self, space: Space) -> Gradients:
         return self._gradients if space is self.space else Gradients(space)
 
     def correct(self, guess: Place, direction: Place, near: Point) -> tuple[Point, Rest] | None:
         """The steady state beside `guess`, across the unit `direction` of the branch."""
         share, plane = min(max(guess.share, 0.0), 1.0), None
+        law_at = partial(self._law_near, near.density, guess.field)
         if abs(direction.share) < _STEEP and 0 < share < 1:
-            plane = Plane(self.law, share, near.dual(direction.field), direction.share)
-        law, parts, field = self.law(share), near.parts, guess.field
-        spilling: Balance | None = None
-        for _ in range(2):  # again, at one level, if mass spills into another basin
-            state = Balance(law, parts, field, near.density)
-            gradients = self._gradients_on(law.space)
-            pins = find_symmetries(law, gradients, state.parts, state.density, field).pins
-            newton = Newton(state.parts, pins, state.density)
-            if not (found := newton.solve(law, field, _MOST_STEPS, plane)):
+            plane = Plane(law_at, share, near.dual(direction.field), direction.share)
+        law, shares = law_at(share), [share]
+
+        def solve(first: Balance) -> Balance | None:
+            gradients = self._gradients_on(first.space)
+            pins = find_symmetries(first, gradients, first.density).pins
+            newton = Newton(first.space, pins, first.density)
+            found = newton.solve(first, _MOST_STEPS, plane and replace(plane, start=shares[-1]))
+            shares.append(newton.parameter if plane else share)
+            return found
+
+        def again(parts: Parts, last: Balance) -> Balance | None:
+            return solve(last.law.balance(parts, last.field, last.density))
+
+        if not (found := solve(law.balance(near.parts, guess.field, near.density))):
+            return None
+        if has_spilt := leaks(found):
+            before, found = found.density, after_spilling(again, found, near.density)
+            # Birth and death would empty a well that brims over, and no branch leads there.
+            is_linked = any(each.flow.grows for each in law.members)
+            if not found or (is_linked and found.distance(before) > _JUMP):
                 return None
-            if spilling and found.distance(spilling.density) > _JUMP:
-                return None  # a well that brims over would empty into a lower one
-            if not found.leaks(self.trace):
-                rest = Rest(found, self._gradients_on(found.space))
-                return self.point(newton.parameter if plane else share, found), rest
-            parts, spilling = merged(law.space, state.density), found
-        return None
+        point = self.point(shares[-1], found)
+        point.unspilt = near if has_spilt else None
+        return point, Rest(found, self._gradients_on(found.space))
 
     def at(self, place: Place, near: Point) -> tuple[Point, Rest]:
         """A place that is known to be steady."""
-        state = Balance(self.law(place.share), near.parts, place.field, near.density)
+        law = self._law_near(near.density, place.field, place.share)
+        state = law.balance(near.parts, place.field, near.density)
         return self.point(place.share, state), Rest(state, self._gradients_on(state.space))
 
     def point(self, share: float, state: Balance) -> Point:

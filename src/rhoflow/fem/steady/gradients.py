@@ -60,7 +60,10 @@ class Gradients:
 
     def at_nodes(self, values: Array) -> Array:
         """Collective: (nodes, d), the mean over the cells around each node."""
-        sums = self._summing @ np.column_stack([self.in_cells(values), np.ones(len(self.nodes))])
+        return self._averaged(self.in_cells(values))
+
+    def _averaged(self, columns: Array) -> Array:
+        sums = self._summing @ np.column_stack([columns, np.ones(len(self.nodes))])
         return self.space.extend(sums[:, :-1] / sums[:, -1:])
 
     @cached_property
@@ -70,6 +73,29 @@ class Gradients:
             (self.space.size, len(self.nodes)),
         )
         return sparse.csr_array((self.weights, entries), shape)[: self.space.owned]
+
+    @cached_property
+    def spacings(self) -> Array:
+        """Collective: (nodes, d), the mean distance between nodes in the cells around each."""
+        space = self.space
+        widths = np.ptp(space.points[space.elements], axis=1) / space.degree
+        return self._averaged(widths.repeat(space.elements.shape[1], axis=0))
+
+    @cached_property
+    def reaches(self) -> Array:
+        """Collective: (2, nodes, d), how far each node's own cell goes back and on along each axis.
+        On a box these cells have the nodes' volumes, and fill it exactly."""
+        space = self.space
+        if not space.single.grid:
+            return np.array([self.spacings / 2] * 2)
+        places, weights = lobatto.lobatto_rule(space.degree)
+        corners, reaches = space.points[space.elements], np.zeros((2, space.size, space.dim))
+        lows, widths = corners.min(axis=1, keepdims=True), np.ptp(corners, axis=1, keepdims=True)
+        ahead = weights.cumsum() - places
+        for reach, shares in zip(reaches, (weights - ahead, ahead), strict=True):
+            lengths = widths * np.interp((corners - lows) / widths, places, shares)
+            np.maximum.at(reach, space.elements, lengths)
+        return np.array([space.extend(reach[: space.owned]) for reach in reaches])
 
     @cached_property
     def normals(self) -> Array:

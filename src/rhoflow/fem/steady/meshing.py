@@ -22,37 +22,31 @@ from rhoflow.fem.solve import (
 )
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
-from rhoflow.fem.steady.balance import Balance
-from rhoflow.model.couplings import CrossPressure
+from rhoflow.fem.steady.balance import Balance, cap_of
 from rhoflow.model.flow import GradientFlow, Start
-from rhoflow.model.system import System
+from rhoflow.model.kernels import RadialKernel
+from rhoflow.model.system import System, WholeFlow
 
 _GAINS = 6.0, 200.0  # the least and the most that one refinement aims to divide the error by
 _PACE_AT_FRONTS = 0.3  # the share of a smooth solution's order that elements reach there
+_UNCANCELLED = 0.5  # the share of an error in the density that a moment is taken to keep
 
 
 def resting_flow(problem: Any) -> GradientFlow:
     if isinstance(problem, System):
-        if any(isinstance(term, CrossPressure) for term in problem.flow.terms):
-            raise InputError(
-                "steady states are not available with cross-diffusion, which is a coupling by an "
-                "InternalEnergy; use solve"
-            )
-        for name, flow in [*problem.alone.items(), *problem.species.items()]:
+        for name, flow in problem.species.items():
             with prefixing_input_errors(f"species {name}"):
                 resting_flow(flow)
         return problem.flow
     flow = flow_of(problem)
     if flow.depends_on_time:
         raise InputError("a flow that depends on t has no steady state; use solve")
-    if flow.ceiling < min(term.ceiling for term in flow.terms):
+    if flow.has_fronts and cap_of(flow) < np.inf:
         raise InputError(
-            "steady states are not available where only the mobility sets a ceiling; add an "
-            "InternalEnergy that has no value above it, or use solve"
+            "steady states need entropy where only the mobility sets a ceiling. Add a little, or "
+            "use solve"
         )
-    if flow.grows and flow.has_fronts:
-        raise InputError("steady states with birth_death need entropy; add some, or use solve")
-    if not flow.diffuses:
+    if not (flow.temperature or flow.has_pressure):
         raise InputError(
             "steady states need entropy or pressure: without either, mass may come to rest on "
             "points or sheets, which have no density. Add a little entropy, or use solve"
@@ -85,6 +79,19 @@ class Meshing:
     def allowed(self, name: str) -> float:
         return self.density_tolerance if name.rpartition(".")[2] == "density" else self.tolerance
 
+    def uncancelled(self, errors: dict[str, Any]) -> dict[str, Any]:
+        """The relative errors, with floors. One value may be the same on two meshes by chance, as
+        when a front falls alike between their nodes. The L¹ gap, or all the rates, cannot."""
+        raised = dict(errors)
+        for name, error in errors.items():
+            if name == "rates":
+                raised[name] = np.maximum(error, _UNCANCELLED * error.max())
+            elif name != "parameter" and not name.endswith("mass"):
+                gap = errors[f"{name.rpartition('.')[0]}.density".lstrip(".")]
+                share = _UNCANCELLED * self.tightest / self.density_tolerance
+                raised[name] = np.maximum(error, share * gap)
+        return raised
+
     def may_end_on(self, plan: Plan) -> bool:
         return plan.subdivisions >= self._least
 
@@ -112,6 +119,14 @@ def tails_of(space: Space, *shares: Array) -> Array:
     return np.sum([*map(Indicator(space.single, space.plan).tails_of, rows)], axis=0)
 
 
+def leverages(space: Space, density: Array) -> Array:
+    """Collective: each node's squared distance from the mean, over the variance."""
+    mass = space.integrate(density)
+    centre, _ = space.centre(space.volumes * density / mass)
+    squares = (space.periods.chords(space.points - centre) ** 2).sum(axis=1)
+    return squares * mass / space.integrate(density * squares)
+
+
 def sizes_of(columns: dict[str, Array], flow: GradientFlow, state: Balance) -> dict[str, Array]:
     """What the tolerance is relative to, for each diagnostic that has an error."""
     names = [name for name in columns if name not in NOT_GOVERNED]
@@ -124,13 +139,33 @@ def sizes_of(columns: dict[str, Array], flow: GradientFlow, state: Balance) -> d
     return sizes
 
 
-def error_from(change: Array | float, earlier_change: Array | float = 0.0) -> Array:
-    """From what the last refinement changed, which is enough if it at least halved the error.
+def error_from(
+    change: Array | float, earlier_change: Array | float = 0.0, gain: float | None = None
+) -> Array:
+    """From what the last refinement changed, if each divides the error by about `gain`.
 
     Errors are erratic where elements change their order, as at a front or in a steep tail. There
     the change before counts too.
     """
-    return SAFETY * np.maximum(np.abs(change), np.abs(earlier_change) / _GAINS[0]) + 1e-12
+    gain = gain or _GAINS[0]
+    change = np.maximum(np.abs(change), np.abs(earlier_change) / gain)
+    return SAFETY * change / min(gain - 1, 1) + 1e-12
+
+
+def has_singular_kernel(flow: GradientFlow) -> bool:
+    """Its convolution is then of low order, whatever the elements' degree."""
+    flows = flow.species.values() if isinstance(flow, WholeFlow) else [flow]
+    return any(
+        isinstance(kernel, RadialKernel) and kernel.can_blow_up
+        for each in flows
+        for kernel in [*each.kernels, *each.cores]
+        if each.is_convolved
+    )
+
+
+def slow_gain(old: Space, new: Space) -> float:
+    """The factor by which a refinement divides an error of second order."""
+    return float(np.clip((new.node_count / old.node_count) ** (2 / new.dim), 1.3, _GAINS[0]))
 
 
 def column_changes(

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.fem.space.graph import Space
 from rhoflow.fem.steady.balance import Balance, LocalLaw
 from rhoflow.fem.steady.krylov import gmres
-from rhoflow.fem.steady.parts import Parts
 
 _CONVERGED = 1e-10  # of the temperature
 _ROUND_OFF = 1e-13  # of the field
@@ -34,14 +34,14 @@ class Newton:
     nearly linear between the start and the result.
     """
 
-    def __init__(self, parts: Parts, pins: Array, anchor: Array) -> None:
-        self._parts, self._pins, self._anchor, self._space = parts, pins, anchor, parts.space
-        self.pace, self.steps, self.parameter = 0.0, 0, 0.0
+    def __init__(self, space: Space, pins: Array, anchor: Array) -> None:
+        self._pins, self._anchor, self._space = pins, anchor, space
+        self.pace, self.steps, self.parameter, self.pinned = 0.0, 0, 0.0, len(pins)
 
-    def solve(
-        self, law: LocalLaw, field: Array, most_steps: int, plane: Plane | None = None
-    ) -> Balance | None:
-        state = Balance(law, self._parts, field, self._anchor)
+    def solve(self, state: Balance, most_steps: int, plane: Plane | None = None) -> Balance | None:
+        if not state.is_sound:
+            return None
+        law = state.law
         self.parameter = plane.start if plane else 0.0
         self._normalise_pins(state)
         is_minimum = law.is_convex and not plane  # so the energy shows progress from afar too
@@ -55,7 +55,9 @@ class Newton:
             step, shift = self._step(state, residual, plane)
             for share in 0.5 ** np.arange(_MOST_HALVINGS * (5 if is_minimum else 1)):
                 law = plane.law_at(self.parameter + share * shift) if plane else law
-                trial = Balance(law, self._parts, state.field + share * step, state.density)
+                trial = law.balance(state.parts, state.field + share * step, state.density)
+                if not trial.is_sound:
+                    return None
                 misfit = self._residual(trial)
                 ratio = self._size(misfit) / size
                 if self.steps == 0 and share == 1:
@@ -111,8 +113,8 @@ class Newton:
             return space.extend(gmres(space.comm, jacobian, -residual[:owned], tolerance)), 0.0
 
         # The parameter is one more unknown, on rank 0, in units that suit the field's entries.
-        ahead = Balance(
-            plane.law_at(self.parameter + _NUDGE), self._parts, state.field, state.density
+        ahead = plane.law_at(self.parameter + _NUDGE).balance(
+            state.parts, state.field, state.density
         )
         slope = (self._residual(ahead) - residual)[:owned] / _NUDGE
         extra, unit = int(space.comm.rank == 0), state.temperature * space.node_count**0.5

@@ -1,6 +1,6 @@
 """The connected parts of a density's support, each of which keeps its own mass."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -9,6 +9,8 @@ from scipy.sparse.csgraph import connected_components
 from rhoflow.core.checks import Array, Indices
 from rhoflow.fem.space.exchange import Exchange
 from rhoflow.fem.space.graph import Space
+
+_NEGLIGIBLE = 1e-5  # of `trace`: a light part that is far away still moves the variance
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,18 @@ class Parts:
         weighted = space.volumes[own] * values[own]
         return space.sum(np.bincount(self.numbers[own], weighted, self.count + 1)[:-1] * 1.0)
 
+    def least(self, values: Array) -> Array:
+        """Collective."""
+        least = np.full(self.count + 1, np.inf)
+        np.minimum.at(least, self.numbers, values)
+        return np.min(self.space.comm.allgather(least[:-1]), axis=0)
+
+    def only(self, is_kept: np.ndarray) -> "Parts":
+        numbers = np.where(is_kept, is_kept.cumsum() - 1, is_kept.sum())
+        return Parts(
+            self.space, np.append(numbers, is_kept.sum())[self.numbers], self.masses[is_kept]
+        )
+
     def spread(self, values: Array, elsewhere: float = 0.0) -> Array:
         """Each part's value, at its nodes."""
         return np.append(values, elsewhere)[self.numbers]
@@ -43,37 +57,58 @@ def whole_pieces(space: Space, density: Array, are_linked: bool) -> Parts:
     return _holding_mass(space, pieces, density, 0.0)
 
 
-def basins(space: Space, density: Array, floor: Array, trace: float, held: Array) -> Parts:
+def basins(
+    space: Space, density: Array, floor: Array, trace: float, held: Array, are_linked: bool
+) -> Parts:
     """Collective. Each node belongs where mass on it would slide to, down the potential `floor`.
 
-    Basins are one part where the density bridges them. Shares below `trace` count as nothing.
-    The parts' masses are those of the density `held`.
+    Basins are one part where the density bridges them by more than `trace` of its peak. Birth and
+    death link all that hold any mass. The parts' masses are those of the density `held`.
     """
     ends = np.array([space.tails, space.heads], int)
-    ends = ends[:, ends[0] != ends[1]]
+    bridges = ends[:, density[ends].min(axis=0) > trace * space.max(density.max(initial=0))]
+    groups = _components(space, np.hstack([_slides(space, floor), bridges]))
+    parts = _holding_mass(space, groups, held, 0.0 if are_linked else _NEGLIGIBLE * trace)
+    if are_linked:
+        return Parts(space, parts.numbers // parts.count, parts.masses.sum(keepdims=True))
+    return parts
+
+
+def catchments(parts: Parts, floor: Array) -> Indices:
+    """Collective. For each node, the part in which mass would come to rest if it slid down `floor`.
+    Basins that are in no part get further numbers."""
+    space, slides = parts.space, _slides(parts.space, floor)
+    groups, is_bottom = _components(space, slides), slides[0] == slides[1]
+    owners = np.zeros(int(space.max(int(groups.max(initial=0)))) + 1, int)
+    owners[groups[: space.owned][is_bottom]] = parts.numbers[: space.owned][is_bottom]
+    owners = space.sum(owners)
+    return np.where(owners < parts.count, owners, parts.count + np.arange(len(owners)))[groups]
+
+
+def _slides(space: Space, floor: Array) -> Indices:
+    """Edges from each owned node to its lowest neighbour, or to itself if none is lower."""
+    ends = np.array([space.tails, space.heads], int)
     sources, targets = np.hstack([ends, ends[::-1]])
     lowest = floor.copy()
     np.minimum.at(lowest, sources, floor[targets])
     descents = np.arange(space.size)
     is_steepest = (floor[targets] == lowest[sources]) & (floor[targets] < floor[sources])
     descents[sources[is_steepest]] = targets[is_steepest]
-    slides = np.array([np.arange(space.owned), descents[: space.owned]])
-    bridges = ends[:, density[ends].min(axis=0) > trace * space.max(density.max(initial=0))]
-    return _holding_mass(space, _components(space, np.hstack([slides, bridges])), held, trace)
+    return np.array([np.arange(space.owned), descents[: space.owned]])
 
 
 def _components(space: Space, edges: Indices) -> Indices:
     gathered, numbers = space.comm.gather(space.labels[edges]), np.empty(0)
+    size = space.node_count * len(space.split(space.volumes))
     if gathered:
         ends = np.hstack(gathered)
-        graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (space.node_count,) * 2)
+        graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (size, size))
         numbers = connected_components(graph, directed=False)[1].astype(float)
     return Exchange(space.comm, len(numbers), space.labels).pull(numbers).astype(int)
 
 
-def _holding_mass(space: Space, groups: Indices, density: Array, trace: float) -> Parts:
+def _holding_mass(space: Space, groups: Indices, density: Array, least_share: float) -> Parts:
     count = int(space.max(int(groups.max(initial=0)))) + 1
     masses = Parts(space, groups, np.empty(count)).integrals(density)
-    is_kept = masses > 0.1 * trace * masses.sum()
-    numbers = np.where(is_kept, is_kept.cumsum() - 1, is_kept.sum())
-    return Parts(space, numbers[groups], masses[is_kept] * masses.sum() / masses[is_kept].sum())
+    parts = Parts(space, groups, masses).only(masses > least_share * masses.sum())
+    return replace(parts, masses=parts.masses * masses.sum() / parts.masses.sum())

@@ -11,7 +11,9 @@ from petsc4py import PETSc
 from scipy import sparse
 
 from rhoflow.core.checks import Array
+from rhoflow.errors import InputError
 from rhoflow.fem.steady.balance import Balance
+from rhoflow.fem.steady.cell_means import cell_means
 from rhoflow.fem.steady.gradients import Gradients
 from rhoflow.fem.steady.krylov import destroying, gmres, rightmost
 from rhoflow.fem.steady.stability import Hessian
@@ -19,6 +21,7 @@ from rhoflow.fem.steady.symmetries import Symmetries
 
 _PRECISION = 1e-7  # of an eigenvector's residual; a rate's own error is about its square
 _MARGIN = 0.2  # the least eigenvalue of the preconditioned operator, once the shift is far enough
+_MARGINAL = 1e4  # a mixing that stands for a curvature of 1e-8
 _FLOOR = 1e-2  # of the rate that a mode's local terms alone would give it
 
 
@@ -34,14 +37,19 @@ def slowest_rates(
     state: Balance, gradients: Gradients, symmetries: Symmetries, count: int
 ) -> Modes:
     """Collective."""
-    space, own = state.space, slice(state.space.owned)
+    space = state.space
     if not count:
         nothing = np.empty(0)
         return Modes(nothing, nothing, nothing, nothing > 0, np.zeros(space.size))
-    density, slopes = _cell_means(state)
-    mobility = state.energy.mobilities(density) * (density > 0)
-    hessian = Hessian(state, np.empty((0, space.size)), slopes)
-    count = min(count, space.sum(np.count_nonzero(hessian.roots)) - state.parts.count)
+    means = cell_means(state, gradients)
+    if means.mixing is not None and space.max(means.mixing.max(initial=0)) > _MARGINAL:
+        raise InputError(
+            "at this steady state the energy is on the edge of being convex, so that some mixtures "
+            "of the species never relax and there is no slowest rate. Use rates=0"
+        )
+    mobility = state.energy.mobilities(means.density) * (means.density > 0)
+    hessian = Hessian(state, np.empty((0, space.size)), means)
+    count = min(count, hessian.freedoms)
     laplacian = gradients.laplacian(mobility)
     with destroying() as held:
         inverse = _Inverse(hessian, laplacian, _typical_rate(state, mobility), held)
@@ -68,7 +76,7 @@ def slowest_rates(
 
     is_symmetry = np.zeros(count, bool)
     if len(symmetries.slopes):
-        moves = [hessian.allowed(hessian.roots * slope[own]) for slope in symmetries.slopes]
+        moves = [hessian.allowed(hessian.driven(slope)) for slope in symmetries.slopes]
         overlaps = space.sum(rows @ hessian.orthonormal(np.array(moves)).T)
         is_symmetry = ((overlaps**2).sum(axis=1) > 0.8) & (np.abs(curvatures) < _MARGIN)
     sizes = np.where(np.abs(curvatures) > _FLOOR, np.abs(rates), _FLOOR * inverse.shift)
@@ -80,29 +88,6 @@ def slowest_rates(
         mode *= (1 if top >= bottom else -1) * state.mass / space.integrate(np.abs(mode))
     order = np.argsort(np.where(is_symmetry, 0, rates), kind="stable")
     return Modes(rates[order], sizes[order], modes[order], is_symmetry[order], dissipation)
-
-
-def _cell_means(state: Balance) -> tuple[Array, Array]:
-    """ρ and ∂ρ/∂μ. The second jumps or is singular at a front, so if there is one, both are
-    averaged over each node's cell."""
-    space, law = state.space, state.law
-    if not state.has_front:
-        return state.density, state.slopes
-    room = state.parts.spread(state.levels, -np.inf) - state.field
-    ground = law.floor + state.field
-    drops = np.abs(ground[space.tails] - ground[space.heads])
-    ends = np.concatenate([space.tails, space.heads])
-    weights = np.tile(np.abs(space.weights) * space.edge_lengths**2, 2)
-    squares, total = (
-        np.bincount(ends, weights * each, space.size) for each in (np.tile(drops**2, 2), 1)
-    )
-    reach = space.extend(np.sqrt(space.dim * squares / (total + 1e-300))[: space.owned]) / 2
-    reach += 1e-6 * state.temperature
-    above, below = (law.inverse(room + sign * reach, state.density) for sign in (1, -1))
-    return (
-        np.where(state.may_be_empty, (above + 4 * state.density + below) / 6, state.density),
-        np.where(state.may_be_empty, (above - below) / (2 * reach), state.slopes),
-    )
 
 
 def _typical_rate(state: Balance, mobility: Array) -> float:
@@ -124,9 +109,10 @@ class _Inverse:
         entries = laplacian.tocoo()
         nodes = space.global_nodes.astype(PETSc.IntType)
         self._matrix = held(PETSc.Mat().createAIJ(((space.owned, None),) * 2, comm=space.comm))
-        own = nodes[: space.owned]
+        own, self._capacities = np.arange(space.owned), hessian.capacities().tocoo()
         self._matrix.setPreallocationCOO(
-            np.concatenate([nodes[entries.row], own]), np.concatenate([nodes[entries.col], own])
+            nodes[np.concatenate([entries.row, self._capacities.row, own])],
+            nodes[np.concatenate([entries.col, self._capacities.col, own])],
         )
         self._matrix.setOption(PETSc.Mat.Option.SPD, True)
         self._entries, self._diagonal = entries.data, laplacian.diagonal()
@@ -142,10 +128,12 @@ class _Inverse:
         self.use_shift(shift)
 
     def use_shift(self, shift: float) -> None:
-        self.shift, masses = shift, self.hessian.roots**2
+        self.shift, masses = shift, self._capacities.diagonal()
         idle = np.where(self._diagonal > 0, 1e-13 * self._diagonal, 1)  # for nodes with no mass
-        added = np.where(masses > 0, shift * masses, idle) + self._deaths.ravel()
-        self._matrix.setValuesCOO(np.concatenate([self._entries, added]))
+        added = np.where(masses > 0, 0, idle) + self._deaths.ravel()
+        self._matrix.setValuesCOO(
+            np.concatenate([self._entries, shift * self._capacities.data, added])
+        )
         self._factors.setOperators(self._matrix)
         self._factors.setUp()
         if self.grows:  # births are of rank one for each species: Sherman and Morrison
@@ -163,7 +151,7 @@ class _Inverse:
         return self._found.array_r.copy()
 
     def _factored(self, vector: Array) -> Array:
-        found = self._applied(self.hessian.roots * vector)
+        found = self._applied(self.hessian.masses(vector))
         return found + (self._births * self._dying(found)).ravel() if self.grows else found
 
     def solve(self, vector: Array) -> Array:
@@ -171,7 +159,7 @@ class _Inverse:
         return self._space.extend(self._factored(vector))
 
     def _local(self, vector: Array) -> Array:
-        return self.hessian.allowed(self.hessian.roots * self._factored(vector))
+        return self.hessian.allowed(self.hessian.driven(self._factored(vector)))
 
     def _preconditioned(self, vector: Array) -> Array:
         coupled = self.hessian.coupling(vector)
@@ -180,7 +168,7 @@ class _Inverse:
     def is_below_spectrum(self) -> bool:
         """The preconditioned operator is singular at each shift that cancels a rate."""
         hessian = self.hessian
-        if hessian.state.law.is_convex:
+        if hessian.state.law.is_convex or not hessian.state.energy.nonlocal_terms:
             return True
         value = rightmost(
             self._space.comm, lambda y: -self._preconditioned(y), hessian.guess(0), 1, 0.02

@@ -1,10 +1,9 @@
 """Several species at rest, which Newton's method and the eigenvalue solvers see as one density.
 
-Their couplings belong to the field, so that each species is balanced by itself.
+Their nonlocal couplings belong to the field, so that each species is balanced by itself.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from rhoflow.fem.energy.discrete import DiscreteEnergy, Level
 from rhoflow.fem.run.evolution import Evolution
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.species.run import JointRun
-from rhoflow.fem.species.scheme import StackedSpace
 from rhoflow.fem.steady.balance import LocalLaw
 from rhoflow.fem.steady.parts import Parts
 from rhoflow.model.flow import GradientFlow
@@ -30,20 +28,6 @@ def runs_in(run: Evolution) -> list[Evolution]:
     return [*run.parts.values()] if isinstance(run, JointRun) else [run]
 
 
-def law_of(run: Evolution) -> LocalLaw:
-    laws = [LocalLaw(each.job.flow, each.energy) for each in runs_in(run)]
-    flow = run.job.flow
-    return JointLaw(flow, run.space, laws) if isinstance(flow, WholeFlow) else laws[0]
-
-
-def law_on(flow: GradientFlow, space: Space) -> LocalLaw:
-    """Collective. For a system, `space` may be stacked already."""
-    if not isinstance(flow, WholeFlow):
-        return LocalLaw(flow, DiscreteEnergy(flow, space))
-    laws = [law_on(each, space.single) for each in flow.species.values()]
-    return JointLaw(flow, StackedSpace(space, len(laws)) if space is space.single else space, laws)
-
-
 class JointEnergy:
     """Collective. It has the methods of `DiscreteEnergy` that a steady state needs."""
 
@@ -55,8 +39,12 @@ class JointEnergy:
     def _named(self, values: Array) -> dict[str, Array]:
         return dict(zip(self._flow.species, self._space.split(values), strict=True))
 
-    def _each(self, method: Callable[..., Any], density: Array, *others: Array) -> list[Any]:
+    def share(self, density: Array) -> None:
+        """Lets the couplings see it."""
         self._flow.company.densities = self._named(density)
+
+    def _each(self, method: Callable[..., Any], density: Array, *others: Array) -> list[Any]:
+        self.share(density)
         return [*map(method, self._energies, *map(self._space.split, (density, *others)))]
 
     def local_potential(self, density: Array) -> Array:
@@ -92,7 +80,10 @@ class JointLaw(LocalLaw):
         energy: Any = JointEnergy(flow, space, [law.energy for law in laws])
         self.flow, self.energy, self.space, self._laws = flow, energy, space, laws
         self.is_convex = all(law.is_convex for law in laws)
-        self.floor, self.has_fronts = space.join([law.floor for law in laws]), flow.has_fronts
+        self.has_fronts = any(law.has_fronts for law in laws)
+        for name in ("floor", "beyond", "sides", "at_fronts", "is_linked"):
+            rows = np.array([getattr(law, name) for law in laws])
+            setattr(self, name, space.join(rows).astype(rows.dtype))
 
     @property
     def members(self) -> list[LocalLaw]:
@@ -134,12 +125,3 @@ def gathered(space: Space, values: Array) -> Array:
 def shares_of(space: Space, density: Array) -> Array:
     """Collective: each species' density over its own mass."""
     return space.join([own / space.single.integrate(own) for own in space.split(density)])
-
-
-def merged(space: Space, density: Array) -> Parts:
-    """Collective: a single part for each species."""
-    species = np.arange(len(space.split(density)), dtype=float)
-    whole = Parts(
-        space, space.join(np.outer(species, np.ones(space.single.size))).astype(int), species
-    )
-    return replace(whole, masses=whole.integrals(density))

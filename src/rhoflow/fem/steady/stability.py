@@ -5,9 +5,11 @@ then the identity plus a compact symmetric operator, and its eigenvalues have no
 """
 
 import numpy as np
+from scipy import sparse
 
 from rhoflow.core.checks import Array
 from rhoflow.fem.steady.balance import Balance
+from rhoflow.fem.steady.cell_means import CellMeans
 from rhoflow.fem.steady.krylov import rightmost, scattered
 
 _LIFT = 0.05  # SLEPc's tolerance is relative, so eigenvalues near 0 are moved off it
@@ -16,14 +18,38 @@ _LIFT = 0.05  # SLEPc's tolerance is relative, so eigenvalues near 0 are moved o
 class Hessian:
     """Collective. It acts on changes that keep the parts' masses and the `pins`' integrals."""
 
-    def __init__(self, state: Balance, pins: Array, slopes: Array | None = None) -> None:
+    def __init__(self, state: Balance, pins: Array, means: CellMeans | None = None) -> None:
+        """`means` take the place of the state's own slopes."""
         self.state, self.space, self._own = state, state.space, slice(state.space.owned)
-        self._volumes = self.space.volumes[self._own]
-        self.roots = np.sqrt(
-            self._volumes * (state.slopes if slopes is None else slopes)[self._own]
-        )
+        self._volumes, local = self.space.volumes[self._own], means or state
+        self._roots = np.sqrt(self._volumes * local.slopes[self._own])
+        self._mixing = None if local.mixing is None else local.mixing[: self.space.single.owned]
         members = np.equal.outer(np.arange(state.parts.count), state.parts.numbers)
-        self._fixed = self.orthonormal(self.roots * np.vstack([members, pins])[:, self._own])
+        self._fixed = self.orthonormal(np.array([*map(self.driven, [*members, *pins])]))
+        self.freedoms = int(self.space.sum(np.count_nonzero(self._roots))) - len(self._fixed)
+
+    def _mixed(self, vector: Array) -> Array:
+        if self._mixing is None:
+            return vector
+        rows = vector.reshape(self._mixing.shape[1], len(self._mixing))
+        return np.einsum("nkj,jn->kn", self._mixing, rows).ravel()
+
+    def driven(self, chemical: Array) -> Array:
+        """The y at which the local terms change μ by these nodal values."""
+        return self._mixed(self._roots * chemical[self._own])
+
+    def masses(self, vector: Array) -> Array:
+        """The change in the owned nodes' masses."""
+        return self._roots * self._mixed(vector)
+
+    def capacities(self) -> sparse.csr_array:
+        """The matrix of `masses` after `driven`."""
+        roots = sparse.diags_array(self._roots)
+        if self._mixing is None:
+            return (roots @ roots).tocsr()
+        blocks = (self._mixing @ self._mixing).transpose(1, 2, 0)
+        squares = sparse.block_array([[*map(sparse.diags_array, row)] for row in blocks])
+        return (roots @ squares @ roots).tocsr()
 
     def orthonormal(self, rows: Array) -> Array:
         values, vectors = np.linalg.eigh(self.space.sum(rows @ rows.T))
@@ -33,10 +59,10 @@ class Hessian:
         return vector - self.space.sum(self._fixed @ vector) @ self._fixed
 
     def guess(self, seed: int) -> Array:
-        return self.allowed(self.roots * scattered(self.space.labels[self._own], seed))
+        return self.allowed(self._roots * scattered(self.space.labels[self._own], seed))
 
     def density_change(self, vector: Array) -> Array:
-        return self.space.extend(self.roots * vector / self._volumes)
+        return self.space.extend(self.masses(vector) / self._volumes)
 
     def field_change(self, vector: Array) -> Array:
         return self.state.energy.nonlocal_change(self.state.density, self.density_change(vector))
@@ -45,14 +71,14 @@ class Hessian:
         """The Hessian less the identity."""
         if not self.state.energy.nonlocal_terms:
             return np.zeros_like(vector)
-        return self.allowed(self.roots * self.field_change(self.allowed(vector))[self._own])
+        return self.allowed(self.driven(self.field_change(self.allowed(vector))))
 
     def lowest(self, at_least: int = 1) -> tuple[Array, Array]:
         """All the negative eigenvalues and one more, with their vectors as rows.
 
         They are found one at a time, since one Krylov space holds only one copy of each.
         """
-        if self.state.law.is_convex:
+        if self.state.law.is_convex or not self.state.energy.nonlocal_terms:
             return np.ones(at_least), np.zeros((at_least, self.space.owned))
         values: list[float] = []
         rows = np.empty((0, self.space.owned))

@@ -1,7 +1,7 @@
 """`steady_state`: the same state on finer and finer meshes, until it meets a tolerance."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,35 +14,32 @@ from rhoflow.core.parallel import WORLD
 from rhoflow.errors import InputError
 from rhoflow.fem.accuracy.comparison import l1_gap
 from rhoflow.fem.accuracy.estimates import SAFETY
-from rhoflow.fem.failures import NoSteadyState, ToleranceNotMet
+from rhoflow.fem.failures import ToleranceNotMet
 from rhoflow.fem.result import DistributedSolution
-from rhoflow.fem.run.evolution import Evolution, Job
-from rhoflow.fem.space.graph import Space
-from rhoflow.fem.space.plan import Plan
+from rhoflow.fem.run.evolution import Job
 from rhoflow.fem.species.refinement import SystemSolution
 from rhoflow.fem.species.run import JointRun
+from rhoflow.fem.steady.cell_means import front_error
 from rhoflow.fem.steady.meshing import (
     Meshing,
     column_changes,
     error_from,
+    has_singular_kernel,
+    leverages,
     resting_flow,
     sizes_of,
+    slow_gain,
     tails_of,
 )
 from rhoflow.fem.steady.rates import Modes, slowest_rates
-from rhoflow.fem.steady.settling import Rest, Settling
+from rhoflow.fem.steady.seeking import Found, Seeker
 from rhoflow.fem.steady.species import gathered, prefixes, runs_in, shares_of
-from rhoflow.fem.stepping.integrator import StepControl
-from rhoflow.model.measures import Density
+from rhoflow.fem.steady.spilling import brim_errors
 from rhoflow.model.spectrum import AtRest, HasRates, Spectrum
-from rhoflow.model.system import WholeFlow
 
 MOST_RATES = 200
 _END_OF_TIME = 1e100
 _RATES_AT_FRONTS = 1e-2  # their default tolerance where the density has one
-_LOOSEST_PRECISION = 1e-2
-_RESOLVED = 1e-2  # the share of the mass that a mesh may miss, and still show the peak's height
-_COLLAPSES = 3  # meshes in a row on which the density must collapse, at about the same time
 
 
 class SteadyState(AtRest, DistributedSolution):
@@ -134,20 +131,6 @@ def resting_job(problem: Any, start: Any, mass: Any, comm: MPI.Intracomm) -> Job
     return Job(flow, problem.start(start, mass), np.array([0, _END_OF_TIME]), Journal(), comm)
 
 
-@dataclass
-class Found:
-    """A steady state on one mesh. Its run holds it as the only saved density."""
-
-    run: Evolution
-    rest: Rest
-    modes: Modes
-    steps: int  # of the flow, to get near
-
-    @property
-    def has_fronts(self) -> bool:
-        return self.rest.state.has_front
-
-
 class Search:
     """Collective."""
 
@@ -156,33 +139,31 @@ class Search:
     ) -> None:
         self._problem, self._job, self._meshing = problem, job, meshing
         self._count, self._rate_tolerance = count, rate_tolerance
-        self._precision = min(10 * meshing.tightest, _LOOSEST_PRECISION)
-        if meshing.is_single:
-            self._precision = meshing.tightest / 10
-        self._memory_error = 0.0  # the share of the mass that the flow may have misplaced
-        self._shift = 0.0  # of the state, when the flow last ran again
-        self._prefixes = prefixes(job.flow)
-        self._lowest_peaks, self._is_bounded = np.full(len(self._prefixes), np.inf), False
+        self._seeker, self._prefixes = Seeker(job, meshing), prefixes(job.flow)
+        self._is_bounded = not count
         self._meshes: list[list[dict[str, Any]]] = []  # each with a record for each species
         self._changes: dict[str, Array] = {}  # that the latest refinement made
 
     def to_tolerance(self) -> Any:
         meshing = self._meshing
         before: Found | None = None
-        found = self.settled(meshing.first)
+        found = self._seeker.settled(meshing.first)
+        modes = earlier = self._modes_of(found)
         while True:
-            errors: dict[str, float] = self._errors(before, found) if before else {}
+            errors = self._errors(before, found, earlier, modes) if before else {}
             excesses = {name: error / self._allowed(name, found) for name, error in errors.items()}
-            result = self._result(found, before, errors)
+            result = self._result(found, before, modes, errors)
             is_enough = len(self._meshes) > 1 + found.has_fronts and max(excesses.values()) <= 1
             if meshing.is_single or (is_enough and meshing.may_end_on(found.run.space.plan)):
                 return result
             state, space = found.rest.state, found.run.space
             weight = 0.1 * meshing.tightest / self._allowed("rates", found)
-            tails = tails_of(
-                space, shares_of(space, state.density), weight * found.modes.dissipation
-            )
-            plan = meshing.finer(space.plan, tails, found.has_fronts)
+            shares = shares_of(space, state.density)
+            if found.rest.is_split:  # a light part that is far away weighs on the variance
+                shares = shares_of(space, shares * (1 + leverages(space, shares)))
+            brims = [] if found.rest.unspilt is None else [brim_errors(state)]
+            tails = tails_of(space, shares, weight * modes.dissipation, *brims)
+            plan = meshing.finer(space.plan, tails + self._seeker.way_of(found), found.has_fronts)
             if plan.nodes > meshing.limit:
                 worst = max(excesses, key=excesses.__getitem__, default="")
                 message = meshing.out_of_reach(
@@ -191,81 +172,17 @@ class Search:
                 failure = ToleranceNotMet(message)
                 failure.solution = result
                 raise failure
-            self._precision = max(self._precision / 4, meshing.tightest / 4)
-            if found.rest.remembers and not (before and before.rest.remembers):
-                self._memory_error = np.inf
-            before, found = found, self.settled(plan, found)
+            before, found = found, self._seeker.settled(plan, found)
+            earlier, modes = modes, self._modes_of(found)
 
-    def settled(self, plan: Plan, known: Found | None = None) -> Found:
-        """On this mesh, or the first finer one on which the density does not collapse.
-
-        A state that depends on how the flow reached it is sought from the start again on each mesh,
-        until that hardly changes it.
-        """
-        job, meshing = replace(self._job, journal=Journal()), self._meshing
-        guesses = [
-            _density_of(each).as_evaluator(job.flow.domain, "the steady state")
-            for each in (runs_in(known.run) if known else [])
-        ]
-        inherited = max(
-            each.errors.get("density_error", 0) for each in job.start.parts or [job.start]
-        )
-        kind = JointRun if isinstance(job.flow, WholeFlow) else Evolution
-        collapses: list[float] = []
-        while True:
-            run = kind(job, plan, StepControl(self._precision), "rest")
-            space = run.space
-            unresolved = tails_of(space, shares_of(space, run.state.density))[0].sum()
-            doubt = min(unresolved, meshing.tightest) + 3 * inherited
-            settling = Settling(run, self._precision, doubt)
-            near = space.join([guess(space.single.sites) for guess in guesses]) if known else None
-            is_again = self._memory_error > meshing.tightest / 2
-            settling.settle(run, None if is_again else near)
-            if settling.rest:
-                if settling.collapse.is_unbounded:
-                    self._require_bounded(space, settling.rest.state.density)
-                if is_again and near is not None and (carried := settling.near(run, near)):
-                    shift = settling.rest.state.distance(carried.state.density)
-                    self._memory_error, self._shift = float(error_from(shift, self._shift)), shift
-                return self._found(run, settling.rest, settling.steps)
-            collapses.append(min(settling.collapse.time, run.t))
-            if not meshing.is_single:
-                plan = meshing.finer(
-                    plan, tails_of(space, shares_of(space, run.state.density)), True
-                )
-            is_settled = len(collapses) >= _COLLAPSES and np.ptp(collapses[-2:]) < collapses[-1] / 4
-            is_sure = is_settled and settling.collapse.is_unbounded
-            if is_sure or meshing.is_single or plan.nodes > meshing.limit:
-                doubted = "" if is_sure else ", or gathers in a spot that the mesh cannot resolve"
-                raise NoSteadyState(
-                    "there is no steady state for this start: the density blows up soon "
-                    f"after t = {collapses[-1]:.2g}{doubted}"
-                )
-
-    def _require_bounded(self, space: Space, density: Array) -> None:
-        """A mesh blunts a singular attraction, and can hold up a smooth spike a few nodes wide.
-        Unlike a true state, that keeps growing on meshes which seem to resolve it."""
-        if self._count:  # a spike's rates are slow to find, so a search without them goes first
-            if not self._is_bounded:
-                with suppress(ToleranceNotMet):
-                    Search(self._problem, self._job, self._meshing, 0, None).to_tolerance()
+    def _modes_of(self, found: Found) -> Modes:
+        if found.is_unbounded and not self._is_bounded:
+            # A spike's rates are slow to find, so a search without them goes first.
+            with suppress(ToleranceNotMet):
+                Search(self._problem, self._job, self._meshing, 0, None).to_tolerance()
             self._is_bounded = True
-            return
-        shares = shares_of(space, density)
-        if tails_of(space, shares)[0].sum() < _RESOLVED:
-            peaks = [space.max(own.max(initial=0)) for own in space.split(shares)]
-            self._lowest_peaks = np.minimum(self._lowest_peaks, peaks)
-            if (peaks > 2 * self._lowest_peaks).any():
-                raise NoSteadyState(
-                    "there is no steady state for this start: the density blows up, into a spike "
-                    "that narrows with every finer mesh"
-                )
-
-    def _found(self, run: Evolution, rest: Rest, steps: int) -> Found:
-        state = rest.state
-        run.rest_at(state.density)
-        modes = slowest_rates(state, rest.gradients, rest.symmetries, self._count)
-        return Found(run, rest, modes, steps)
+        rest = found.rest
+        return slowest_rates(rest.state, rest.gradients, rest.symmetries, self._count)
 
     def _allowed(self, name: str, found: Found) -> float:
         meshing = self._meshing
@@ -275,7 +192,9 @@ class Search:
             )
         return meshing.allowed(name)
 
-    def _errors(self, before: Found, found: Found) -> dict[str, float]:
+    def _errors(
+        self, before: Found, found: Found, earlier: Modes, modes: Modes
+    ) -> dict[str, float]:
         """The relative ones. It leaves the absolute ones in `_absolute`."""
         comm, flow = self._job.comm, self._job.flow
         sizes: dict[str, Array] = {}
@@ -292,24 +211,32 @@ class Search:
             sizes |= {prefix + name: size for name, size in own.items()}
             changes |= {prefix + name: moved[name] for name in own}
         if self._count:
-            rates, earlier = found.modes.rates, before.modes.rates
-            changes["rates"], sizes["rates"] = (
-                rates - np.resize(earlier, len(rates)),
-                found.modes.sizes,
+            changes["rates"] = modes.rates - np.resize(earlier.rates, len(modes.rates))
+            changes["rates"] *= ~(
+                modes.is_symmetry & np.resize(earlier.is_symmetry, len(modes.rates))
             )
-        errors = {}
+            sizes["rates"] = modes.sizes
+        errors, slow = {}, slow_gain(before.run.space, found.run.space)
+        is_erratic = found.has_fronts or has_singular_kernel(flow) or found.rest.kept_axes > 0
         for name, size in sizes.items():
-            is_erratic = found.has_fronts or name == "rates"
-            earlier = np.resize(self._changes.get(name, 0) * is_erratic, len(size))
-            errors[name] = error_from(changes[name] / size, earlier / size)
-            if not name.endswith("mass") and np.isfinite(self._memory_error):
-                errors[name] = np.maximum(errors[name], self._memory_error)
+            last = np.resize(
+                self._changes.get(name, 0) * (is_erratic or name == "rates"), len(size)
+            )
+            is_slow = has_singular_kernel(flow) or (found.has_fronts and name == "rates")
+            errors[name] = error_from(changes[name] / size, last / size, slow if is_slow else None)
+        errors = self._meshing.uncancelled(errors)
+        errors = {name: each + self._seeker.inherited(found, name) for name, each in errors.items()}
+        if self._count:
+            least = front_error(found.rest.state, self._allowed("rates", found))
+            errors["rates"] = np.maximum(errors["rates"], least)
         self._changes = changes
         self._absolute = {name: error * sizes[name] for name, error in errors.items()}
         return {name: float(error.max()) for name, error in errors.items()}
 
-    def _result(self, found: Found, before: Found | None, errors: dict[str, float]) -> Any:
-        modes, space, runs = found.modes, found.run.space, runs_in(found.run)
+    def _result(
+        self, found: Found, before: Found | None, modes: Modes, errors: dict[str, float]
+    ) -> Any:
+        space, runs = found.run.space, runs_in(found.run)
         absolute = self._absolute if errors else {}
         self._meshes.append([{
             "nodes": space.node_count, "cell_size": space.cell_size, "degree": space.degree,
@@ -350,7 +277,3 @@ class Search:
 
 def _own_mode(spectrum: Spectrum, species: int, index: int) -> Array:
     return spectrum.mode(index)[species]
-
-
-def _density_of(run: Evolution) -> Density:
-    return Density.on_mesh(run.space.plan.build(), gathered(run.space, run.state.density)[0])

@@ -16,7 +16,7 @@ from scipy.interpolate import BarycentricInterpolator
 from rhoflow.core.checks import Array, Indices
 from rhoflow.errors import SolverError
 from rhoflow.fem.steady.family import Family, Place, Point
-from rhoflow.fem.steady.settling import Rest
+from rhoflow.fem.steady.rest import Rest
 
 _SHORTEST = 2.0**-10  # of the usual step
 _STRAIGHT = 0.85  # the cosine of the sharpest turn from one step to the next
