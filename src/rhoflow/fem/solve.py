@@ -17,7 +17,7 @@ from rhoflow.errors import InputError
 from rhoflow.fem.accuracy.input_rules import RuleRefinement
 from rhoflow.fem.accuracy.ladders import Ladder, LinearLadder, Rung, SpectralLadder
 from rhoflow.fem.accuracy.refinement import Goal, Refinement, machine_share
-from rhoflow.fem.accuracy.resolution import first_linear_plan, first_spectral_plan
+from rhoflow.fem.accuracy.resolution import first_cuts, first_linear_plan
 from rhoflow.fem.characteristics.ladder import CharacteristicLadder, mesh_allowance, point_plan
 from rhoflow.fem.energy.discrete import DiscreteEnergy
 from rhoflow.fem.failures import IncompleteSolve, ToleranceNotMet
@@ -197,7 +197,7 @@ def solve(
             ladder = LinearLadder(job, plan, least, goal.tolerance, step_tolerance)
         else:
             degrees = range(degree or min(plan.degree, 4), (degree or HIGHEST_CHOSEN) + 1)
-            ladder = SpectralLadder(job, plan, degrees, tightest, step_tolerance)
+            ladder = SpectralLadder(job, plan, least, degrees, tightest, step_tolerance)
         return climbed(job, ladder)
 
     def climbed(job: Job, ladder: Ladder) -> DistributedSolution:
@@ -252,8 +252,9 @@ def first_mesh(
     is_single: bool,
     comm: MPI.Intracomm,
     first_time: float = 0.0,
-) -> tuple[Plan, int]:
-    """Collective: the first mesh to solve on, and the fewest subdivisions of the last.
+) -> tuple[Plan, Any]:
+    """Collective: the first mesh to solve on. With it come the fewest subdivisions that the last
+    may have, or at high order the coarsest cuts that any may have.
 
     Without entropy or pressure the density need not be smooth, and elements are linear.
     """
@@ -270,13 +271,13 @@ def first_mesh(
         if h and not is_single and not domain.has_own_mesh and (degree or 1) == 1:
             h, least = 4 * h, 4  # coarser meshes than that asked for are the cheap way to its error
         if comm.rank == 0 and degree and degree > 1:  # probing a mesh file takes memory of its size
-            chosen = first_spectral_plan(flow, probed, h, degree, share, first_time).cuts
+            chosen = first_cuts(flow, probed, h, degree, share, first_time)
         elif comm.rank == 0:
             chosen = first_linear_plan(flow, probed, h).subdivisions
             require_mesh_fits(domain, h, chosen, share)
     if degree and degree > 1:
-        cuts = comm.bcast(chosen)
-        return SpectralPlan(domain, domain.cubes(), cuts, degree, flow.ceiling, bool(h)), least
+        cuts, lasting = comm.bcast(chosen)
+        return SpectralPlan(domain, domain.cubes(), cuts, degree, flow.ceiling, bool(h)), lasting
     return MeshPlan(domain, h, comm.bcast(chosen), ceiling=flow.ceiling), least
 
 

@@ -87,34 +87,39 @@ class Forest:
         """A number for each point, which is at whole `places` if a root is `scale` wide."""
         return self.blocks.name_points(owners, places, scale * np.diff(self._firsts))
 
-    def refined(self, levels: Indices) -> "Forest":
-        """The coarsest forest that has these levels where the present leaves are, and for the
-        width of one cell around.
-
-        It marks vertices, and halves every cell that has a marked corner.
-        """
+    def refined(self, levels: Indices, shifts: Array) -> "Forest":
+        """The coarsest forest that has these levels where the present leaves are, and along the way
+        that (leaves, d) `shifts`, in their own widths, would take them within their blocks."""
         dim, corners = self.blocks.dim, _corners(self.blocks.dim)
-        levels = levels.clip(0, DEEPEST[dim])
-        wanted = np.column_stack([self.leaves, levels])[levels > 0]
+        levels, lasts = levels.clip(0, DEEPEST[dim]), np.diff(self._firsts)[self.blocks.families]
         marks, found = np.empty((0, 1 + dim), int), []
         for level in reversed(range(levels.max())):
-            # So that neighbours differ by one level, the cells around a mark are halved too.
-            marks = _each_with(marks, corners, 1)
-            marks[:, 1:] >>= 1
-            cells = wanted[wanted[:, -1] == level + 1, :-1]
-            while (is_larger := cells[:, 1] <= level).any():
+            (rows,) = np.nonzero(levels == level + 1)
+            cells = self.leaves[rows]
+            while (is_larger := cells[:, 1] < level).any():
+                rows = np.r_[rows[~is_larger], rows[is_larger].repeat(2**dim)]
                 cells = np.vstack([cells[~is_larger], _children(cells[is_larger])])
-            nearest = ((cells[:, 2:] >> (cells[:, 1:2] - level - 1)) + 1) >> 1
-            marks = np.vstack([marks, np.column_stack([cells[:, 0], nearest])])
+            ways = shifts[rows] * 2.0 ** (level - self.levels[rows, None])
+            stops = np.linspace(0, 1, 1 + int(np.ceil(2 * np.abs(ways).max(initial=0))))
+            places = (cells[:, 2:] + 0.5) * 2.0 ** (level - cells[:, 1:2])
+            places = np.floor(places + np.multiply.outer(stops, ways)).astype(int)
+            places = places.clip(0, (lasts[cells[:, 0]] << level) - 1).reshape(-1, dim)
+            owners = np.tile(cells[:, 0], len(stops))
+            centres = np.unique(self._names(owners, 2 * places.T + 1, 2 << level))
             names, firsts = np.unique(
                 self._names(marks[:, 0], marks[:, 1:].T, 1 << level), return_index=True
             )
-            marks = marks[firsts]
-            found.insert(0, names)
+            found.insert(0, (centres, names))
+            # So that neighbours differ by one level, a halved cell marks the nearest vertex of the
+            # level above, and all cells around a marked vertex are halved.
+            marks = _each_with(marks[firsts], corners, 1)
+            marks = np.vstack([marks, np.column_stack([owners, places + 1])])
+            marks[:, 1:] >>= 1
         cells, leaves = Forest.of_roots(self.blocks, self.cuts).leaves, []
-        for level, names in enumerate(found):
+        for level, (centres, names) in enumerate(found):
             places = cells[:, 2:].T[..., None] + corners.T[:, None]
-            is_halved = _find(names, self._names(cells[:, :1], places, 1 << level))[1].any(axis=1)
+            is_halved = np.isin(self._names(cells[:, :1], places, 1 << level), names).any(axis=1)
+            is_halved |= np.isin(self._names(cells[:, 0], 2 * cells[:, 2:].T + 1, 2 << level), centres)
             leaves.append(cells[~is_halved])
             cells = _children(cells[is_halved])
         return Forest(self.blocks, self.cuts, np.vstack([*leaves, cells]))

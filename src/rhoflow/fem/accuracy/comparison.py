@@ -5,13 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rhoflow.core.checks import Array, Indices
-from rhoflow.core.compiling import compiled
+from rhoflow.core.checks import Array
 from rhoflow.core.quadrature import interval_rule
 from rhoflow.fem.space.plan import Plan, SpectralPlan
+from rhoflow.fields.survey import along_each
 from rhoflow.mesh import lobatto
 from rhoflow.mesh.meshes import CellMesh
 from rhoflow.mesh.periods import Periods
+
+_POINTS_AT_ONCE = 50_000
 
 Gap = Callable[[Array, Array], float]  # from nodal values on the coarser mesh and on the finer
 
@@ -67,75 +69,38 @@ def _spacing(mesh: CellMesh, measure: float) -> float:
 
 
 def _spectral_gap(coarse: SpectralPlan, fine: SpectralPlan) -> Gap:
-    """By Gauss's rule on the finer elements. Both are cut from the same blocks, so no point has
-    to be searched for."""
-    count, widths = fine.degree + 1, np.diff(fine.cuts)[:, None]
+    """By Gauss's rule on the boxes that their elements share. Both are cut from the same blocks,
+    so no point has to be searched for."""
+    pairs, dim = coarse.forest.overlaps(fine.forest.boxes), fine.domain.dim
+    count = 3 * max(coarse.degree, fine.degree) // 4 + 1
     places, weights = interval_rule(0, 1, count, order=count)
-    targets = (fine.cuts[:-1, None] + widths * places).ravel()
-    old, new = _Resampler(coarse, targets), _Resampler(fine, targets)
-    nodal = lobatto.tensor(lobatto.lobatto_rule(fine.degree)[1], fine.domain.dim)
-    volumes = new(fine.build().element_weights / nodal, np.tile(weights, len(widths)))
+    old, new = (
+        lobatto.basis(plan.degree, at[..., :1] + np.diff(at) * places).swapaxes(0, 1)
+        for plan, at in ((coarse, pairs.in_leaves), (fine, pairs.in_boxes))
+    )
+    shares, weights = np.diff(pairs.in_boxes).prod(axis=1), lobatto.tensor(weights, dim)
+    parts = np.array_split(np.arange(len(shares)), 1 + len(shares) * count**dim // _POINTS_AT_ONCE)
+    meshes = coarse.build(), fine.build()
+    stretches = meshes[1].element_weights / lobatto.tensor(
+        lobatto.lobatto_rule(fine.degree)[1], dim
+    )
 
-    def gap(before: Array, after: Array) -> float:
-        difference = old(coarse.build().polynomials(before)) - new(fine.build().polynomials(after))
-        return float(volumes @ np.abs(difference))
+    def gap(*densities: Array) -> float:
+        before, after = (
+            mesh.polynomials(each) for mesh, each in zip(meshes, densities, strict=True)
+        )
+        total = 0.0
+        for part in parts:
+            boxes = pairs.boxes[part]
+            gaps = along_each(list(new[:, part]), after[boxes])
+            gaps -= along_each(list(old[:, part]), before[pairs.leaves[part]])
+            is_even = fine.domain.is_box
+            sizes = (
+                stretches[boxes, :1]
+                if is_even
+                else along_each(list(new[:, part]), stretches[boxes])
+            )
+            total += float((shares[part] * sizes * np.abs(gaps)).sum(axis=0) @ weights)
+        return total
 
     return gap
-
-
-class _Resampler:
-    """Values on each block's lattice of `targets`, which are places among the cuts."""
-
-    def __init__(self, plan: SpectralPlan, targets: Array) -> None:
-        cuts, blocks = plan.cuts, plan.blocks
-        holders = np.searchsorted(cuts, targets, "right") - 1
-        self._basis = lobatto.basis(plan.degree, (targets - cuts[holders]) / np.diff(cuts)[holders])
-        owners, intervals = blocks.intervals(cuts)
-        starts, firsts = np.searchsorted(targets, cuts), blocks.firsts(targets)
-        shapes = np.diff(firsts)[blocks.families]
-        sizes = shapes.prod(axis=1)
-        strides = (sizes[:, None] // shapes.cumprod(axis=1))[owners]
-        within = starts[intervals] - firsts[blocks.families[owners]]
-        offsets = (sizes.cumsum() - sizes)[owners] + (within * strides).sum(axis=1)
-        # Axes that the mesh lacks get one target, whose basis is the last row.
-        spans = np.tile([len(targets), len(targets) + 1, 0], (len(owners), 3, 1))
-        spans[:, 3 - blocks.dim :] = np.stack(
-            [starts[intervals], starts[intervals + 1], strides], 2
-        )
-        self._layout, self._size = (spans, offsets), sizes.sum()
-        self._shape = (-1, *[1] * (3 - blocks.dim), *[plan.degree + 1] * blocks.dim)
-
-    def __call__(self, polynomials: Array, factors: Array | None = None) -> Array:
-        basis = self._basis if factors is None else self._basis * factors[:, None]
-        out, cubes = np.empty(self._size), np.ascontiguousarray(polynomials).reshape(self._shape)
-        _resample(cubes, np.vstack([basis, np.ones(basis.shape[1])]), *self._layout, out)
-        return out
-
-
-@compiled
-def _resample(cubes: Array, basis: Array, spans: Indices, offsets: Indices, out: Array) -> None:
-    _, depth, height, width = cubes.shape
-    plane, row = np.empty((height, width)), np.empty(width)
-    for element in range(len(cubes)):
-        span = spans[element]
-        for i in range(span[0, 0], span[0, 1]):
-            for b in range(height):
-                for c in range(width):
-                    total = 0.0
-                    for a in range(depth):
-                        total += basis[i, a] * cubes[element, a, b, c]
-                    plane[b, c] = total
-            for j in range(span[1, 0], span[1, 1]):
-                for c in range(width):
-                    total = 0.0
-                    for b in range(height):
-                        total += basis[j, b] * plane[b, c]
-                    row[c] = total
-                at = (
-                    offsets[element] + (i - span[0, 0]) * span[0, 2] + (j - span[1, 0]) * span[1, 2]
-                )
-                for k in range(span[2, 0], span[2, 1]):
-                    total = 0.0
-                    for c in range(width):
-                        total += basis[k, c] * row[c]
-                    out[at + k - span[2, 0]] = total

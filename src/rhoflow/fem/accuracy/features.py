@@ -3,7 +3,6 @@
 Coarser meshes could all miss such a feature, and so agree with each other on a wrong answer.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -22,13 +21,11 @@ from rhoflow.fields.survey import (
 )
 from rhoflow.mesh import lobatto
 from rhoflow.mesh.blocks import Blocks
-from rhoflow.model.flow import GradientFlow
 
 _UNRESOLVED_MASS = 0.05  # the share that one element's highest modes may hold
 _LOW_FEATURE = 0.01  # of a field's range
 _LOW_BARRIER = 0.1  # of the temperature
 _THIN = 4  # samples, or about half a cell
-_LAYERS_IN_AN_ELEMENT = 8  # widths of a wall's layer that the thinnest element spans
 _SCREENED = 200_000  # samples, beyond which elements are first sifted by their corners
 
 
@@ -108,23 +105,6 @@ class Features:
         for _ in survey(field, self._shape, cells, judge):
             pass
         return Spans(*np.hstack([np.empty((2, 0)), *found]))
-
-    def of_walls(self, flow: GradientFlow) -> Spans:
-        """Where the potentials press mass on a wall, in a layer far thinner than an element."""
-        blocks, found = self._blocks, [np.empty((2, 0))]
-        owners = np.arange(len(blocks.families))
-        for axis, side in itertools.product(range(blocks.dim), (0, 1)):
-            places = np.full((2, len(owners), blocks.dim), 0.5)
-            places[..., axis] = np.abs(side - np.array([[1e-9], [1e-4]]))
-            wall, inside = (blocks.place(owners, at) for at in places)
-            gaps = np.linalg.norm(inside - wall, axis=1)
-            rises = sum(values_at(v, inside) - values_at(v, wall) for v in flow.potentials)
-            is_pressed = (np.abs(flow.domain.depth(wall)) < gaps / 2) & (rises > 0)
-            widths = _LAYERS_IN_AN_ELEMENT * 1e-4 * flow.tau / np.asarray(rises)[is_pressed]
-            found.append(
-                np.array([blocks.families[is_pressed, axis] + abs(side - 1e-9), widths.clip(1e-6)])
-            )
-        return Spans(*np.hstack(found))
 
     def _spans(self, cells: Cells, chosen: np.ndarray) -> Spans:
         middles = self._blocks.families[cells.owners] + cells.lows + cells.widths / 2

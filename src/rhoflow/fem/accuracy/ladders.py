@@ -1,5 +1,6 @@
 """Which mesh comes next, and what the meshes so far say about the error of the latest."""
 
+import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.fem.accuracy import comparison, estimates
-from rhoflow.fem.accuracy.adaptation import Forecast, Indicator, on_ladder
+from rhoflow.fem.accuracy.adaptation import FRONT_ORDER, ROUND_OFF, Forecast, grown, on_ladder
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
+from rhoflow.fem.accuracy.following import Allowance, Follower
 from rhoflow.fem.accuracy.resolution import finer_plans
 from rhoflow.fem.run.evolution import Evolution, Job, Observer
 from rhoflow.fem.space.plan import MeshPlan, Plan, SpectralPlan
@@ -25,6 +27,9 @@ _FIRST_STEPS, _LAST_STEPS, _SHORTEST_STEPS = 2.0, 0.5, 0.02
 _NEARLY_FREE = 500  # nodes that cost less than a run's own overhead
 _FRONT_DEGREE, _FRONT_PACE = 4, 0.8
 _LARGEST_GAIN = 200.0
+_FIRST_SHORTFALL, _LARGEST_SHORTFALL = 0.3, 0.03  # times the root of the tolerance; and at most
+_SLACK = 2.0  # for the forecast, before a mesh that has served a whole run is changed
+HALVING = {"nodes": 3000, 2: 2, 3: 2}
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,11 @@ class Rung:
     step_tolerance: float
     key: str  # of its checkpoints
     kind: type[Evolution] = Evolution
+    foreseen: float = 0.0  # the most nodes that the run will need, if its mesh is to grow
+
+    @property
+    def nodes(self) -> float:
+        return max(self.plan.nodes, self.foreseen)
 
 
 class Ladder(ABC):
@@ -72,8 +82,11 @@ class Ladder(ABC):
         job, key = run.job, f"{run.key}-gaps"
         gaps = (job.recall(key) or {"gaps": np.empty(0)})["gaps"].tolist()
         measure = comparison.l1_gap if job.flow.diffuses else comparison.sliced_gap
-        gap = measure(coarser.space.plan, run.space.plan) if job.comm.rank == 0 else None
+        plans, gap = None, None
         for index in range(len(gaps), count):
+            now = coarser.plan_at(index), run.plan_at(index)
+            if job.comm.rank == 0 and (names := [plan.fingerprint for plan in now]) != plans:
+                plans, gap = names, measure(*map(copy.copy, now))  # which alone keep their meshes
             try:
                 pair: list[Any] = [job.comm.gather(each.block(index)) for each in (coarser, run)]
             except KeyError:  # the checkpoints of format 1 kept neither
@@ -137,14 +150,18 @@ class LinearLadder(Ladder):
 
 
 class SpectralLadder(Ladder):
-    """High-order elements, each mesh cut where the one before fell short."""
+    """High-order elements that follow the density, each run with a smaller `Allowance`. Its first
+    mesh is cut where that of the run before fell short."""
 
     def __init__(
-        self, job: Job, plan: SpectralPlan, degrees: range, tolerance: float, steps: float | None
-    ) -> None:
+        self, job: Job, plan: SpectralPlan, coarsest: Array, degrees: range, tolerance: float,
+        steps: float | None,
+    ) -> None:  # fmt: skip
         tolerance = max(tolerance, ROUND_OFF_TOLERANCE)
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
-        self._count, self._pace, self._ideal_gain = 1, 1.0, 0.0
+        self._count, self._ideal_gain = 1, 0.0
+        shortfall = min(_FIRST_SHORTFALL * tolerance**0.5, _LARGEST_SHORTFALL)
+        self._allowance = Allowance(shortfall, replace(plan, cuts=coarsest), False, 1.0, np.inf)
         # Cells that the user chose may well be fine enough. Any other first mesh is only a trial.
         trial = min(max(_TRIAL_STEPS, 6 * tolerance), 1e3 * tolerance)
         least = 0 if plan.domain.has_own_mesh or plan.keeps_widths else trial
@@ -155,43 +172,70 @@ class SpectralLadder(Ladder):
         )
 
     def watch(self, run: Evolution) -> Observer:
-        assert isinstance(run.space.plan, SpectralPlan)
-        return Indicator(run.space, run.space.plan)
+        return Follower(run, replace(self._allowance, most_nodes=self.limit))
 
-    def record(self, rung: Rung, watcher: Indicator) -> dict[str, Any]:
-        assert isinstance(rung.plan, SpectralPlan)
-        return {"missing_modes": Forecast(rung.plan, watcher.tails).missing_modes}
+    def record(self, rung: Rung, watcher: Follower) -> dict[str, Any]:
+        return {"missing_modes": watcher.felt or watcher.peak or ROUND_OFF}
 
     def estimate(self, meshes: list[dict[str, Any]], watcher: Any, scales: Scales) -> Estimate:
         return estimates.by_contraction(meshes, scales)
 
     def after(
-        self, rung: Rung, watcher: Indicator, meshes: list[dict[str, Any]], change: float | None
+        self, rung: Rung, watcher: Follower, meshes: list[dict[str, Any]], change: float | None
     ) -> Rung:
         """A resumed run follows the meshes that it took before, whatever later times would ask."""
-        plan = rung.plan
-        assert isinstance(plan, SpectralPlan)
-        key = f"spectral-{self._count + 1}"
+        assert isinstance(rung.plan, SpectralPlan)
         self._count += 1
+        key, old = f"spectral-{self._count}", self._allowance
         if saved := self._job.recall(f"{key}-plan"):
-            plan = replace(plan, cuts=saved["cuts"], degree=int(saved["degree"]))
-            self._pace, self._ideal_gain = saved["pace"].tolist()
+            plan = replace(rung.plan, cuts=saved["cuts"], degree=int(saved["degree"]))
+            pace, self._ideal_gain = saved["pace"].tolist()
+            coarsest = replace(plan, cuts=saved.get("coarsest", plan.cuts))
+            shortfall, is_local = saved.get("allowance", (1, 0))
+            self._allowance = Allowance(float(shortfall), coarsest, bool(is_local), pace, np.inf)
             return Rung(plan, float(saved["steps"]), key)
         gain, wanted = self._aim(meshes, rung.step_tolerance, change)
-        degrees, pace = self._degrees, self._pace
-        if self._has_front(meshes[-1]):
-            degrees, pace = (
-                degrees[: max(_FRONT_DEGREE + 1 - degrees[0], 1)],
-                min(pace, _FRONT_PACE),
-            )
-        is_stiff = 2 * meshes[-1]["exponential_steps"] < meshes[-1]["steps"]
-        forecast = Forecast(plan, watcher.tails, pace)
         # A forecast from a mesh far below the limit is too rough to give up on.
-        for power in (1, 0.75, 0.5, 0.25) if plan.nodes < self.limit / 16 else (1,):
-            plan, self._ideal_gain = forecast.finer(gain**power, degrees, is_stiff)
-            if plan.nodes < self.limit:
+        for power in (1, 0.75, 0.5, 0.25) if meshes[-1]["nodes"] < self.limit / 16 else (1,):
+            plan, allowance, nodes = self._finer(watcher, meshes[-1], gain**power, old)
+            if nodes < self.limit:
                 break
-        return Rung(plan, wanted, key)
+        self._allowance = allowance
+        return Rung(plan, wanted, key, foreseen=nodes)
+
+    def _finer(
+        self, watcher: Follower, mesh: dict[str, Any], gain: float, old: Allowance
+    ) -> tuple[SpectralPlan, Allowance, float]:
+        """The next run's first mesh, its allowance, and about the most nodes that it will need."""
+        degrees, pace, domain = self._degrees, self._allowance.pace, self._job.flow.domain
+        goal, has_front = max(watcher.peak / gain, 100 * ROUND_OFF), self._has_front(mesh)
+        if has_front:
+            degrees = degrees[: max(_FRONT_DEGREE + 1 - degrees[0], 1)]
+        if old.is_local:
+            nodes = mesh["nodes"] * gain ** ((domain.dim - 1) / FRONT_ORDER)
+            plan = grown(old.coarsest, old.coarsest.degree)
+            return plan, replace(old, shortfall=goal, coarsest=plan), nodes
+
+        def cut(which: tuple[SpectralPlan, Array], among: range) -> tuple[SpectralPlan, float]:
+            forecast = Forecast(*which, min(pace, _FRONT_PACE) if has_front else pace)
+            is_stiff = 2 * mesh["exponential_steps"] < mesh["steps"]
+            is_whole = not mesh["mesh_changes"]
+            return forecast.finer(
+                gain if is_whole else forecast.missing_modes / goal, among, is_stiff
+            )
+
+        last, self._ideal_gain = cut(watcher.last, degrees)
+        growth = last.nodes / watcher.last[0].nodes
+        if has_front and domain.dim > 1 and not domain.periods and last.nodes > HALVING["nodes"]:
+            degree = HALVING[domain.dim] if len(self._degrees) > 1 else last.degree
+            plan, self._ideal_gain = grown(old.coarsest, degree), 0.0
+            return plan, Allowance(goal, plan, True, pace, np.inf), mesh["nodes"]
+        plan = last
+        if mesh["mesh_changes"]:
+            plan, self._ideal_gain = cut(watcher.first, range(last.degree, last.degree + 1))[0], 0.0
+        goal *= 1 if mesh["mesh_changes"] else _SLACK
+        coarsest = grown(old.coarsest, plan.degree)
+        return plan, Allowance(goal, coarsest, False, pace, np.inf), mesh["nodes"] * growth
 
     def _aim(
         self, meshes: list[dict[str, Any]], steps: float, change: float | None
@@ -202,7 +246,8 @@ class SpectralLadder(Ladder):
         if len(modes) > 1:
             achieved = max(modes[0] / modes[1], 1.01)
             if self._ideal_gain > 1.01:
-                self._pace = on_ladder(np.clip(np.log(achieved) / np.log(self._ideal_gain), 0.3, 1))
+                pace = on_ladder(np.clip(np.log(achieved) / np.log(self._ideal_gain), 0.3, 1))
+                self._allowance = replace(self._allowance, pace=float(pace))
             if change is not None:
                 before = meshes[-2]["step_tolerance"]
                 in_space = change / achieved
@@ -231,9 +276,13 @@ class SpectralLadder(Ladder):
     def begin(self, rung: Rung) -> None:
         plan = rung.plan
         assert isinstance(plan, SpectralPlan)
-        entry: dict[str, Array | float] = {"cuts": plan.cuts, "degree": plan.degree}
-        self._job.remember(
-            f"{rung.key}-plan",
-            entry
-            | {"steps": rung.step_tolerance, "pace": np.array([self._pace, self._ideal_gain])},
-        )
+        allowance = self._allowance
+        entry = {
+            "cuts": plan.cuts,
+            "degree": plan.degree,
+            "steps": rung.step_tolerance,
+            "pace": np.array([allowance.pace, self._ideal_gain]),
+            "coarsest": allowance.coarsest.cuts,
+            "allowance": np.array([allowance.shortfall, allowance.is_local]),
+        }
+        self._job.remember(f"{rung.key}-plan", entry)

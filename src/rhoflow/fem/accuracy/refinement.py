@@ -127,8 +127,8 @@ class Refinement:
                     if not wanted > 1:
                         return solution
                     change = wanted / (found.error_per_gap or 1)
-            nodes, rung = rung.plan.nodes, ladder.after(rung, watcher, self._meshes, change)
-            is_last = rung.plan.nodes > limit
+            nodes, rung = record["nodes"], ladder.after(rung, watcher, self._meshes, change)
+            is_last = rung.nodes > limit
             is_last |= not collapses and (solution.reached or 1) < ROUND_OFF_TOLERANCE
             if is_met and is_last:
                 return solution
@@ -138,7 +138,7 @@ class Refinement:
                 if is_settled or is_last:
                     raise _blow_up(solution, collapse, is_settled)
             elif is_last or (
-                rung.plan.nodes > limit / 10 and _is_hopeless(excesses, nodes, rung, limit)
+                rung.nodes > limit / 10 and _is_hopeless(excesses, nodes, rung, limit)
             ):
                 raise _out_of_reach(solution, found, goal, limit)
 

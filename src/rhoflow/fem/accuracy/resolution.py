@@ -9,11 +9,10 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.core.limits import require_memory
-from rhoflow.domains.ball import Ball
 from rhoflow.domains.size import BYTES_PER_NODE
 from rhoflow.errors import InputError
 from rhoflow.fem.accuracy.features import Features, Spans
-from rhoflow.fem.space.plan import MeshPlan, SpectralPlan
+from rhoflow.fem.space.plan import MeshPlan
 from rhoflow.fields.field import Field
 from rhoflow.fields.unseen import PROBES
 from rhoflow.mesh.blocks import Blocks
@@ -51,33 +50,31 @@ def first_linear_plan(flow: GradientFlow, start: Start | None, h: float | None) 
     return next(each for each in plans if size / each.subdivisions <= widest)
 
 
-def first_spectral_plan(
+def first_cuts(
     flow: GradientFlow,
     start: Start | None,
     h: float | None,
     degree: int,
     share: float,
     first_time: float,
-) -> SpectralPlan:
-    """Even elements, halved again and again where the data need it, if there is a `start`."""
-    domain, blocks = flow.domain, flow.domain.cubes()
+) -> tuple[Array, Array]:
+    """Even elements, halved again and again where the data need it, if there is a `start`. The
+    second cuts are those that the energy alone needs, and so at any time."""
+    blocks = flow.domain.cubes()
     size = h or _first_size(flow, blocks)
     while size > degree * _widest_spacing(flow):
         size /= 2 ** (1 / 3)
-    cuts = _even_cuts(flow, blocks, size, degree, share)
+    cuts = lasting = _even_cuts(flow, blocks, size, degree, share)
     if start:
         features, wanted = Features(blocks, cuts), np.empty((2, 0))
-        if isinstance(domain, Ball) and flow.tau and flow.potentials and not flow.has_pressure:
-            wanted = np.array(features.of_walls(flow.at(0.0)))
-            cuts = features.cuts_for(Spans(*wanted))
         for field, spans, is_start in _needs(
             flow, start, features, thin_only=False, blur=_blur(flow, first_time)
         ):
             wanted = np.hstack([wanted, spans])
             cuts = features.cuts_for(Spans(*wanted))
             if not is_start:
-                _require_few(blocks.count_nodes(cuts, degree), field, h)
-    return SpectralPlan(domain, blocks, cuts, degree)
+                _require_few(blocks.count_nodes(lasting := cuts, degree), field, h)
+    return cuts, lasting
 
 
 def _widest_spacing(flow: GradientFlow) -> float:

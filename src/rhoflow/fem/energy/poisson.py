@@ -106,6 +106,8 @@ def stiffness_matrix(space: Space) -> Any:
     pairs = list(zip(*np.triu_indices(dim), strict=True))
     if not batches:
         return 0 * nodes
+    if space.hanging:
+        nodes = sparse.vstack([nodes, space.hanging.shares], "csr")
     members = space.patches.nodes.reshape(batches, -1, WIDTH).swapaxes(1, 2).ravel()
     metrics = space.patches.metrics.reshape(batches, -1, len(pairs), WIDTH).transpose(2, 0, 3, 1)
     if dim == 1:

@@ -54,11 +54,12 @@ class HighOrderFlux:
 
     def __init__(self, space: Space, energy: DiscreteEnergy) -> None:
         assert space.patches
-        self._patches, self._energy = space.patches, energy
-        nodes, metrics, is_run, lines, _ = self._patches
+        self._patches, self._energy, self._hanging = space.patches, energy, space.hanging
+        nodes, metrics, is_run, lines, edge_count = self._patches
         self._loop = _along_lines if len(lines) == 1 else _in_elements
         self.smooth = np.ones((len(is_run), WIDTH))
         self.rough, self._chemical = np.zeros(len(space.tails)), np.empty(space.size)
+        self._ties = slice(edge_count * self.smooth.size, None)
         work = lanes.empty_rows((2 + len(lines)) * (lines[0].size + 1))
         self._fixed = nodes, metrics, is_run, lines, tables(space.degree), work
 
@@ -66,11 +67,12 @@ class HighOrderFlux:
         """How much stiffer than the two-point flux it is at each node, on an even density."""
         nodes, _, _, lines, _ = self._patches
         local, factors = np.zeros(lines[0].size), np.zeros(len(self._chemical))
+        anchors = self._hanging.anchors[nodes] if self._hanging else nodes
         ratios = _radius_over_bound(lines.shape[2] - 1)
         np.maximum.at(local, lines.ravel(), np.resize(ratios, lines.size))
         batches = nodes.reshape(len(self.smooth), len(local), WIDTH)
         is_real = batches[:, :1] != batches[:, 1:2]  # not one that only fills up its batch
-        np.maximum.at(factors, nodes.ravel(), (local[:, None] * is_real).ravel())
+        np.maximum.at(factors, anchors.ravel(), (local[:, None] * is_real).ravel())
         return factors
 
     def chemical(self, density: Array, potential: Array) -> Array:
@@ -87,8 +89,8 @@ class HighOrderFlux:
         Raise `stiffening` to what roughness does to each node's stiffness. True if any is rough.
         """
         mobility = self._energy.mobility(density) if self._energy.mobility else density
-        return self._loop(
-            *self._fixed, mobility, self.chemical(density, potential), self.smooth, self.rough,
+        return self._add(
+            mobility, self.chemical(density, potential), self.smooth, self.rough,
             transfers, duration, inflows, stiffening,
         )  # fmt: skip
 
@@ -96,9 +98,23 @@ class HighOrderFlux:
         self, mobility: Array, chemical: Array, smooth: Array, transfers: Array, duration: float
     ) -> None:
         """The same with given shares, which makes it linear in `mobility` and in `chemical`."""
-        self._loop(
-            *self._fixed, mobility, chemical, smooth, _NONE, transfers, duration, _NONE, _NONE
-        )
+        self._add(mobility, chemical, smooth, _NONE, transfers, duration, _NONE, _NONE)
+
+    def _add(
+        self, mobility: Array, chemical: Array, smooth: Array, rough: Array,
+        transfers: Array, duration: float, inflows: Array, stiffening: Array,
+    ) -> bool:  # fmt: skip
+        hanging, own = self._hanging, slice(self._ties.start)
+        outputs = smooth, rough[own], transfers[own], duration
+        if not hanging:
+            return self._loop(*self._fixed, mobility, chemical, *outputs, inflows, stiffening)
+        mobility, chemical, gains, raised = hanging.inputs(mobility, chemical, not len(rough))
+        raised = raised if len(stiffening) else _NONE
+        is_rough = self._loop(*self._fixed, mobility, chemical, *outputs, gains, raised)
+        hanging.pass_on(gains, transfers[self._ties], duration, inflows)
+        if len(stiffening):
+            hanging.raise_anchors(stiffening, raised)
+        return is_rough
 
 
 @compiled

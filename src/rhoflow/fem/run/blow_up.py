@@ -16,9 +16,12 @@ class CollapseWatch(Observer):
         self.time, flow = np.inf, run.job.flow
         if run.nodes_move:  # they are not used where the energy can fall without bound
             return
-        self._energy, self._space = run.energy, run.space
         self._changes = flow.depends_on_time and bool(flow.kernels or flow.cores)
-        self._weigh(flow, run.state.energy.mass)
+        self.after_remeshing(run)
+
+    def after_remeshing(self, run: Evolution) -> None:
+        self._energy, self._space = run.energy, run.space
+        self._weigh(run.job.flow.at(run.t), run.state.energy.mass)
 
     def _weigh(self, flow: GradientFlow, mass: float) -> None:
         kernels = [*flow.kernels, *flow.cores] if flow.ceiling == np.inf else []

@@ -1,4 +1,4 @@
-"""Keeping the start clear of the densities at which a flow has no value."""
+"""Keeping a density clear of the densities at which a flow has no value."""
 
 import numpy as np
 
@@ -23,20 +23,23 @@ def within_bounds(initial: InitialDensity, energy: DiscreteEnergy) -> Array:
     if energy.diffusivity_at(_FILM * film) > 2 * abs(energy.diffusivity_at(film)):
         density = np.maximum(density, film)
         density *= mass / space.integrate(density)
-    if energy.ceiling < np.inf:
-        density = _below_ceiling(space, density, initial.peak(), energy.ceiling)
-    return density
-
-
-def _below_ceiling(space: Space, density: Array, peak: float, ceiling: float) -> Array:
-    """`peak` is the start's largest value as it was given. Putting it on a mesh may lift
-    some nodes too high, and their excess goes to those that are neither empty nor full."""
-    mass = space.integrate(density)
-    if peak > ceiling * (1 + 1e-9) or mass > space.integrate(0 * density + ceiling * (1 + 1e-9)):
+    ceiling = energy.ceiling * (1 + 1e-9)
+    if ceiling < np.inf and (
+        (peak := initial.peak()) > ceiling or mass > space.integrate(0 * density + ceiling)
+    ):
         raise InputError(
-            f"the initial density reaches {peak:.6g}, above the ceiling of {ceiling:.6g} that the "
-            "mobility or the internal energy sets"
+            f"the initial density reaches {peak:.6g}, above the ceiling of {energy.ceiling:.6g} that "
+            "the mobility or the internal energy sets"
         )
+    return below_ceiling(space, density, energy.ceiling)
+
+
+def below_ceiling(space: Space, density: Array, ceiling: float) -> Array:
+    """Collective. Putting a density on a mesh may lift some nodes too high, and their excess goes
+    to those that are neither empty nor full."""
+    if ceiling == np.inf:
+        return density
+    mass = space.integrate(density)
     for _ in range(_ROUNDS):
         density = np.minimum(density, ceiling)
         if (excess := mass - space.integrate(density)) <= _ROUND_OFF * mass:

@@ -63,7 +63,7 @@ class Diagnostics:
     def _lifted(self, values: Array) -> Array:
         """The mass that each node gains when the polynomials are kept from dipping below 0. The
         moments are then those of the density that users get."""
-        space, polynomials = self._space, values[self._space.elements]
+        space, polynomials = self._space, self._space.on_elements(values)
         (dipping,) = np.nonzero(lobatto.lower_bounds(space.degree, space.dim, polynomials) < 0)
         gains = np.zeros_like(polynomials)
         if len(dipping):

@@ -1,8 +1,8 @@
-"""One run on one mesh, from the start or from a checkpoint."""
+"""One run, from the start or from a checkpoint."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -13,13 +13,18 @@ from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.energy.discrete import DiscreteEnergy, Level
 from rhoflow.fem.flux import scheme
 from rhoflow.fem.flux.birth_death import GrowingScheme
-from rhoflow.fem.run.bounds import within_bounds
+from rhoflow.fem.run.bounds import below_ceiling, within_bounds
 from rhoflow.fem.run.diagnostics import Diagnostics
 from rhoflow.fem.run.initial import InitialDensity
 from rhoflow.fem.space.graph import Space
-from rhoflow.fem.space.plan import Plan
+from rhoflow.fem.space.plan import Plan, SpectralPlan
+from rhoflow.fem.space.transfer import transferred
 from rhoflow.fem.stepping.integrator import Integrator, StepControl
 from rhoflow.model.flow import GradientFlow, Start
+
+_COUNTS = (
+    "rejected_steps", "implicit_steps", "exponential_steps", "flux_evaluations", "iterations", "solves"
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class Observer:
     def after_saving(self, run: "Evolution") -> None:
         """At t = 0 and at each saved time."""
 
+    def after_remeshing(self, run: "Evolution") -> None: ...
+
     def at_end(self, run: "Evolution") -> None:
         """After the last saved time."""
 
@@ -75,13 +82,18 @@ class Evolution:
     nodes_move = False
 
     def __init__(self, job: Job, plan: Plan, control: StepControl, key: str) -> None:
-        self.job, self.key = job, key
-        self._prepare(plan)
+        self.job, self.key, self._control = job, key, control
+        self.saved = job.recall(key)
+        # The meshes of the saved times, as far as they are not the present one.
+        self._earlier: list[SpectralPlan] = []
+        self._visited: tuple[Space, DiscreteEnergy] | None = None
+        self._past_work = dict.fromkeys(_COUNTS, 0)
+        self.mesh_changes, self._most_nodes, self._rise = 0, 0, 0.0
+        self._restore_meshes(plan, self.saved or {})
         self.observers: Sequence[Observer] = ()
         self.ending: str | None = None
         self.failure = ""
         self.rows: list[Array] = []
-        self.saved = job.recall(key)
         self.mass_error = float((self.saved or {}).get("mass_error", 0))  # of the start's integral
         if saved := self.saved:
             lacking = len(self.names) - saved["rows"].shape[1]  # in format 1
@@ -95,6 +107,27 @@ class Evolution:
         else:
             self._begin(control, None, 0.0, None)
         self.before, self.t_before = self.state, self.t  # at the start of the latest step
+
+    def _restore_meshes(self, plan: Plan, kept: State) -> None:
+        if "remeshing" not in kept:
+            self._prepare(plan)
+            return
+        assert isinstance(plan, SpectralPlan)
+        changes, nodes, self._rise = kept["remeshing"].tolist()
+        self.mesh_changes, self._most_nodes = int(changes), int(nodes)
+        known = {name: plan.with_arrays(f"{name}.", kept) for name in set(kept["meshes"].tolist())}
+        *self._earlier, present = (known[name] for name in kept["meshes"].tolist())
+        self._prepare(replace(present))
+
+    def mesh_memory(self) -> State:
+        """What a checkpoint must keep of its meshes."""
+        if not self.mesh_changes:
+            return {}
+        plans = [*self._earlier, cast(SpectralPlan, self.space.plan)]
+        kept = {"meshes": np.array([plan.fingerprint for plan in plans])}
+        for plan in plans:
+            kept |= plan.arrays(f"{plan.fingerprint}.")
+        return kept | {"remeshing": np.array([self.mesh_changes, self._most_nodes, self._rise])}
 
     def _prepare(self, plan: Plan) -> None:
         self.space = self.job.space(plan)
@@ -121,6 +154,39 @@ class Evolution:
             level = self.energy.potential_and_level(initial.values)[1]
         self._save(initial.level(self.job.flow, level), initial.projection)
 
+    def take_again_on(self, plan: SpectralPlan) -> None:
+        """Undo the latest step, and go on from there on another mesh. No other observer sees it."""
+        state, t, step = self.before, self.t_before, self.t - self.t_before
+        self._past_work, self.mesh_changes = self._counts(), self.mesh_changes + 1
+        self.integrator.close()
+        if t:
+            self._most_nodes = max(self._most_nodes, self.node_count)
+            self._begin(self._control, self._carry(state, plan), t, step)
+            self._rise = max(self._rise, self.state.energy.total - state.energy.total)
+        else:  # the start itself has more detail than the old mesh kept
+            self._prepare(plan)
+            self.rows = []
+            self._begin(self._control, None, 0.0, None)
+        self.before = self.state
+        for observer in self.observers:
+            observer.after_remeshing(self)
+
+    def _carry(self, state: scheme.State, plan: SpectralPlan) -> Array:
+        """Prepares the new mesh, and returns the state's density on it."""
+        old = self._leave()
+        self._prepare(plan)
+        density = transferred(old, state.density, self.space)
+        return below_ceiling(self.space, density, plan.ceiling)
+
+    def _leave(self) -> Space:
+        unbuilt = replace(cast(SpectralPlan, self.space.plan))
+        self._earlier += [unbuilt] * (len(self.rows) - len(self._earlier))
+        return self.space
+
+    def species(self) -> list["Evolution"]:
+        """The run of each density, at this one's time."""
+        return [self]
+
     @property
     def t(self) -> float:
         return self.integrator.t
@@ -132,7 +198,6 @@ class Evolution:
     def run(self, observers: Sequence[Observer]) -> None:
         self.observers, times = observers, self.job.times
         turns = self.job.flow.turning_times(times[-1])
-        convexity = None if self.nodes_move else self.energy.convexity
         for observer in observers:
             observer.restore(self.saved) if self.saved else observer.after_saving(self)
         try:
@@ -147,10 +212,10 @@ class Evolution:
                     self.integrator.advance(until)
                 except SolverError as error:
                     self.ending, self.failure = "failed", str(error)
-                if convexity:
-                    convexity.require_at(self.state.density, self.t)
+                if not self.nodes_move and self.energy.convexity:
+                    self.energy.convexity.require_at(self.state.density, self.t)
                 for observer in observers:
-                    if self.ending in (None, "stopped"):
+                    if self.ending in (None, "stopped") and self.t > self.t_before:
                         observer.after_step(self)
         finally:
             self.before = self.state
@@ -183,7 +248,7 @@ class Evolution:
 
     @property
     def node_count(self) -> int:
-        return self.space.node_count
+        return self.space.unknowns
 
     def lowest(self) -> float:
         return -self.space.max(-float(self.state.density[: self.space.owned].min(initial=np.inf)))
@@ -194,35 +259,53 @@ class Evolution:
         return space.points[own].copy(), self.state.density[own].copy(), space.volumes[own].copy()
 
     def work(self) -> dict[str, Any]:
-        """The mesh's size, and counts of what was done on it since any resume."""
-        integrator, space = self.integrator, self.space
-        solver = integrator.implicit and integrator.implicit.solver
+        """The size of its largest mesh, and counts of what was done since any resume."""
+        counts = self._counts()
+        iterations, solves = counts.pop("iterations"), counts.pop("solves")
         return {
-            "nodes": space.node_count,
-            "cell_size": space.cell_size,
-            "degree": space.degree,
-            "rejected_steps": integrator.rejections,
-            "implicit_steps": integrator.implicit_steps,
-            "exponential_steps": integrator.exponential_steps,
-            "flux_evaluations": self.scheme.evaluations,
-            "iterations_per_solve": solver.iterations / solver.solves if solver else 0.0,
+            "nodes": max(self.node_count, self._most_nodes),
+            "cell_size": self.space.cell_size,
+            "degree": self.space.degree,
+            "mesh_changes": self.mesh_changes,
+            "remeshing_energy_rise": self._rise,
+            **counts,
+            "iterations_per_solve": iterations / solves if solves else 0.0,
         }
+
+    def _counts(self) -> dict[str, int]:
+        integrator = self.integrator
+        solver = integrator.implicit and integrator.implicit.solver
+        steps = integrator.rejections, integrator.implicit_steps, integrator.exponential_steps
+        solves = (solver.iterations, solver.solves) if solver else (0, 0)
+        own = zip(_COUNTS, (*steps, self.scheme.evaluations, *solves), strict=True)
+        return {name: self._past_work[name] + count for name, count in own}
 
     def columns(self) -> dict[str, Array]:
         return dict(zip(self.names, np.transpose(self.rows), strict=True))
 
     def plan_at(self, index: int) -> Plan:
         """That of the mesh which holds a saved density."""
-        return self.space_at(index).plan
+        return self._earlier[index] if index < len(self._earlier) else self.space.plan
 
     def space_at(self, index: int) -> Space:
-        return self.space
+        return self._visit(index)[0]
+
+    def _visit(self, index: int) -> tuple[Space, DiscreteEnergy]:
+        if index >= len(self._earlier):
+            return self.space, self.energy
+        if (
+            not self._visited
+            or self._visited[0].plan.fingerprint != self._earlier[index].fingerprint
+        ):
+            space = self.job.space(replace(self._earlier[index]))
+            self._visited = space, DiscreteEnergy(self.job.flow, space)
+        return self._visited
 
     def density_key(self, index: int) -> str:
         return f"{self.key}-saved-{index}"
 
     def density(self, index: int) -> Array:
-        return self.load(self.density_key(index))
+        return self.space_at(index).from_block(self.block(index))
 
     def block(self, index: int) -> Array:
         """This rank's `block_bounds` share of a saved density."""
@@ -230,8 +313,9 @@ class Evolution:
 
     def potential(self, index: int) -> Array:
         """Ψ of a saved density, at this rank's nodes of its `space_at`."""
-        self.scheme.set_time(self.rows[index][0])
-        return self.energy.potential(self.density(index))
+        energy = self._visit(index)[1]
+        energy.set_time(self.rows[index][0] * self.job.flow.depends_on_time)
+        return energy.potential(self.density(index))
 
     def discard_densities(self) -> None:
         for index in range(len(self.rows)):
@@ -244,4 +328,6 @@ class Evolution:
         return self.space.from_block(self.job.journal.load_nodal(key, self.job.comm))
 
     def store(self, key: str) -> None:
-        self.job.journal.save_nodal(key, self.space.to_block(self.state.density), self.job.comm)
+        self.job.journal.save_nodal(
+            key, self.space.density_block(self.state.density), self.job.comm
+        )

@@ -64,8 +64,8 @@ class InitialDensity:
             raise InputError("initial density has zero mass: it vanishes all over the mesh")
         mass = start.mass or integral or nodal
         self._scale, self.values = mass / (integral or nodal), mass / nodal * values
-        is_own = space.elements[:, 0] < space.owned
-        self.mass_error = 0.0 if start.mass else 2 * float(space.sum(self._doubts @ is_own)) ** 0.5
+        doubt = space.sum(self._doubts[space.own_elements].sum())
+        self.mass_error = 0.0 if start.mass else 2 * float(doubt) ** 0.5
         self.projection = self.values if projection is None else self._scale * projection
 
     def peak(self) -> float:
@@ -98,7 +98,7 @@ class InitialDensity:
                 np.add.at(self._doubts, pieces.elements, np.square(pieces.errors))
                 if space.degree == 1:
                     steepest = max(steepest, _steepest(pieces))
-        projection = self._from_loads(loads)
+        projection = space.extend(space.assemble(loads) / space.volumes[: space.owned])
         mass, has_rough = space.integrate(projection), space.max(float(is_rough.any()))
         if space.degree == 1:
             rise = space.max(np.ptp(values[space.elements[doubtful]], axis=1).max(initial=0))
@@ -106,7 +106,7 @@ class InitialDensity:
             return values if self._is_nodal else projection, None, mass
         self._is_nodal = False
         if not has_rough:
-            return values, projection, mass
+            return values[: space.size], projection, mass
         weights = elements.nodal_weights(np.arange(len(loads)))
         loads[~is_rough] = (weights * values[space.elements])[~is_rough]
         if (dips := loads.min(axis=1) < 0).any():
@@ -116,18 +116,14 @@ class InitialDensity:
                     np.add.at(sums, pieces.elements[rows], elements.under_hats(pieces, rows))
             masses = weights[dips] * sums[dips, 0] / (sums[dips, 1] + 1e-300)
             loads[dips] = _with_moments(masses, loads[dips], space.degree, space.dim)
-        return self._from_loads(loads), projection, mass
-
-    def _from_loads(self, loads: Array) -> Array:
-        space = self._space
-        return space.extend(space.assemble(loads) / space.volumes[: space.owned])
+        return space.from_masses(loads), projection, mass
 
     def _by_gauss(self) -> tuple[Array, Array]:
-        """The nodal values and the elements' loads. It marks those that it may have got wrong."""
+        """The values at all nodes, and the elements' loads. It marks those that may be wrong."""
         space, elements = self._space, self._elements
         loads, errors = np.empty(space.elements.shape), np.empty(len(space.elements))
         with together(space.comm):
-            values = self._density(space.sites)
+            values = self._density(space.all_points if space.hanging else space.sites)
             for pieces in elements.whole(self._density, np.arange(len(loads))):
                 part, weights = pieces.elements, pieces.weights
                 loads[part] = elements.loads(pieces)
@@ -177,14 +173,13 @@ class InitialDensity:
         terms = {k: term.at(0.0) for k, term in enumerate(flow.terms) if term.at(0.0).is_pointwise}
         if self._is_nodal or not terms:
             return nodal
-        sums = np.zeros(len(terms))
+        sums, is_own = np.zeros(len(terms)), np.zeros((len(space.elements), 1))
+        is_own[space.own_elements] = 1
         with together(space.comm):
             whole = self._elements.whole(self._density, np.flatnonzero(~self._is_doubtful))
             for pieces in itertools.chain(whole, self._in_parts()):
-                is_own = space.elements[pieces.elements, :1] < space.owned  # to count each once
-                nodes = _Quadrature(
-                    pieces.points.reshape(-1, space.dim), (is_own * pieces.weights).ravel()
-                )
+                weights = (is_own[pieces.elements] * pieces.weights).ravel()
+                nodes = _Quadrature(pieces.points.reshape(-1, space.dim), weights)
                 density = self._scale * pieces.values.ravel()
                 sums += [_value(term, density, nodes) for term in terms.values()]
         exact = dict(zip(terms, space.sum(sums).tolist(), strict=True))

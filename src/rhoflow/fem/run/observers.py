@@ -20,7 +20,7 @@ class Step:
     mass: float
     min_density: float
     free_energy: float
-    nodes: int  # tells the meshes of one solve apart
+    nodes: int  # of the present mesh
     points: Array  # this rank's nodes
     values: Array  # the density at them
     volumes: Array  # and their weights in an integral
@@ -71,7 +71,7 @@ class Saving(Observer):
 
 class Progress(Observer):
     def __init__(self, run: Evolution) -> None:
-        self._task = f"PDE on {run.node_count:,} nodes"
+        self._task = f"PDE on {run.node_count:,} nodes"  # at first
 
     def after_step(self, run: Evolution) -> None:
         # Steps lengthen about in proportion to t, so this tracks the work done.
@@ -102,7 +102,7 @@ class Checkpoints(Observer):
             return
         run.store(self._density_key)
         entry = {"t": run.t, "step": run.integrator.step, "rows": np.array(run.rows)}
-        entry["mass_error"] = run.mass_error
+        entry |= {"mass_error": run.mass_error} | run.mesh_memory()
         for observer in run.observers:
             entry |= observer.memory()
         job.remember(run.key, entry)

@@ -7,6 +7,7 @@ any others, placed a period away from the nodes that they copy, so every element
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -14,8 +15,11 @@ from mpi4py import MPI
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.parallel import block_bounds, together
 from rhoflow.core.quadrature import lattice
+from rhoflow.fem.space.patches import cube_lines
 from rhoflow.fem.space.plan import Plan
 from rhoflow.fem.space.walls import WallGeometry
+from rhoflow.mesh import lobatto
+from rhoflow.mesh.forest import ForestMesh
 from rhoflow.mesh.meshes import CellMesh, GridMesh, SimplexMesh, windows
 from rhoflow.mesh.seams import unrolled
 
@@ -44,6 +48,8 @@ class Share:
     # of an element that runs that way and touches an owned node.
     spans: list[slice] | None = None
     lines: list[tuple[Indices, Array]] | None = None
+    unknowns: int | None = None  # if not every node has one
+    hanging: Any = None  # the values of further nodes of the `elements`, as a sparse matrix
 
 
 def grid_share(comm: MPI.Intracomm, grid: GridMesh, is_convolved: bool) -> Share:
@@ -96,6 +102,54 @@ def grid_share(comm: MPI.Intracomm, grid: GridMesh, is_convolved: bool) -> Share
     )  # fmt: skip
 
 
+def forest_share(comm: MPI.Intracomm, plan: Plan) -> Share:
+    """Each rank builds the whole mesh, and takes a slab of its nodes."""
+    mesh = plan.build()
+    assert isinstance(mesh, ForestMesh)
+    hanging, elements, count = mesh.hanging, mesh.elements, mesh.hanging.shape[1]
+    labels, owned, part = np.arange(count), count, np.arange(len(elements))
+    if comm.size > 1:
+        order = _along_lines(mesh.points[:count])
+        own = np.sort(order[slice(*block_bounds(count, comm.size)[comm.rank :][:2])])
+        is_own, links = np.isin(labels, own), abs(hanging)
+        (part,) = np.nonzero(np.r_[is_own, links @ is_own > 0][elements].any(axis=1))
+        is_used = np.isin(np.arange(mesh.node_count), elements[part])
+        is_ghost = (is_used[:count] | (is_used[count:] @ links > 0)) & ~is_own
+        labels, owned = np.r_[own, np.flatnonzero(is_ghost)], len(own)
+        (hung,) = np.nonzero(is_used[count:])
+        rows = np.empty(mesh.node_count, int)
+        rows[np.r_[labels, count + hung]] = np.arange(len(labels) + len(hung))
+        elements, kept = rows[elements[part]], hanging[hung]
+        hanging = type(kept)((kept.data, rows[kept.indices], kept.indptr), (len(hung), len(labels)))
+    volumes = mesh.nodal_volumes[:count] + mesh.nodal_volumes[count:] @ mesh.hanging
+    points, sizes = mesh.points[labels], mesh.element_volumes
+    spacing = np.full(mesh.dim, _even_spacing(plan, sizes.sum(), count))
+    return Share(
+        labels, owned, points, points, volumes[labels], elements, sizes[part], part,
+        mesh.node_count, mesh.cell_size, spacing, unknowns=count, hanging=hanging,
+        lines=_lines(mesh, part, elements) if plan.domain.is_box else None,
+    )  # fmt: skip
+
+
+def _lines(mesh: ForestMesh, part: Indices, elements: Indices) -> list[tuple[Indices, Array]]:
+    """Of elements that are boxes. A line that several of them share is taken once."""
+    dim, size, lines = mesh.dim, mesh.degree + 1, []
+    sides = np.diff(mesh.points[mesh.elements[part][:, [0, -1]]], axis=1)[:, 0]
+    across = lobatto.tensor(lobatto.lobatto_rule(mesh.degree)[1], dim - 1)
+    for axis in range(dim):
+        nodes = elements[:, cube_lines(mesh.degree, dim)[axis]].reshape(-1, size)
+        areas = np.outer(np.delete(sides, axis, axis=1).prod(axis=1), across)
+        sections = np.bincount(nodes[:, 1], areas.ravel())
+        examples = np.zeros(len(sections), int)
+        examples[nodes[:, 1]] = np.arange(len(nodes))
+        lines.append((nodes[examples[sections > 0]], sections[sections > 0]))
+    return lines
+
+
+def _even_spacing(plan: Plan, measure: float, cubes: float) -> float:
+    return float((max(measure, plan.domain.extents.prod() / 4) / cubes) ** (1 / plan.domain.dim))
+
+
 def dealt_share(comm: MPI.Intracomm, plan: Plan, needs_walls: bool) -> Share:
     """Rank 0 builds the mesh as plain arrays, and deals them out."""
     with together(comm):
@@ -115,7 +169,7 @@ def _shares(plan: Plan, ranks: int, needs_walls: bool) -> Iterator[Share]:
     cubes = (
         len(volumes) * mesh.degree**dim if mesh.degree > 1 else len(volumes) / (1, 2, 6)[dim - 1]
     )
-    spacing = (max(volumes.sum(), plan.domain.extents.prod() / 4) / cubes) ** (1 / dim)
+    spacing = _even_spacing(plan, volumes.sum(), cubes)
     owners, rows = np.zeros(mesh.node_count, np.int32), np.empty(mesh.node_count, np.int32)
     if ranks > 1:
         np.maximum.at(owners, originals[whole.elements], _partition(whole, ranks)[:, None])

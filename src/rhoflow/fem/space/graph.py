@@ -8,12 +8,14 @@ from mpi4py import MPI
 
 from rhoflow.core.checks import Array, Indices
 from rhoflow.core.parallel import block_bounds
-from rhoflow.fem.space.distribution import Share, dealt_share, grid_share
+from rhoflow.fem.space.distribution import Share, dealt_share, forest_share, grid_share
 from rhoflow.fem.space.edge_blocks import in_blocks, order_in_runs, sum_neighbours
 from rhoflow.fem.space.exchange import Exchange
+from rhoflow.fem.space.hanging import Hanging
 from rhoflow.fem.space.patches import Patches, element_patches, line_patches
 from rhoflow.fem.space.plan import Plan
 from rhoflow.fem.space.stiffness import assemble_edges
+from rhoflow.mesh.forest import ForestMesh
 from rhoflow.mesh.meshes import GridMesh
 
 
@@ -26,6 +28,9 @@ class Space:
 
     On a periodic domain even a single rank `has_ghosts`, and an edge across a seam is there twice.
     `points` beyond the seam continue their elements; `sites` are the same places inside the domain.
+
+    In a locally refined mesh, `elements` also have `hanging` nodes, which follow the others in
+    `all_points` and in what is `completed`.
     """
 
     def __init__(
@@ -34,13 +39,18 @@ class Space:
         self.plan, self.comm, self.dim, self.degree = plan, comm, plan.domain.dim, plan.degree
         self.is_parallel, self.periods = comm.size > 1, plan.domain.periods
         self.has_ghosts = self.is_parallel or bool(self.periods)
-        self.grid = cast(GridMesh, plan.build()) if plan.domain.is_box else None
-        share = (
-            grid_share(comm, self.grid, is_convolved)
-            if self.grid
-            else dealt_share(comm, plan, needs_walls)
-        )
+        is_grid = plan.domain.is_box and not plan.is_local
+        self.grid = cast(GridMesh, plan.build()) if is_grid else None
+        if self.grid:
+            share = grid_share(comm, self.grid, is_convolved)
+        else:
+            share = (
+                forest_share(comm, plan) if plan.is_local else dealt_share(comm, plan, needs_walls)
+            )
+        self.hanging = Hanging(share.hanging) if plan.is_local else None
+        self.all_points = self.completed(share.points)
         self.node_count, self.cell_size = share.node_count, share.cell_size
+        self.unknowns = share.unknowns or share.node_count
         self.spacing, self.walls, self.spans = share.spacing, share.walls, share.spans
         self.labels, self.points, self.volumes = share.labels, share.points, share.volumes
         self.elements, self.element_volumes = share.elements, share.element_volumes
@@ -59,11 +69,13 @@ class Space:
         if self.degree == 1:
             ends, self.weights = self._linear_edges(share)
         elif share.lines:
-            self.patches, ends, self.weights = line_patches(self.points, share.lines)
+            self.patches, ends, self.weights = line_patches(self.all_points, share.lines)
         else:
             self.patches, ends, self.weights = element_patches(
-                self.points, self.elements, self.degree
+                self.all_points, self.elements, self.degree
             )
+        if self.hanging:
+            ends, self.weights = self.hanging.tied(self.all_points, ends, self.weights)
         self.tails, self.heads = np.ascontiguousarray(ends, np.uint32)
         self.graph = in_blocks(self.tails, self.heads)
 
@@ -102,10 +114,35 @@ class Space:
     def join(self, parts: Any) -> Array:
         return parts[0]
 
+    def completed(self, values: Array) -> Array:
+        return self.hanging.completed(values) if self.hanging else values
+
+    def on_elements(self, values: Array) -> Array:
+        """(elements, nodes)."""
+        return self.completed(values)[self.elements]
+
+    @cached_property
+    def own_elements(self) -> Indices:
+        """Those that this rank counts, so that each is counted once."""
+        firsts = self.elements[:, 0]
+        return np.flatnonzero(
+            (self.hanging.anchors[firsts] if self.hanging else firsts) < self.owned
+        )
+
+    def _summed(self, element_values: Array) -> Array:
+        sums = np.bincount(self.elements.ravel(), element_values.ravel(), len(self.all_points))
+        return sums.astype(float)
+
     def assemble(self, element_values: Array) -> Array:
         """For each owned node, the sum of its elements' (elements, nodes) contributions."""
-        sums = np.bincount(self.elements.ravel(), element_values.ravel(), self.size)
-        return sums[: self.owned].astype(float)
+        sums = self._summed(element_values)
+        return (self.hanging.folded(sums) if self.hanging else sums)[: self.owned]
+
+    def from_masses(self, masses: Array) -> Array:
+        """The density with these (elements, nodes) masses. Those of hanging nodes are ignored,
+        since some nodes would get a negative share of them."""
+        volumes = self.plan.build().nodal_volumes[self.labels] if self.hanging else self.volumes
+        return self.extend(self._summed(masses)[: self.owned] / volumes[: self.owned])
 
     def integrate(self, values: Array) -> float:
         return float(self.sum(self.volumes[: self.owned] @ values[: self.owned]))
@@ -156,7 +193,31 @@ class Space:
     def to_block(self, values: Array) -> Array:
         """This rank's `block_bounds` share of nodal values in the mesh's own order."""
         block = self._blocks.push(values[: self.owned])
+        if self.hanging:
+            shares = cast(ForestMesh, self.plan.build()).hanging
+            whole = np.concatenate(self.comm.allgather(block))
+            whole[shares.shape[1] :] = shares @ whole[: shares.shape[1]]
+            return self._own_block(whole)
         return self._originals.pull(block) if self.periods else block
+
+    def density_block(self, density: Array) -> Array:
+        """`to_block`, with no hanging node out of bounds. Together they keep their mass."""
+        block = self.to_block(density)
+        if not self.hanging:
+            return block
+        mesh, whole = (
+            cast(ForestMesh, self.plan.build()),
+            np.concatenate(self.comm.allgather(block)),
+        )
+        hung, volumes = (each[mesh.hanging.shape[1] :] for each in (whole, mesh.nodal_volumes))
+        mass = volumes @ hung
+        np.clip(hung, 0, mesh.ceiling, out=hung)
+        takers = hung * (1 - hung / mesh.ceiling)
+        hung += takers * np.clip((mass - volumes @ hung) / (volumes @ takers or 1), -1, 1)
+        return self._own_block(whole)
+
+    def _own_block(self, whole: Array) -> Array:
+        return whole[slice(*block_bounds(len(whole), self.comm.size)[self.comm.rank :][:2])].copy()
 
     def from_block(self, block: Array) -> Array:
         return self.extend(self._blocks.pull(np.ascontiguousarray(block)))

@@ -78,14 +78,15 @@ def element_patches(
 
 
 @cache
-def _lines(degree: int, dim: int) -> Indices:
+def cube_lines(degree: int, dim: int) -> Indices:
+    """(axes, lines, degree + 1): the nodes of each line of an element."""
     cube = np.arange((degree + 1) ** dim).reshape((degree + 1,) * dim)
     return np.array([np.moveaxis(cube, k, -1).reshape(-1, degree + 1) for k in range(dim)])
 
 
 @cache
 def _edges(degree: int, dim: int) -> Indices:
-    lines = _lines(degree, dim)
+    lines = cube_lines(degree, dim)
     along = list(
         zip(lines[..., :-1].ravel().tolist(), lines[..., 1:].ravel().tolist(), strict=True)
     )
@@ -108,5 +109,5 @@ def _batched(
     batched, aligned = rows(nodes), empty_rows(len(metric_rows := rows(metrics)))
     aligned[:] = metric_rows
     is_run = (np.diff(batched) == 1).reshape(-1, nodes.shape[1] * (WIDTH - 1)).all(axis=1)
-    patches = Patches(batched, aligned, is_run, _lines(degree, dim), ends.shape[1])
+    patches = Patches(batched, aligned, is_run, cube_lines(degree, dim), ends.shape[1])
     return patches, np.array([rows(nodes[:, end]).ravel() for end in ends]), rows(weights).ravel()

@@ -46,7 +46,7 @@ class Elements:
             self._corners = bits.cumprod(axis=0).sum(axis=0)
 
     def nodes(self, elements: Indices) -> Array:
-        return self._space.points[self._space.elements[elements]]
+        return self._space.all_points[self._space.elements[elements]]
 
     def nodal_weights(self, elements: Indices) -> Array:
         """Of high-order elements."""
@@ -54,7 +54,7 @@ class Elements:
         return weights * self._stretches(elements)
 
     def _stretches(self, elements: Indices) -> Array:
-        if self.degree == 1 or self._space.grid:
+        if self.degree == 1 or self._space.plan.domain.is_box:
             return self._space.element_volumes[elements, None]
         return np.abs(determinants(jacobians(self.degree, self.nodes(elements))))
 
@@ -73,7 +73,7 @@ class Elements:
             yield Pieces(part, points, stretches * self._weights, values_at(density, points))
 
     def has_exact_parts(self, density: Field) -> bool:
-        return bool(density.knots and self._space.grid)
+        return bool(density.knots and self._space.plan.domain.is_box)
 
     def in_parts(
         self, density: Field, elements: Indices, mass: float, tolerance: float
@@ -104,7 +104,7 @@ class Elements:
         parts = np.prod([len(axis) for axis in knots]) + space.node_count / self.degree**dim
         count = int(np.clip((_TABLE_POINTS / parts) ** (1 / dim), 3, 16))
         shares, weights = interval_rule(0, 1, count, order=count)
-        lows, highs = (space.points[space.elements[elements, end]] for end in (0, -1))
+        lows, highs = (space.all_points[space.elements[elements, end]] for end in (0, -1))
         spans = []
         for axis, low, high in zip(knots, lows.T, highs.T, strict=True):
             first = axis.searchsorted(low, "right")
@@ -137,15 +137,15 @@ class Elements:
         space = self._space
 
         def place(elements: Indices, places: list[Array]) -> Array:
-            if space.grid:
-                lows, highs = (space.points[space.elements[elements, end]] for end in (0, -1))
+            if space.plan.domain.is_box:
+                lows, highs = (space.all_points[space.elements[elements, end]] for end in (0, -1))
                 return survey.in_boxes(lows, highs - lows, places)
             nodes = self.nodes(elements)[:, self._corners]
             bases = [lobatto.basis(self.degree, at) for at in places]
             offsets = [along_each(bases, nodes[..., k] - nodes[:, :1, k]) for k in range(self.dim)]
             return nodes[:, :1] + np.moveaxis(np.array(offsets), 0, 2)
 
-        return Shape(place, bool(space.grid))
+        return Shape(place, space.plan.domain.is_box)
 
     def loads(self, pieces: Pieces) -> Array:
         """∫ρφ for the basis function φ of each node of each part's element."""

@@ -61,13 +61,8 @@ class SystemRefinement(Refinement):
     ) -> tuple[Evolution, Observer, Any, Any]:
         run = JointRun(self._job, rung.plan, control, rung.key)
         parts = run.parts.values()
-        balances = Each(run, [Balance(part, rung.step_tolerance) for part in parts])
-        return (
-            run,
-            Each(run, [*map(watch, parts)]),
-            Each(run, [*map(CollapseWatch, parts)]),
-            balances,
-        )
+        balances = Each([Balance(part, rung.step_tolerance) for part in parts])
+        return run, watch(run), Each([*map(CollapseWatch, parts)]), balances
 
     def _lags(self, balance: Each) -> Any:
         return dict(zip(self._each, super()._lags(balance), strict=True))

@@ -23,6 +23,10 @@ def species_jobs(job: Job) -> dict[str, Job]:
     return {name: replace(job, flow=flow, start=start) for (name, flow), start in pairs}
 
 
+def _own(plan: Any, job: Job) -> Any:
+    return replace(plan, ceiling=job.flow.ceiling)
+
+
 class JointRun(Evolution):
     """Its rows hold a few totals, and then each species' row, with names such as "a.mass"."""
 
@@ -30,13 +34,27 @@ class JointRun(Evolution):
         assert isinstance(self.job.flow, WholeFlow)
         self._company = company = self.job.flow.company
         control = StepControl(1, "explicit")  # they take no steps of their own
+        first = self._earlier[0] if self._earlier else plan  # each saves its start again
         with company.absent():
             self.parts = {
-                name: Evolution(
-                    job, replace(plan, ceiling=job.flow.ceiling), control, f"{self.key}-{k}"
-                )
+                name: Evolution(job, _own(first, job), control, f"{self.key}-{k}")
                 for k, (name, job) in enumerate(species_jobs(self.job).items())
             }
+        for run in self.parts.values() if self._earlier else ():
+            owns = {id(each): _own(each, run.job) for each in self._earlier}
+            run._earlier = [owns[id(each)] for each in self._earlier]
+            run._prepare(_own(plan, run.job))
+        self._join()
+
+    def _carry(self, state: Any, plan: Any) -> Array:
+        self._leave()
+        pairs = zip(self.parts.values(), state.species, strict=True)
+        densities = [run._carry(own, _own(plan, run.job)) for run, own in pairs]
+        self._join()
+        return self.space.join(densities)
+
+    def _join(self) -> None:
+        company = self._company
         joint: Any = JointScheme({name: run.scheme for name, run in self.parts.items()}, company)
         self.scheme, self.energy, self.space = joint, joint, joint.space
         own = [f"{name}.{column}" for name, run in self.parts.items() for column in run.names]
@@ -61,6 +79,11 @@ class JointRun(Evolution):
         self.integrator = Integrator(joint, control, density, t, step)
         self.follow()
         self._add_row(self.state.energy.total + lost)
+
+    def species(self) -> list[Evolution]:
+        self.follow()
+        self.scheme.share(self.state.density)
+        return list(self.parts.values())
 
     def follow(self) -> None:
         """Brings the species' runs up to this one's time."""
@@ -118,33 +141,36 @@ class JointRun(Evolution):
 class Each(Observer):
     """An observer for each species, as one."""
 
-    def __init__(self, run: JointRun, observers: list[Any]) -> None:
-        self._pairs = list(zip(observers, run.parts.values(), strict=True))
+    def __init__(self, observers: list[Any]) -> None:
+        self._observers = observers
+
+    def _pairs(self, run: Any) -> Any:
+        return zip(self._observers, run.parts.values(), strict=True)
 
     def after_step(self, run: Any) -> None:
         run.follow()
-        for observer, own in self._pairs:
+        for observer, own in self._pairs(run):
             observer.after_step(own)
             run.ending = run.ending or own.ending
 
     def after_saving(self, run: Any) -> None:
-        for observer, own in self._pairs:
+        for observer, own in self._pairs(run):
             observer.after_saving(own)
 
+    def after_remeshing(self, run: Any) -> None:
+        for observer, own in self._pairs(run):
+            observer.after_remeshing(own)
+
     def memory(self) -> State:
-        memories = enumerate(observer.memory() for observer, _ in self._pairs)
+        memories = enumerate(observer.memory() for observer in self._observers)
         return {f"{k}.{name}": value for k, memory in memories for name, value in memory.items()}
 
     def restore(self, memory: State) -> None:
-        for k, (observer, _) in enumerate(self._pairs):
+        for k, observer in enumerate(self._observers):
             observer.restore(of_species(str(k), memory))
 
     def _all(self, name: str) -> list[Any]:
-        return [getattr(observer, name) for observer, _ in self._pairs]
-
-    @property
-    def tails(self) -> Array:
-        return np.sum(self._all("tails"), axis=0)
+        return [getattr(observer, name) for observer in self._observers]
 
     @property
     def lags(self) -> list[Any]:

@@ -24,6 +24,7 @@ class StackedSpace(Space):
         for name in ("plan", "comm", "dim", "degree", "is_parallel", "has_ghosts", "periods"):
             setattr(self, name, getattr(single, name))
         self.node_count, self.cell_size, self.grid = single.node_count, single.cell_size, None
+        self.unknowns, self.hanging = single.unknowns, None
         self._single, self.owned, self.size = single, count * single.owned, count * single.size
         parts = np.split(np.arange(self.size), [self.owned])
         self._slots = np.hstack([part.reshape(count, len(part) // count) for part in parts])
@@ -31,7 +32,8 @@ class StackedSpace(Space):
         self.points = np.column_stack([self.join([axis] * count) for axis in single.points.T])
         self.tails, self.heads = (self._slots[:, at].ravel() for at in (single.tails, single.heads))
         self.weights = np.tile(single.weights, count)
-        self.elements = self._slots[:, single.elements].reshape(-1, single.elements.shape[1])
+        elements = single.hanging.anchors[single.elements] if single.hanging else single.elements
+        self.elements = self._slots[:, elements].reshape(-1, elements.shape[1])
         labels = single.labels + single.node_count * np.arange(count)[:, None]
         self.labels = self.join(labels).astype(int)
         first = self.comm.exscan(self.owned) or 0

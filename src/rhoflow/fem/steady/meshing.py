@@ -8,8 +8,9 @@ from mpi4py import MPI
 from rhoflow.core.checks import Array, number, whole_number
 from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.errors import InputError
-from rhoflow.fem.accuracy.adaptation import Forecast, Indicator
+from rhoflow.fem.accuracy.adaptation import Forecast
 from rhoflow.fem.accuracy.estimates import NOT_GOVERNED, SAFETY, Scales
+from rhoflow.fem.accuracy.indicator import Indicator
 from rhoflow.fem.accuracy.refinement import node_limit
 from rhoflow.fem.accuracy.resolution import finer_plans
 from rhoflow.fem.solve import (
@@ -93,7 +94,7 @@ class Meshing:
         return raised
 
     def may_end_on(self, plan: Plan) -> bool:
-        return plan.subdivisions >= self._least
+        return plan.degree > 1 or plan.subdivisions >= self._least
 
     def finer(self, plan: Plan, tails: Array, has_fronts: bool) -> Plan:
         if isinstance(plan, MeshPlan):
@@ -116,7 +117,8 @@ def tails_of(space: Space, *shares: Array) -> Array:
     if not isinstance(space.plan, SpectralPlan):
         return np.zeros((3, 1))
     rows = [own for each in shares for own in space.split(each)]
-    return np.sum([*map(Indicator(space.single, space.plan).tails_of, rows)], axis=0)
+    indicator = Indicator(space.single)
+    return indicator.by_interval(np.sum([*map(indicator.shortfalls, rows)], axis=0))
 
 
 def leverages(space: Space, density: Array) -> Array:

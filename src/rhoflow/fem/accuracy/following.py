@@ -1,0 +1,169 @@
+"""Changing the mesh during a run, so that it follows the density."""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.core.journal import State
+from rhoflow.fem.accuracy.adaptation import ROUND_OFF, Forecast, halved, on_ladder
+from rhoflow.fem.accuracy.indicator import Indicator
+from rhoflow.fem.run.evolution import Evolution, Observer
+from rhoflow.fem.space.plan import SpectralPlan
+
+_MARGIN = 2.5  # by which a new mesh is to be within the allowance, so that it lasts
+_TRIES = 6  # at one step, after which refining evidently does not help
+# Work is counted in evaluations of the flux.
+_BETWEEN_LOOKS, _NEW_MESH, _IMPLICIT_STEP = 20, 150, 60
+_LONG_STEP = 0.05  # of the time so far
+_WORTH_COARSENING = 0.6  # the new cost over the old
+FORGET = [2.0, 30.0, 8.0]
+_LONGEST = 1000.0
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What a run's meshes are held to."""
+
+    shortfall: float  # the share of the mass that they may fail to resolve
+    coarsest: SpectralPlan
+    is_local: bool  # whether single elements are halved, or the cuts are moved
+    pace: float  # as for `Forecast`
+    most_nodes: float
+
+
+class Follower(Observer):
+    """A step that leaves more than the allowance unresolved is taken again on a finer mesh. The
+    mesh is coarsened once the work spent on it would have paid for a new one.
+
+    `first` and `last` are the run's first and latest mesh, each with the largest shortfalls that
+    its intervals have had. `peak` is the largest total, and `felt` the largest at a saved time, in
+    the mean with that over the time before.
+    """
+
+    def __init__(self, run: Evolution, allowance: Allowance) -> None:
+        self._allowance, self._allowed = allowance, allowance.shortfall
+        self.peak = self.felt = self._integral = self._looked_at = self._changed_at = 0.0
+        self._unlooked = self._unweighed = self._tries = 0.0
+        self._first: tuple[SpectralPlan, Array] | None = None
+        self._enter(run)
+
+    def _enter(self, run: Evolution) -> None:
+        self._plan, self._indicator = (
+            cast(SpectralPlan, run.space.plan),
+            Indicator(run.space.single),
+        )
+        self._largest, self._counted = np.zeros((3, len(self._plan.cuts) - 1)), _work(run)
+
+    @property
+    def last(self) -> tuple[SpectralPlan, Array]:
+        return self._plan, self._largest
+
+    @property
+    def first(self) -> tuple[SpectralPlan, Array]:
+        return self._first or self.last
+
+    def after_step(self, run: Evolution) -> None:
+        done, self._counted = _work(run) - self._counted, _work(run)
+        self._unlooked, self._unweighed = self._unlooked + done, self._unweighed + done
+        until = run.job.times[len(run.rows)]
+        is_long = run.t - self._looked_at > _LONG_STEP * until or run.t == until
+        if not (is_long or self._tries or run.t_before == 0 or self._unlooked >= _BETWEEN_LOOKS):
+            return
+        shortfalls, forgetting, self._unlooked = *self._look(run, until), 0
+        now = self._indicator.by_interval(shortfalls * forgetting(1))
+        total = on_ladder(now[0].sum() + ROUND_OFF)
+        if plan := self._better(run, shortfalls * forgetting(0.5, _LONGEST if not run.t_before else FORGET[2]), total):
+            if run.t_before and not self._first:
+                self._first = replace(self._plan), self._largest
+            self._unweighed, self._changed_at = 0, run.t_before
+            run.take_again_on(plan)
+            self._enter(run)
+            return
+        self._largest = np.where(now[0] > self._largest[0], now, self._largest)
+        self._integral += (run.t - self._looked_at) * total
+        self.peak, self._looked_at, self._tries = max(self.peak, total), run.t, 0
+        if run.t == until:
+            self.felt = max(self.felt, (total + self._integral / run.t) / 2)
+
+    def _look(self, run: Evolution, until: float) -> tuple[Array, Any]:
+        """The shortfalls over the mass, and the share of them that will be felt at `until`.
+
+        Diffusion forgets detail that is small beside the distance that it has still to cover. But
+        detail that has lasted may be kept up by the flow, so its age counts against that.
+        """
+        indicator, shortfalls, slowest = self._indicator, 0.0, np.inf
+        for own in run.species():
+            density, energy = own.state.density, own.energy
+            found = indicator.shortfalls(density, energy.mobilities(density))
+            shortfalls = shortfalls + found / own.state.energy.mass
+            if energy.has_pressure or energy.mobility:
+                slowest = np.minimum(
+                    slowest, indicator.means(energy.diffusivities(density), density)
+                )
+            else:
+                slowest = np.minimum(slowest, [energy.tau])
+        ages = run.t + indicator.spacings**2 / (cast(Array, slowest)[:, None] + 1e-100)
+
+        def forgetting(share: float, most: float = _LONGEST) -> Array:
+            ratios = np.minimum(share * (until - run.t) / ages, most)
+            return 1 / (1 + FORGET[0] * np.sqrt(ratios) * (1 + ratios / FORGET[1]))
+
+        return cast(Array, shortfalls), forgetting
+
+    def _better(self, run: Evolution, shortfalls: Array, total: float) -> SpectralPlan | None:
+        if total <= self._allowed:
+            has_paid = self._unweighed > 2 * _NEW_MESH
+            if not has_paid or run.t - self._changed_at > 2 * (run.job.times[-1] - run.t):
+                return None
+            plan, self._unweighed = self._meeting(run, shortfalls, True), 0
+            return plan if _cost(plan) < _WORTH_COARSENING * _cost(self._plan) else None
+        self._tries += 1
+        plan = self._meeting(run, shortfalls, self._tries == 1)
+        if self._tries > _TRIES or plan.nodes > self._allowance.most_nodes:
+            self._allowed = _MARGIN * total
+            return None
+        return plan
+
+    def _meeting(self, run: Evolution, shortfalls: Array, may_coarsen: bool) -> SpectralPlan:
+        allowance, plan, goal = self._allowance, self._plan, self._allowed / _MARGIN
+        if allowance.is_local:
+            indicator, left = self._indicator, run.job.times[len(run.rows)] - run.t
+            ways = np.array([indicator.velocities(*own.state[:2]) * left for own in run.species()])
+            fastest = np.take_along_axis(ways, np.abs(ways).argmax(axis=0)[None], axis=0)[0]
+            rows = indicator.by_leaf(np.vstack([shortfalls.sum(axis=2), fastest.T]))
+            return halved(plan, rows[:3], rows[3:].T, goal, may_coarsen)
+        forecast = Forecast(plan, self._indicator.by_interval(shortfalls), allowance.pace)
+        return forecast.meeting(goal, (allowance.coarsest if may_coarsen else plan).cuts)
+
+    _NUMBERS = (
+        "peak", "felt", "_allowed", "_integral", "_looked_at", "_changed_at", "_unlooked",
+        "_unweighed", "_tries",
+    )  # fmt: skip
+
+    def memory(self) -> State:
+        kept = {"following": np.array([getattr(self, name) for name in self._NUMBERS])}
+        if self._first:
+            kept |= self._first[0].arrays("first.") | {"first.largest": self._first[1]}
+        return kept | {"largest": self._largest}
+
+    def restore(self, memory: State) -> None:
+        if "following" in memory:
+            vars(self).update(zip(self._NUMBERS, memory["following"].tolist(), strict=True))
+            self._largest = memory["largest"]
+        if "first.largest" in memory:
+            self._first = self._plan.with_arrays("first.", memory), memory["first.largest"]
+
+
+def _work(run: Evolution) -> int:
+    return run.scheme.evaluations + _IMPLICIT_STEP * run.integrator.implicit_steps
+
+
+def _cost(plan: SpectralPlan) -> float:
+    """Thin elements take more steps, or more stages."""
+    owners, lows, highs = plan.forest.boxes
+    return (
+        plan.nodes
+        / ((highs - lows) * plan.blocks.lengths[plan.blocks.families[owners]]).min() ** 0.5
+    )
