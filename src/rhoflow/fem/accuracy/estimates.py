@@ -1,10 +1,11 @@
-"""Diagnostics and their errors, from runs on ever finer meshes.
+"""Diagnostics and their errors, from ever finer runs.
 
-benchmarks/error_control.py checks them. The factors of the extrapolation were set on its problems.
+If a refinement divides the error by r, the error that remains is the change that it made, over
+r − 1. Each ladder promises an r, which is believed as far as the runs bear it out.
+benchmarks/random_problems.py checks the result against exact solutions.
 """
 
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,11 @@ ENERGY_FLOOR = 1e-6
 NOT_GOVERNED = ("t", "min_density", "max_density", "dissipation")
 
 SAFETY = 1.5
-_FASTEST_CONTRACTION, _SLOWEST_CONTRACTION = 6.0, 1.4  # believed of one refinement
-_LOWEST_ORDER = 1.5  # as at the front of a porous medium
-_UNTRIED_CONTRACTION = 2.0  # believed before any has been seen
-_ERROR_PER_STEP_TOLERANCE = 10.0  # at most, unless the flow is unstable
-_UNSEEN = 0.1  # the same, in steps that something else held to one length in both runs
+# The limits of belief in r: second order on the least refinement; and, since the change may hide a
+# small error that refining hardly affects, no more than this, or than that before any was seen.
+_SLOWEST, _FASTEST, _UNTRIED = 1.4, 8.0, 2.0
+_ERROR_PER_STEP_ERROR = 10.0  # what the steps' own errors add up to at most, in a stable flow
+_SHARES = np.linspace(1, 0, 11)[:, None]  # of the promised order
 
 
 class Scales(NamedTuple):
@@ -108,9 +109,9 @@ def _history(meshes: list[dict[str, Any]], periods: Periods) -> tuple[list[dict[
 
 
 def _with_neighbours(errors: Array) -> Array:
-    """One value's changes can vanish by chance, so none is trusted far beyond its neighbours."""
+    """One value's change can vanish by chance, so none has less than half of its neighbours'."""
     worst = np.pad(errors.max(axis=0), 1)
-    return np.maximum(errors, 0.55 * np.maximum.reduce([worst[:-2], worst[1:-1], worst[2:]]))
+    return np.maximum(errors, np.maximum.reduce([worst[:-2], worst[1:-1], worst[2:]]) / 2)
 
 
 def _assembled(
@@ -135,47 +136,34 @@ def _assembled(
     return columns, dict(zip(names, errors, strict=True)) | {"density": later}
 
 
-def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
-    """If a refinement divides the error by r, what remains is the change that it made over r − 1.
+def _per_change(changes: Array, promises: Array, slowest: Array | float) -> float:
+    """The last run's error over its change, from the changes of the latest refinements and the r
+    promised for each. The order believed is the highest at which the last two agree."""
+    if len(changes) < 2:
+        return SAFETY / (float(np.clip(promises[-1], np.min(slowest), _UNTRIED)) - 1)
+    before, latest = changes[-2:].reshape(2, -1).max(axis=1, initial=0) + 1e-13
+    old, new = np.maximum(np.maximum(promises[-2:], 1) ** _SHARES, slowest).T
+    agrees = latest / (new - 1) * new <= before / (old - 1)
+    return SAFETY / (min(float(new[agrees.argmax() if agrees.any() else -1]), _FASTEST) - 1)
 
-    In space, r is the ratio of the missing modes, believed only as far as the same forecast came
-    true at the refinement before. In time, it is the ratio of the step tolerances, believed only as
-    far as the steps did get shorter, at second order.
-    """
+
+def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
+    """Each run says how large it expects its errors to be, up to a factor: in space, by its
+    `missing_modes`, and in time by its `step_error`. The change may be due to either."""
     usable, history = _history(meshes, sizes.periods)
     if len(usable) < 2:
         return unknown(meshes[-1])
-    before, finest = usable[-2:]
-    scales = sizes.of(dict(zip(_names(finest), history[-1], strict=True)))
+    usable, finest, names = usable[-3:], usable[-1], _names(usable[-1])
+    scales = sizes.of(dict(zip(names, history[-1], strict=True)))
     changes = np.abs(np.diff(history[-3:], axis=0)) / scales
-    gaps = np.array([mesh["density_gaps"][: history.shape[2]] for mesh in usable[-len(changes) :]])
-    steps = finest["step_tolerance"]
-    growth = (finest["nodes"] / before["nodes"]) ** (
-        1 / sum("mean" in name for name in _names(finest))
-    )
-    shortening = before["step_tolerance"] / steps
-    if not finest["nodes_move"]:
-        shortening = min(shortening, (finest["steps"] / max(before["steps"], 1)) ** 2)
-    foretold = [old["missing_modes"] / new["missing_modes"] for old, new in pairwise(usable)]
-
-    def remaining(ratio: float) -> float:
-        return SAFETY / (float(np.clip(ratio, _SLOWEST_CONTRACTION, _FASTEST_CONTRACTION)) - 1)
+    gaps = np.array([mesh["density_gaps"][: history.shape[2]] for mesh in usable[1:]])
+    expected = np.array([[mesh["missing_modes"], mesh["step_error"]] for mesh in usable]) + 1e-300
+    in_space, in_time = (expected[:-1] / expected[1:]).T
 
     def errors_of(rows: Array) -> tuple[Array, float]:
-        largest = rows.reshape(len(rows), -1).max(axis=1) + 1e-13
-        ratio = min(max(foretold[-1], growth**_LOWEST_ORDER), _UNTRIED_CONTRACTION)
-        if len(rows) > 1:
-            credit = np.log(largest[0] / largest[1]) / np.log(
-                max(foretold[-2], _SLOWEST_CONTRACTION)
-            )
-            ratio = max(foretold[-1] ** np.clip(credit, 0, 1), growth**_LOWEST_ORDER)
-        factor, in_time = (
-            remaining(ratio),
-            np.full_like(rows[-1], _ERROR_PER_STEP_TOLERANCE * steps),
-        )
-        if before["step_tolerance"] > _SLOWEST_CONTRACTION * steps:
-            in_time = np.minimum(in_time, remaining(shortening) * rows[-1])
-        return np.maximum(factor * rows[-1], in_time) + _UNSEEN * steps, factor
+        factor, most = _per_change(rows, in_space, _SLOWEST), _ERROR_PER_STEP_ERROR * expected[-1, 1]
+        of_steps = SAFETY * rows[-1] / (np.clip(in_time[-1], 1 + 1e-9, _FASTEST) - 1)
+        return np.maximum(factor * rows[-1], np.minimum(of_steps, most)) + 1e-12, factor
 
     errors, factor = errors_of(changes)
     errors[1:] = _with_neighbours(errors)[1:]
@@ -186,69 +174,37 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     columns, relative = _assembled(
         finest, history[-1], errors, scales, density_errors, sizes.periods
     )
-    never = {name: [False] * history.shape[2] for name in _names(finest)}
-    latest = dict(zip(_names(finest), changes[-1], strict=True)) | {
-        "density": np.r_[0, gaps[-1, 1:]]
-    }
+    never = {name: [False] * history.shape[2] for name in names}
+    latest = dict(zip(names, changes[-1], strict=True)) | {"density": np.r_[0, gaps[-1, 1:]]}
     return Estimate(columns, never, relative, factor, latest)
 
 
 def by_extrapolation(meshes: list[dict[str, Any]], sizes: Scales, hidden_error: float) -> Estimate:
-    """For linear elements. `hidden_error` is the relative error that all the meshes share."""
-    (usable, history), names = _history(meshes, sizes.periods), _names(meshes[-1])
-    is_line = "mean_y" not in names
-    # On a line no averaging smooths a front's passage through the cells, and meshes are cheap.
-    needed, safety = (4, 3) if is_line else (3, 1)
-    if len(usable) < needed:
-        return unknown(meshes[-1])
+    """For linear elements, whose errors should fall as h² and may fall as h. Richardson's limits
+    are a sequence of results too, and are taken if their errors are the smaller.
 
-    widths = 1 / np.array([mesh["subdivisions"] for mesh in usable])
-    values, errors, is_extrapolated = _limits(widths[:, None, None], history, not is_line)
-    scales = sizes.of(dict(zip(names, values, strict=True)))
-    errors = errors / scales
-    errors[1:] = safety * _with_neighbours(errors)[1:] + hidden_error
-    errors[0] += 1e-12  # the mass
-    factor = SAFETY / (widths[-2] / widths[-1] - 1)  # first order is all that a pile allows
+    `hidden_error` is the relative error that all the meshes share.
+    """
+    (usable, history), names = _history(meshes, sizes.periods), _names(meshes[-1])
+    if len(usable) < 3:
+        return unknown(meshes[-1])
+    ratios = np.exp(np.diff(np.log([mesh["subdivisions"] for mesh in usable])))
+    limits = history[1:] + np.diff(history, axis=0) / (ratios**2 - 1)[:, None, None]
+    scales = sizes.of(dict(zip(names, history[-1], strict=True)))
+
+    def errors_of(sequence: Array) -> Array:
+        changes, own = np.abs(np.diff(sequence[-3:], axis=0)) / scales, ratios[1 - len(sequence) :]
+        errors = _per_change(changes, own[-2:] ** 2, own[-2:]) * changes[-1]
+        # As a front passes nodes, results move in stairs. So the change before counts too.
+        errors = np.maximum(errors, changes[0] / (own[-len(changes)] ** 2 - 1) / own[-1] ** 2)
+        errors[1:] = _with_neighbours(errors)[1:] + hidden_error
+        return errors + 1e-12
+
+    plain, better = errors_of(history), errors_of(limits)
+    is_better = bool(better.max() < plain.max())
+    values, errors = (limits[-1], better) if is_better else (history[-1], plain)
+    factor = SAFETY / (ratios[-1] - 1)  # first order is all that a pile allows
     gaps = factor * np.array(usable[-1]["density_gaps"][: history.shape[2]])
     columns, relative = _assembled(usable[-1], values, errors, scales, gaps, sizes.periods)
-    return Estimate(
-        columns, dict(zip(names, is_extrapolated.tolist(), strict=True)), relative, factor
-    )
-
-
-def _limits(sizes: Array, history: Array, may_go_higher: bool) -> tuple[Array, Array, np.ndarray]:
-    """Richardson's limit where second order is observed; elsewhere the finest value, with an error
-    that assumes no better than first order."""
-    rough = 1.3 * (np.abs(history[-4:-1] - history[-1]) / (sizes[-4:-1] / sizes[-1] - 1)).max(
-        axis=0
-    )
-    slopes = np.diff(history, axis=0) / np.diff(sizes**2, axis=0)
-    bends = np.abs(np.diff(slopes, axis=0))[-2:]
-    is_regular = (bends[-1] < 0.25 * np.abs(slopes[-1])) & (bends[0] < 0.5 * np.abs(slopes[-1]))
-
-    limits = history[1:] - slopes * sizes[1:] ** 2
-    changes = np.diff(limits, axis=0)
-    factors = np.array([0.1, 0.3, 1.2][-len(changes) :] if len(changes) > 1 else [2.5])
-    least = 0.05 * np.abs(limits[-1] - history[-1])
-    values, errors = (
-        limits[-1],
-        np.maximum((factors[:, None, None] * np.abs(changes)).max(axis=0), least),
-    )
-    if len(changes) > 1:  # a limit that creeps one way, as a moving jump's does, has a long tail
-        ratio = np.minimum(np.abs(changes[-1]) / (np.abs(changes[0]) + 1e-300), 0.75)
-        tail = 1.3 * np.abs(changes[1:].sum(axis=0)) * ratio / (1 - ratio)
-        errors = np.maximum(errors, tail * (np.abs(np.sign(changes).sum(axis=0)) == len(changes)))
-    if may_go_higher and len(changes) > 1:  # where the h⁴ term shows too, remove it as well
-        higher = limits[1:] + changes / ((sizes[:-2] / sizes[2:]) ** 2 - 1)
-        # An earlier jump counts too: as a front passes nodes, the limit moves in stairs.
-        moves = np.array([0.3, 2.3][1 - len(higher) :])[:, None, None] * np.abs(
-            np.diff(higher, axis=0)
-        )
-        doubt = np.maximum.reduce([*moves, 0.35 * np.abs(changes[-1]), least])
-        is_better = doubt < 0.8 * errors
-        values, errors = np.where(is_better, higher[-1], values), np.where(is_better, doubt, errors)
-    return (
-        np.where(is_regular, values, history[-1]),
-        np.where(is_regular, errors, rough),
-        is_regular,
-    )
+    flags = {name: [is_better] * history.shape[2] for name in names}
+    return Estimate(columns, flags, relative, factor)

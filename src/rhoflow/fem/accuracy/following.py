@@ -74,7 +74,12 @@ class Follower(Observer):
         shortfalls, forgetting, self._unlooked = *self._look(run, until), 0
         now = self._indicator.by_interval(shortfalls * forgetting(1))
         total = on_ladder(now[0].sum() + ROUND_OFF)
-        if plan := self._better(run, shortfalls * forgetting(0.5, _LONGEST if not run.t_before else FORGET[2]), total):
+        if total > self._allowed:
+            soon = forgetting(0.5, FORGET[2] if run.t_before else _LONGEST)
+            plan = self._finer(run, shortfalls * soon, total)
+        else:
+            plan = self._coarser(run, shortfalls)
+        if plan:
             if run.t_before and not self._first:
                 self._first = replace(self._plan), self._largest
             self._unweighed, self._changed_at = 0, run.t_before
@@ -112,13 +117,15 @@ class Follower(Observer):
 
         return cast(Array, shortfalls), forgetting
 
-    def _better(self, run: Evolution, shortfalls: Array, total: float) -> SpectralPlan | None:
-        if total <= self._allowed:
-            has_paid = self._unweighed > 2 * _NEW_MESH
-            if not has_paid or run.t - self._changed_at > 2 * (run.job.times[-1] - run.t):
-                return None
-            plan, self._unweighed = self._meeting(run, shortfalls, True), 0
-            return plan if _cost(plan) < _WORTH_COARSENING * _cost(self._plan) else None
+    def _coarser(self, run: Evolution, shortfalls: Array) -> SpectralPlan | None:
+        """It must be fit for a saved time too, or a flow at rest would go back and forth."""
+        has_paid = self._unweighed > 2 * _NEW_MESH
+        if not has_paid or run.t - self._changed_at > 2 * (run.job.times[-1] - run.t):
+            return None
+        plan, self._unweighed = self._meeting(run, shortfalls, True), 0
+        return plan if _cost(plan) < _WORTH_COARSENING * _cost(self._plan) else None
+
+    def _finer(self, run: Evolution, shortfalls: Array, total: float) -> SpectralPlan | None:
         self._tries += 1
         plan = self._meeting(run, shortfalls, self._tries == 1)
         if self._tries > _TRIES or plan.nodes > self._allowance.most_nodes:

@@ -99,12 +99,13 @@ def _shortfalls(
         for axis in range(len(lines)):
             high = low = sided = rough = 0.0
             for line in range(lines.shape[1]):
-                least, most = 1e300, 0.0
+                least, most, size_of_values = 1e300, 0.0, 0.0
                 for j in range(size):
                     node = elements[element, lines[axis, line, j]]
                     own[j], ease[j] = values[node], mobilities[node] if len(mobilities) else 1.0
                     least, most = min(least, ease[j]), max(most, ease[j])
-                if most < 1e-100:
+                    size_of_values += abs(own[j])
+                if size_of_values < 1e-100:
                     continue
                 for k in range(len(modes)):
                     total = 0.0

@@ -25,6 +25,7 @@ _NEAR_MISS, _LAST_GAIN = 3.0, 5.0
 # Step tolerances over the tolerance: of the first run, of the last, and the least of use.
 _FIRST_STEPS, _LAST_STEPS, _SHORTEST_STEPS = 2.0, 0.5, 0.02
 _NEARLY_FREE = 500  # nodes that cost less than a run's own overhead
+_CHEAP = 3000
 _FRONT_DEGREE, _FRONT_PACE = 4, 0.8
 _LARGEST_GAIN = 200.0
 _FIRST_SHORTFALL, _LARGEST_SHORTFALL = 0.3, 0.03  # times the root of the tolerance; and at most
@@ -211,6 +212,8 @@ class SpectralLadder(Ladder):
         goal, has_front = max(watcher.peak / gain, 100 * ROUND_OFF), self._has_front(mesh)
         if has_front:
             degrees = degrees[: max(_FRONT_DEGREE + 1 - degrees[0], 1)]
+        if domain.has_own_mesh and mesh["degree"] < min(degrees[-1], _FRONT_DEGREE):
+            degrees = range(mesh["degree"] + 1, degrees.stop)  # cheaper than cutting every cell
         if old.is_local:
             nodes = mesh["nodes"] * gain ** ((domain.dim - 1) / FRONT_ORDER)
             plan = grown(old.coarsest, old.coarsest.degree)
@@ -256,7 +259,9 @@ class SpectralLadder(Ladder):
                 miss = on_ladder(in_space + 1e-9)
         last_steps = _LAST_STEPS * self._tolerance
         if miss < _NEAR_MISS:
-            gain = max(1 + 2.5 * estimates.SAFETY * miss, 2)  # a further run would cost far more
+            # A further run would cost far more than a margin, which is cheap on a small mesh.
+            margin = 1.3 + 1.2 * min(_CHEAP / meshes[-1]["nodes"], 1)
+            gain = max(1 + margin * estimates.SAFETY * miss, 2.5)
             wanted = min(last_steps, steps / min(gain, _LAST_GAIN))
         else:
             gain = float(np.clip(2 * miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))

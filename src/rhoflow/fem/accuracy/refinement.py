@@ -230,7 +230,8 @@ class Refinement:
 def _record(run: Evolution, tally: Tally, rung: Rung) -> dict[str, Any]:
     """Work before a resume counts in `steps` alone."""
     return {
-        **vars(tally),
+        "step_error": rung.step_tolerance,
+        **tally.record(),
         **run.work(),
         "nodes_move": run.nodes_move,
         "subdivisions": rung.plan.subdivisions,

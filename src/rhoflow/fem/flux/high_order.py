@@ -50,7 +50,10 @@ def _radius_over_bound(degree: int) -> Array:
 
 
 class HighOrderFlux:
-    """`rough` holds, for each edge, the share left to the two-point flux at the latest density."""
+    """`rough` holds, for each edge, the share left to the two-point flux at the latest density.
+
+    A patch whose density is all below `vacuum` carries nothing, and so costs next to nothing.
+    """
 
     def __init__(self, space: Space, energy: DiscreteEnergy) -> None:
         assert space.patches
@@ -59,6 +62,7 @@ class HighOrderFlux:
         self._loop = _along_lines if len(lines) == 1 else _in_elements
         self.smooth = np.ones((len(is_run), WIDTH))
         self.rough, self._chemical = np.zeros(len(space.tails)), np.empty(space.size)
+        self.vacuum = -1.0
         self._ties = slice(edge_count * self.smooth.size, None)
         work = lanes.empty_rows((2 + len(lines)) * (lines[0].size + 1))
         self._fixed = nodes, metrics, is_run, lines, tables(space.degree), work
@@ -74,6 +78,12 @@ class HighOrderFlux:
         is_real = batches[:, :1] != batches[:, 1:2]  # not one that only fills up its batch
         np.maximum.at(factors, anchors.ravel(), (local[:, None] * is_real).ravel())
         return factors
+
+    def unsmooth(self) -> Array:
+        """`rough`, but with all of the flux in a vacuum, which a long step may fill."""
+        shares = np.zeros(len(self.rough))
+        shares[: self._ties.start] = (1 - self.smooth).repeat(self._patches.edge_count, axis=0).ravel()
+        return shares
 
     def chemical(self, density: Array, potential: Array) -> Array:
         """μ, in an array that the next call overwrites."""
@@ -105,7 +115,7 @@ class HighOrderFlux:
         transfers: Array, duration: float, inflows: Array, stiffening: Array,
     ) -> bool:  # fmt: skip
         hanging, own = self._hanging, slice(self._ties.start)
-        outputs = smooth, rough[own], transfers[own], duration
+        outputs = self.vacuum, smooth, rough[own], transfers[own], duration
         if not hanging:
             return self._loop(*self._fixed, mobility, chemical, *outputs, inflows, stiffening)
         mobility, chemical, gains, raised = hanging.inputs(mobility, chemical, not len(rough))
@@ -195,36 +205,38 @@ def _share(
 @kernel_inlined
 def _prepare(
     nodes: Indices, is_run: np.ndarray, lines: Indices, table: Array, work: Array, batch: int,
-    mobility: Array, chemical: Array, smooth: Array, rough: Array, stiffening: Array,
+    mobility: Array, chemical: Array, vacuum: float, smooth: Array, rough: Array, stiffening: Array,
 ) -> Lanes:  # fmt: skip
     count = lines.shape[1] * lines.shape[2]
     low, high = _fetch(nodes, batch * count, count, is_run[batch], mobility, chemical, work)
     before = load(smooth, batch)
     if not len(rough):
         return before
-    share = lanes.spread(1.0)
-    if lanes.any_below((_EVEN if len(stiffening) else SMOOTH) * low, high + 1e-270):
+    share = whole = lanes.if_below(vacuum, high, 1.0, 0.0)
+    contrast, edges = _EVEN if len(stiffening) else SMOOTH, len(rough) // smooth.size
+    if lanes.any_below(whole * contrast * low, whole * (high + 1e-270)):
         is_uneven = lanes.least(lanes.most(1e290 * (high + 1e-270 - _EVEN * low), 0.0), 1.0)
-        share = _share(nodes, batch, lines, table, work, stiffening, is_uneven)
-    if lanes.any_below(0.0, lanes.magnitude(share - before)):
+        share = whole * _share(nodes, batch, lines, table, work, stiffening, whole * is_uneven)
+    change = lanes.magnitude(share - before) + lanes.magnitude(whole - share - load(rough, batch * edges))
+    if lanes.any_below(0.0, change):
         store(smooth, batch, share)
-        edges = len(rough) // smooth.size
         for edge in range(batch * edges, (batch + 1) * edges):
-            store(rough, edge, 1.0 - share)
+            store(rough, edge, whole - share)
     return share
 
 
 @kernel
 def _along_lines(
     nodes: Indices, metrics: Array, is_run: np.ndarray, lines: Indices, table: Array, work: Array,
-    mobility: Array, chemical: Array, smooth: Array, rough: Array,
+    mobility: Array, chemical: Array, vacuum: float, smooth: Array, rough: Array,
     transfers: Array, duration: float, inflows: Array, stiffening: Array,
 ) -> bool:  # fmt: skip
     size, is_rough = lines.shape[2], False
     for batch in range(len(is_run)):
         share = _prepare(
-            nodes, is_run, lines, table, work, batch, mobility, chemical, smooth, rough, stiffening
-        )
+            nodes, is_run, lines, table, work, batch,
+            mobility, chemical, vacuum, smooth, rough, stiffening,
+        )  # fmt: skip
         is_rough |= lanes.any_below(share, 1.0)
         if not lanes.any_below(0.0, share):
             continue
@@ -253,15 +265,16 @@ def _along_lines(
 @kernel
 def _in_elements(
     nodes: Indices, metrics: Array, is_run: np.ndarray, lines: Indices, table: Array, work: Array,
-    mobility: Array, chemical: Array, smooth: Array, rough: Array,
+    mobility: Array, chemical: Array, vacuum: float, smooth: Array, rough: Array,
     transfers: Array, duration: float, inflows: Array, stiffening: Array,
 ) -> bool:  # fmt: skip
     dim, across, size = lines.shape
     count, is_rough = across * size, False
     for batch in range(len(is_run)):
         share = _prepare(
-            nodes, is_run, lines, table, work, batch, mobility, chemical, smooth, rough, stiffening
-        )
+            nodes, is_run, lines, table, work, batch,
+            mobility, chemical, vacuum, smooth, rough, stiffening,
+        )  # fmt: skip
         is_rough |= lanes.any_below(share, 1.0)
         if not lanes.any_below(0.0, share):
             continue

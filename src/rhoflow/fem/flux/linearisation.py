@@ -29,7 +29,7 @@ class Linearisation:
         diagonal[:], self._slopes = space.volumes, [against_tail, by_head, np.empty(count)]
         low.find_slopes(density, potential, scale, *self._slopes, diagonal)
         if high:
-            self._slopes = [high.rough * slopes for slopes in self._slopes]
+            self._slopes = list(high.unsmooth() * np.array(self._slopes))
             self._smooth, self._chemical = (
                 high.smooth.copy(),
                 high.chemical(density, potential).copy(),

@@ -19,6 +19,7 @@ from rhoflow.fem.stepping.positivity import Mover
 
 TRACE = 1e-9  # of the mean density: too little to limit the time step
 _HIGH_ORDER_TRACE = 1e-5  # beside which nodes are so much closer
+_VACUUM = 1e-30  # and so little that no sum would notice it
 _POWER_ITERATIONS = 24
 _BALANCED = 1e-10  # what is left of the forces at rest, over their sizes
 _NONE = np.empty(0)
@@ -52,6 +53,8 @@ class Scheme:
 
     def state(self, density: Array) -> State:
         potential, level = self.energy.potential_and_level(density)
+        if self.high and not (self.energy.flow.is_singular or self.energy.flow.grows):
+            self.high.vacuum = _VACUUM * level.mass / self._measure
         stiffening = np.ones(len(density)) if self.high else _NONE
         flux = self(density, potential, True, stiffening)
         return State(density, potential, flux, level, stiffening, self.energy.t)

@@ -156,7 +156,7 @@ class Evolution:
 
     def take_again_on(self, plan: SpectralPlan) -> None:
         """Undo the latest step, and go on from there on another mesh. No other observer sees it."""
-        state, t, step = self.before, self.t_before, self.t - self.t_before
+        state, t, step = self.before, self.t_before, min(self.t - self.t_before, self.integrator.step)
         self._past_work, self.mesh_changes = self._counts(), self.mesh_changes + 1
         self.integrator.close()
         if t:

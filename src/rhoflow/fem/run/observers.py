@@ -11,6 +11,8 @@ from rhoflow.core.checks import Array
 from rhoflow.core.journal import Interrupted, State
 from rhoflow.fem.run.evolution import Evolution, Observer
 
+_TALLIED = ("steps", "lowest_density", "mass_drift", "energy_rise")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -28,25 +30,33 @@ class Step:
 
 
 class Tally(Observer):
-    """The steps, and the worst that any did to the guarantees."""
+    """The steps, their errors, and the worst that any did to the guarantees."""
 
     def __init__(self) -> None:
         self.steps, self.lowest_density, self.mass_drift, self.energy_rise = 0, np.inf, 0.0, 0.0
+        self._sums = np.zeros(2)
+
+    def record(self) -> dict[str, Any]:
+        """`step_error` is the tolerance that the steps have met, on the whole."""
+        error, transport = self._sums.tolist()
+        known = {name: getattr(self, name) for name in _TALLIED}
+        return known | ({"step_error": error / transport} if transport else {})
 
     def after_step(self, run: Evolution) -> None:
         level = run.state.energy
         self.steps += 1
+        self._sums += getattr(run.integrator, "latest", 0)
         self.lowest_density = min(self.lowest_density, run.lowest())
         self.mass_drift = max(self.mass_drift, abs(level.mass / run.rows[0][1] - 1))
         rise = level.total - run.before.energy.total - run.state.work
         self.energy_rise = max(self.energy_rise, rise)
 
     def memory(self) -> State:
-        return {"tally": np.array([*vars(self).values()])}
+        return {"tally": np.array([getattr(self, name) for name in _TALLIED]), "sums": self._sums.copy()}
 
     def restore(self, memory: State) -> None:
         steps, self.lowest_density, self.mass_drift, self.energy_rise = memory["tally"].tolist()
-        self.steps = int(steps)
+        self.steps, self._sums = int(steps), self._sums + memory.get("sums", 0)
 
 
 class Callback(Observer):

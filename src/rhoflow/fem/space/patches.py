@@ -54,6 +54,12 @@ def element_patches(
 ) -> tuple[Patches, Indices, Array]:
     """The two-point weights are those of linear elements on the small simplices."""
     dim = points.shape[1]
+    if dim == 2:  # mirrored so that small cells are split the short way, with no negative weight
+        squares = elements.reshape(-1, degree + 1, degree + 1)
+        diagonals = points[squares[:, [0, 0], [0, -1]]] - points[squares[:, [-1, -1], [-1, 0]]]
+        lengths = np.linalg.norm(diagonals, axis=2)
+        is_long = lengths[:, :1, None] > 1.000001 * lengths[:, 1:, None]
+        elements = np.where(is_long, squares[..., ::-1], squares).reshape(elements.shape)
     simplices, ends = small_simplices(degree, dim), _edges(degree, dim)
     numbers = np.zeros((elements.shape[1],) * 2, int)
     numbers[*ends] = np.arange(ends.shape[1])

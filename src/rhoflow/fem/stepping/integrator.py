@@ -63,11 +63,13 @@ class Integrator:
         # Transport this small is controlled absolutely, so steps grow near a steady state.
         self._idle = 1e-6 * self.state.energy.mass * self._space.plan.domain.extents.max()
         self._lengths = scheme.lengths
+        self.latest = 0.0, 0.0  # the last step's error, and what its tolerance is relative to
         self.rejections = self.implicit_steps = self.exponential_steps = 0
 
     def advance(self, until: float) -> None:
         """Take one accepted step, the first of equal ones that would land on `until`."""
         if self._may_rest(until) and self._scheme.is_at_rest(self.state):
+            self.latest = 0.0, 0.0
             self.t = until  # longer steps would only magnify round-off
             return
         growth, longest = 4.0, math.inf
@@ -118,6 +120,7 @@ class Integrator:
                 )
         except LinearSolveFailed as failure:
             return old, 0.25, str(failure)
+        self.latest = error, transport + self._idle
         error /= self._control.tolerance * (transport + self._idle)
         factor = 0.9 * (error + 1e-12) ** (-1 / stepper.order) if error < 1e9 else 0
         if not error <= 1:
