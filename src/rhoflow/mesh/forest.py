@@ -119,7 +119,9 @@ class Forest:
         for level, (centres, names) in enumerate(found):
             places = cells[:, 2:].T[..., None] + corners.T[:, None]
             is_halved = np.isin(self._names(cells[:, :1], places, 1 << level), names).any(axis=1)
-            is_halved |= np.isin(self._names(cells[:, 0], 2 * cells[:, 2:].T + 1, 2 << level), centres)
+            is_halved |= np.isin(
+                self._names(cells[:, 0], 2 * cells[:, 2:].T + 1, 2 << level), centres
+            )
             leaves.append(cells[~is_halved])
             cells = _children(cells[is_halved])
         return Forest(self.blocks, self.cuts, np.vstack([*leaves, cells]))

@@ -19,13 +19,15 @@ RISK_FLOOR = 1e-5
 VARIANCE_FLOOR = 1e-3
 ENERGY_FLOOR = 1e-6
 
+SOURCES = ("missing_modes", "step_error", "grid_error")
 NOT_GOVERNED = ("t", "min_density", "max_density", "dissipation")
 
-SAFETY = 1.5
+SAFETY = 2.0
+X = [0, 0, 0.5]
 # The limits of belief in r: second order on the least refinement; and, since the change may hide a
 # small error that refining hardly affects, no more than this, or than that before any was seen.
-_SLOWEST, _FASTEST, _UNTRIED = 1.4, 8.0, 2.0
-_ERROR_PER_STEP_ERROR = 10.0  # what the steps' own errors add up to at most, in a stable flow
+_SLOWEST, _FASTEST, _UNTRIED = 1.4, 8.0, 4.0
+_MOST_EFFECT = 10.0  # of the errors that the steps and the grid measure, in a stable flow
 _SHARES = np.linspace(1, 0, 11)[:, None]  # of the promised order
 
 
@@ -111,7 +113,7 @@ def _history(meshes: list[dict[str, Any]], periods: Periods) -> tuple[list[dict[
 def _with_neighbours(errors: Array) -> Array:
     """One value's change can vanish by chance, so none has less than half of its neighbours'."""
     worst = np.pad(errors.max(axis=0), 1)
-    return np.maximum(errors, np.maximum.reduce([worst[:-2], worst[1:-1], worst[2:]]) / 2)
+    return np.maximum(errors, np.maximum.reduce([worst[:-2], worst[1:-1], worst[2:]]) * X[2])
 
 
 def _assembled(
@@ -148,8 +150,8 @@ def _per_change(changes: Array, promises: Array, slowest: Array | float) -> floa
 
 
 def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
-    """Each run says how large it expects its errors to be, up to a factor: in space, by its
-    `missing_modes`, and in time by its `step_error`. The change may be due to either."""
+    """Each run measures three sources of error, up to a factor: the mesh's `missing_modes`, its
+    `step_error` and its `grid_error`. The change may be due to any, so each gives an estimate."""
     usable, history = _history(meshes, sizes.periods)
     if len(usable) < 2:
         return unknown(meshes[-1])
@@ -157,13 +159,16 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     scales = sizes.of(dict(zip(names, history[-1], strict=True)))
     changes = np.abs(np.diff(history[-3:], axis=0)) / scales
     gaps = np.array([mesh["density_gaps"][: history.shape[2]] for mesh in usable[1:]])
-    expected = np.array([[mesh["missing_modes"], mesh["step_error"]] for mesh in usable]) + 1e-300
-    in_space, in_time = (expected[:-1] / expected[1:]).T
+    expected = np.array([[mesh.get(name,0) for name in SOURCES] for mesh in usable]) + 1e-300
+    promises = expected[:-1] / expected[1:]
 
     def errors_of(rows: Array) -> tuple[Array, float]:
-        factor, most = _per_change(rows, in_space, _SLOWEST), _ERROR_PER_STEP_ERROR * expected[-1, 1]
-        of_steps = SAFETY * rows[-1] / (np.clip(in_time[-1], 1 + 1e-9, _FASTEST) - 1)
-        return np.maximum(factor * rows[-1], np.minimum(of_steps, most)) + 1e-12, factor
+        factor = _per_change(rows, promises[:, 0], _SLOWEST)
+        others = (
+            np.minimum(SAFETY * rows[-1] / (ratio - 1), _MOST_EFFECT * size)
+            for ratio, size in zip(promises[-1, 1:].clip(_SLOWEST, _FASTEST), expected[-1, 1:], strict=True)
+        )
+        return np.maximum.reduce([factor * rows[-1], *others]) + X[0]*expected[-1,0]+X[1]*expected[-1,1] + 1e-12, factor
 
     errors, factor = errors_of(changes)
     errors[1:] = _with_neighbours(errors)[1:]

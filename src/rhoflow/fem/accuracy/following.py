@@ -8,6 +8,7 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.core.journal import State
 from rhoflow.fem.accuracy.adaptation import ROUND_OFF, Forecast, halved, on_ladder
+from rhoflow.fem.accuracy.estimates import VARIANCE_FLOOR
 from rhoflow.fem.accuracy.indicator import Indicator
 from rhoflow.fem.run.evolution import Evolution, Observer
 from rhoflow.fem.space.plan import SpectralPlan
@@ -18,8 +19,8 @@ _TRIES = 6  # at one step, after which refining evidently does not help
 _BETWEEN_LOOKS, _NEW_MESH, _IMPLICIT_STEP = 20, 150, 60
 _LONG_STEP = 0.05  # of the time so far
 _WORTH_COARSENING = 0.6  # the new cost over the old
-FORGET = [2.0, 30.0, 8.0]
-_LONGEST = 1000.0
+FORGET = [2.0, 5.0, 4.0]
+_LONGEST = 300.0
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,12 @@ class Follower(Observer):
     mesh is coarsened once the work spent on it would have paid for a new one.
 
     `first` and `last` are the run's first and latest mesh, each with the largest shortfalls that
-    its intervals have had. `peak` is the largest total, and `felt` the largest at a saved time, in
-    the mean with that over the time before.
+    its intervals have had. `peak` is the largest total.
     """
 
     def __init__(self, run: Evolution, allowance: Allowance) -> None:
         self._allowance, self._allowed = allowance, allowance.shortfall
-        self.peak = self.felt = self._integral = self._looked_at = self._changed_at = 0.0
+        self.peak = self._looked_at = self._changed_at = 0.0
         self._unlooked = self._unweighed = self._tries = 0.0
         self._first: tuple[SpectralPlan, Array] | None = None
         self._enter(run)
@@ -87,10 +87,7 @@ class Follower(Observer):
             self._enter(run)
             return
         self._largest = np.where(now[0] > self._largest[0], now, self._largest)
-        self._integral += (run.t - self._looked_at) * total
         self.peak, self._looked_at, self._tries = max(self.peak, total), run.t, 0
-        if run.t == until:
-            self.felt = max(self.felt, (total + self._integral / run.t) / 2)
 
     def _look(self, run: Evolution, until: float) -> tuple[Array, Any]:
         """The shortfalls over the mass, and the share of them that will be felt at `until`.
@@ -102,14 +99,16 @@ class Follower(Observer):
         for own in run.species():
             density, energy = own.state.density, own.energy
             found = indicator.shortfalls(density, energy.mobilities(density))
-            shortfalls = shortfalls + found / own.state.energy.mass
+            least = VARIANCE_FLOOR * own.rows[0][own.names.index("variance")]
+            found *= indicator.leverages(density, least)[:, None] / own.state.energy.mass
+            shortfalls = shortfalls + found
             if energy.has_pressure or energy.mobility:
                 slowest = np.minimum(
                     slowest, indicator.means(energy.diffusivities(density), density)
                 )
             else:
                 slowest = np.minimum(slowest, [energy.tau])
-        ages = run.t + indicator.spacings**2 / (cast(Array, slowest)[:, None] + 1e-100)
+        ages = run.t + 8 * indicator.spacings**2 / (cast(Array, slowest)[:, None] + 1e-100)
 
         def forgetting(share: float, most: float = _LONGEST) -> Array:
             ratios = np.minimum(share * (until - run.t) / ages, most)
@@ -145,7 +144,7 @@ class Follower(Observer):
         return forecast.meeting(goal, (allowance.coarsest if may_coarsen else plan).cuts)
 
     _NUMBERS = (
-        "peak", "felt", "_allowed", "_integral", "_looked_at", "_changed_at", "_unlooked",
+        "peak", "_allowed", "_looked_at", "_changed_at", "_unlooked",
         "_unweighed", "_tries",
     )  # fmt: skip
 

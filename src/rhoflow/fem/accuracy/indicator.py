@@ -57,13 +57,22 @@ class Indicator:
         _shortfalls(self._elements, *self._tables, space.completed(values), mobilities, found)
         return found * self._volumes[:, None]
 
+    def leverages(self, density: Array, least_variance: float) -> Array:
+        """Collective. Far from the mean, mass counts for more in the variance than in the L¹ norm."""
+        space = self._space
+        shares = (space.volumes * density)[: space.owned] / space.integrate(density)
+        centre = space.centre(shares)[0]
+        squares = (space.periods.chords(space.points - centre) ** 2).sum(axis=1)
+        variance = max(space.sum(shares @ squares[: space.owned]), least_variance, 1e-200)
+        return self.means(squares, density).clip(variance) / variance
+
     def means(self, values: Array, weights: Array) -> Array:
         """Over each element's nodes."""
-        sums = (
-            self._space.completed(each)[self._elements].sum(1)
-            for each in (values * weights, weights)
-        )
-        return next(sums).clip(0) / next(sums).clip(1e-300)
+        values, weights = (self._on_elements(each).clip(0) for each in (values, weights))
+        return np.einsum("en,en->e", values, weights) / (weights.sum(axis=1) + 1e-300)
+
+    def _on_elements(self, values: Array) -> Array:
+        return self._space.completed(values)[self._elements]
 
     def by_interval(self, shortfalls: Array) -> Array:
         """Collective: (3, intervals of the cuts)."""
@@ -81,9 +90,11 @@ class Indicator:
     def velocities(self, density: Array, chemical: Array) -> Array:
         """(elements, d): roughly, the widths of each element that its mass crosses in unit time."""
         space, weights = self._space, lobatto.tensor(self._tables[4], self._space.dim)
-        masses = weights * space.completed(density)[self._elements].clip(0)
-        slopes = lobatto.slopes(space.degree, space.dim, space.completed(chemical)[self._elements])
-        means = np.einsum("en,end->ed", masses, slopes) / (masses.sum(axis=1, keepdims=True) + 1e-300)
+        masses = weights * self._on_elements(density).clip(0)
+        slopes = lobatto.slopes(space.degree, space.dim, self._on_elements(chemical))
+        means = np.einsum("en,end->ed", masses, slopes) / (
+            masses.sum(axis=1, keepdims=True) + 1e-300
+        )
         return -means / (space.degree * self.spacings) ** 2
 
 

@@ -21,16 +21,15 @@ _LOOSEST_STEPS, _TRIAL_STEPS = 0.016, 0.002
 _BINDING_STEPS = 0.006  # with a looser tolerance, saved times set the steps and hide their error
 # An estimate is a share of the last refinement's change. So the cheapest way to a tolerance is a
 # run that misses it by about this factor, and then one that is this much better.
-_NEAR_MISS, _LAST_GAIN = 3.0, 5.0
+_NEAR_MISS, _LAST_GAIN, _LEAST_GAIN = 3.0, 5.0, 2.0
 # Step tolerances over the tolerance: of the first run, of the last, and the least of use.
 _FIRST_STEPS, _LAST_STEPS, _SHORTEST_STEPS = 2.0, 0.5, 0.02
-_NEARLY_FREE = 500  # nodes that cost less than a run's own overhead
 _CHEAP = 3000
 _FRONT_DEGREE, _FRONT_PACE = 4, 0.8
 _LARGEST_GAIN = 200.0
 _FIRST_SHORTFALL, _LARGEST_SHORTFALL = 0.3, 0.03  # times the root of the tolerance; and at most
 _SLACK = 2.0  # for the forecast, before a mesh that has served a whole run is changed
-HALVING = {"nodes": 3000, 2: 2, 3: 2}
+HALVING = {"nodes": 5000, 2: 2, 3: 2}
 
 
 @dataclass(frozen=True)
@@ -176,7 +175,7 @@ class SpectralLadder(Ladder):
         return Follower(run, replace(self._allowance, most_nodes=self.limit))
 
     def record(self, rung: Rung, watcher: Follower) -> dict[str, Any]:
-        return {"missing_modes": watcher.felt or watcher.peak or ROUND_OFF}
+        return {"missing_modes": watcher.peak or ROUND_OFF}
 
     def estimate(self, meshes: list[dict[str, Any]], watcher: Any, scales: Scales) -> Estimate:
         return estimates.by_contraction(meshes, scales)
@@ -257,17 +256,19 @@ class SpectralLadder(Ladder):
                 if change * self._tolerance < 2 * before:  # which the time steps may explain
                     in_space = max(min(in_space, 2 * miss), change * steps / before)
                 miss = on_ladder(in_space + 1e-9)
-        last_steps = _LAST_STEPS * self._tolerance
-        if miss < _NEAR_MISS:
-            # A further run would cost far more than a margin, which is cheap on a small mesh.
-            margin = 1.3 + 1.2 * min(_CHEAP / meshes[-1]["nodes"], 1)
-            gain = max(1 + margin * estimates.SAFETY * miss, 2.5)
-            wanted = min(last_steps, steps / min(gain, _LAST_GAIN))
+        mesh, tolerance = meshes[-1], self._tolerance
+        # A further run would cost far more than a margin, which is cheap on a small, smooth density.
+        margin = 1.3 + (not self._has_front(mesh)) * min(_CHEAP / mesh["nodes"], 2.5)
+        if miss < (_NEAR_MISS if change else _NEAR_MISS / 2):
+            gain = max(1 + 1.2 * margin * estimates.SAFETY * miss, 4)
+            wanted = min(_LAST_STEPS * tolerance, steps / min(gain, _LAST_GAIN))
         else:
-            gain = float(np.clip(2 * miss / _NEAR_MISS, _LAST_GAIN, _LARGEST_GAIN))
-            wanted = min(_NEAR_MISS * last_steps * max(miss / gain / _NEAR_MISS, 1), steps / 2.5)
-        gain *= min(1 + _NEARLY_FREE / meshes[-1]["nodes"], 4)
-        return float(gain), float(max(wanted, min(steps, _SHORTEST_STEPS * self._tolerance)))
+            gain = float(np.clip(margin * miss / _NEAR_MISS, _LEAST_GAIN * margin, _LARGEST_GAIN))
+            wanted = min(_LAST_GAIN * _LAST_STEPS * tolerance * max(miss / gain / 2, 1), steps / 2.5)
+        if change:  # the grid follows the mesh, but its error may fall at second order only
+            grid = min(mesh["grid_error"] / tolerance, change)
+            gain = max(gain, min(on_ladder(2 * grid + 1e-9) ** 2.5, _LARGEST_GAIN))
+        return float(gain), float(max(wanted, min(steps, _SHORTEST_STEPS * tolerance)))
 
     def _has_front(self, mesh: dict[str, Any]) -> bool:
         """Without entropy, the density has a kink wherever it meets a vacuum."""

@@ -1,6 +1,6 @@
 """Solving on one mesh, or on finer and finer ones until the errors meet the tolerance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,7 +13,9 @@ from rhoflow.core.limits import machine_memory
 from rhoflow.fem.accuracy import estimates
 from rhoflow.fem.accuracy.balance import Balance, lies_in_wells, with_floors
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
+from rhoflow.fem.accuracy.grid_error import GridError
 from rhoflow.fem.accuracy.ladders import ROUND_OFF_TOLERANCE, Ladder, Rung
+from rhoflow.fem.accuracy.stability import Stability, Way
 from rhoflow.fem.failures import BlowUp, IncompleteSolve, ToleranceNotMet
 from rhoflow.fem.result import DistributedSolution
 from rhoflow.fem.run.blow_up import CollapseWatch
@@ -94,6 +96,7 @@ class Refinement:
         runs: list[Evolution] = []  # the latest two
         collapses: list[float] = []  # their times, on the latest meshes in a row that had one
         excesses: list[float] = []  # each mesh's estimate over the tolerance
+        stability = Stability(job, min(goal.tolerance, goal.density_tolerance))
         while True:
             ladder.begin(rung)
             run, collapse, record = self._run(rung, ladder.watch)
@@ -119,7 +122,14 @@ class Refinement:
                 else found.excess(goal.tolerance, goal.density_tolerance, flow.diffuses)
             )
             change = found.change(goal.tolerance, goal.density_tolerance, flow.diffuses)
-            is_met = False
+            is_met = is_in_doubt = False
+            stability.see(run, record.get("missing_modes", rung.step_tolerance))
+            if excess is not None and (
+                is_in_doubt := stability.is_in_doubt(
+                    excess <= 1, partial(self._nudged, ladder, rung, run)
+                )
+            ):
+                excess = change = max(excess, stability.gaps[-1] / goal.tolerance, 2)
             if excess is not None:
                 excesses.append(excess)
                 if is_met := excess <= 1 and ladder.may_end_at(rung):
@@ -132,6 +142,8 @@ class Refinement:
             is_last |= not collapses and (solution.reached or 1) < ROUND_OFF_TOLERANCE
             if is_met and is_last:
                 return solution
+            if is_in_doubt and (is_last or stability.is_hopeless):
+                raise _unstable(solution, stability, goal)
             if collapses:
                 slack = min(0.05 * collapse, job.times[-1] - run.t)
                 is_settled = len(collapses) >= 3 and bool(np.ptp(collapses[-3:]) < slack)
@@ -141,6 +153,16 @@ class Refinement:
                 rung.nodes > limit / 10 and _is_hopeless(excesses, nodes, rung, limit)
             ):
                 raise _out_of_reach(solution, found, goal, limit)
+
+    def _nudged(self, ladder: Ladder, rung: Rung, run: Evolution, nudge: float) -> float:
+        """How far the densities of this run would move, relatively, if its start were nudged."""
+        journal = self._job.journal.part(f"{rung.key}-{'up' if nudge > 0 else 'down'}")
+        job = replace(self._job, journal=journal, callback=None, nudge=nudge)
+        twin = type(self)(self._problem, job, self._control, [])._run(rung, ladder.watch)[0]
+        gaps = self._gaps(ladder, run, twin)
+        twin.discard_densities()
+        unit = 1 if job.flow.diffuses else run.spread
+        return float(np.nanmax([*gaps.values()] if isinstance(gaps, dict) else gaps) / unit)
 
     @cached_property
     def starts_at_points(self) -> bool:
@@ -192,7 +214,8 @@ class Refinement:
 
         callbacks = [Callback(job.callback)] if job.callback else []
         checkpoints = Checkpoints(tally, lambda: job.journal.publish(best()))
-        watchers = [watcher, tally, balance, *callbacks, collapse]
+        grid = GridError()
+        watchers = [watcher, tally, Way(), grid, balance, *callbacks, collapse]
         run.run([*watchers, Saving(), Progress(run), checkpoints])
         if run.ending == "failed":
             failure = IncompleteSolve(run.failure)
@@ -201,7 +224,7 @@ class Refinement:
         return (
             run,
             collapse.time,
-            _record(run, tally, rung) | {"lags": self._lags(balance)},
+            _record(run, tally, rung) | {"lags": self._lags(balance), "grid_error": grid.size},
         )
 
     def _solution(
@@ -255,6 +278,23 @@ def _blow_up(solution: DistributedSolution, time: float, is_settled: bool) -> Bl
     doubt = "" if is_settled else ", or gathers in a spot that this mesh cannot resolve"
     failure = BlowUp(f"the density blows up near t = {time:.3g}{doubt}")
     failure.solution, failure.time = solution, time
+    return failure
+
+
+def _unstable(solution: Any, stability: Stability, goal: Goal) -> ToleranceNotMet:
+    """Nothing is known of the errors after the runs part."""
+    for part in solution.values() if isinstance(solution, Mapping) else [solution]:
+        part.reached = solution.reached = None
+        for name, column in part.diagnostics.items():
+            if name.endswith("_error") and name != "mass_error":
+                column[part.times > stability.onset] = np.nan
+    failure = ToleranceNotMet(
+        f"tolerance {goal.tolerance:g} is out of reach for the density after t = "
+        f"{stability.onset:.2g}, because the flow is unstable: a change of {stability.nudge:.0e} in "
+        f"the start grows to {stability.effect:.2g}, and so do the solver's own errors. Save earlier "
+        "times only, or give the start the asymmetry that should decide its course"
+    )
+    failure.solution = solution
     return failure
 
 

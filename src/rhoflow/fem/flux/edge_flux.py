@@ -213,6 +213,8 @@ def soften_fronts(tails: Indices, heads: Indices, density: Array, m: float, flux
     """For m < 2 the pressure is infinitely steep at ρ = 0, and the mean density too large a
     mobility beside a nearly empty node. Lower it to about Δ(ρ^m) / Δ(pressure) there."""
     for edge in range(len(tails)):
+        if fluxes[edge] == 0:
+            continue
         a, b = max(density[tails[edge]], 0.0), max(density[heads[edge]], 0.0)
         if min(a, b) < 0.5 * max(a, b):
             ratio = min(a, b) / max(a, b)

@@ -82,7 +82,9 @@ class HighOrderFlux:
     def unsmooth(self) -> Array:
         """`rough`, but with all of the flux in a vacuum, which a long step may fill."""
         shares = np.zeros(len(self.rough))
-        shares[: self._ties.start] = (1 - self.smooth).repeat(self._patches.edge_count, axis=0).ravel()
+        shares[: self._ties.start] = (
+            (1 - self.smooth).repeat(self._patches.edge_count, axis=0).ravel()
+        )
         return shares
 
     def chemical(self, density: Array, potential: Array) -> Array:
@@ -217,7 +219,9 @@ def _prepare(
     if lanes.any_below(whole * contrast * low, whole * (high + 1e-270)):
         is_uneven = lanes.least(lanes.most(1e290 * (high + 1e-270 - _EVEN * low), 0.0), 1.0)
         share = whole * _share(nodes, batch, lines, table, work, stiffening, whole * is_uneven)
-    change = lanes.magnitude(share - before) + lanes.magnitude(whole - share - load(rough, batch * edges))
+    change = lanes.magnitude(share - before) + lanes.magnitude(
+        whole - share - load(rough, batch * edges)
+    )
     if lanes.any_below(0.0, change):
         store(smooth, batch, share)
         for edge in range(batch * edges, (batch + 1) * edges):

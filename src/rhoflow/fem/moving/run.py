@@ -40,6 +40,8 @@ class MovingRun(PointRun):
     def _prepare(self, plan: MovingPlan) -> None:  # type: ignore[override]
         self._plan, self._walls = plan, (plan.laws.low, plan.laws.high)
         self._start, self.masses = plan.source.nodes(plan.levels)
+        if self.job.nudge:
+            self.masses = self.masses * self.job.nudges(self.key, self._start[:, None], self.masses)
         with together(self.job.comm):
             self._energy = NodeEnergy(plan.laws, self.masses)
         self.names = column_names(self.job.flow)

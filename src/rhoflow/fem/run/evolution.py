@@ -38,6 +38,17 @@ class Job:
     comm: MPI.Intracomm
     callback: Callable[[Any], Any] | None = None
     tolerance: float = 1e-4  # that the start's integrals must be well within
+    nudge: float = 0.0  # the share by which the start is changed, to see what that does
+
+    def nudges(self, key: str, points: Array, masses: Array, total: Any = np.asarray) -> Array:
+        """Factors on the start's `masses`, from waves of many lengths that the `key` picks. `total`
+        sums over the ranks."""
+        mass, generator = total(masses.sum()), np.random.default_rng(list(key.encode()))
+        offsets = points - total(masses @ points) / mass
+        spreads = np.sqrt(total(masses @ offsets**2) / mass) + 1e-100
+        waves = generator.normal(size=(len(spreads), 12)) * np.geomspace(0.5, 8, 12)
+        changes = np.cos(offsets / spreads @ waves + generator.uniform(0, 7, 12)).sum(axis=1) / 3
+        return 1 + self.nudge * (changes - total(masses @ changes) / mass)
 
     def recall(self, key: str) -> State | None:
         """Collective."""
@@ -147,6 +158,11 @@ class Evolution:
         initial = InitialDensity(self.job.start, self.space, self.job.tolerance)
         self.mass_error = initial.mass_error
         density = within_bounds(initial, self.energy)
+        if self.job.nudge:
+            space = self.space
+            masses = density * space.volumes * (np.arange(space.size) < space.owned)
+            density = density * self.job.nudges(self.key, space.sites, masses, space.sum)
+            density = below_ceiling(space, density, self.energy.ceiling)
         self.energy.check(density)
         self.integrator = Integrator(self.scheme, control, density, t, step)
         level = self.state.energy
@@ -156,7 +172,11 @@ class Evolution:
 
     def take_again_on(self, plan: SpectralPlan) -> None:
         """Undo the latest step, and go on from there on another mesh. No other observer sees it."""
-        state, t, step = self.before, self.t_before, min(self.t - self.t_before, self.integrator.step)
+        state, t, step = (
+            self.before,
+            self.t_before,
+            min(self.t - self.t_before, self.integrator.step),
+        )
         self._past_work, self.mesh_changes = self._counts(), self.mesh_changes + 1
         self.integrator.close()
         if t:
@@ -282,6 +302,12 @@ class Evolution:
 
     def columns(self) -> dict[str, Array]:
         return dict(zip(self.names, np.transpose(self.rows), strict=True))
+
+    @property
+    def spread(self) -> float:
+        """The largest standard deviation at a saved time."""
+        rows = (row for name, row in self.columns().items() if name.endswith("variance"))
+        return float(max(row.max() for row in rows)) ** 0.5 + 1e-100
 
     def plan_at(self, index: int) -> Plan:
         """That of the mesh which holds a saved density."""

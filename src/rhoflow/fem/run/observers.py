@@ -52,7 +52,10 @@ class Tally(Observer):
         self.energy_rise = max(self.energy_rise, rise)
 
     def memory(self) -> State:
-        return {"tally": np.array([getattr(self, name) for name in _TALLIED]), "sums": self._sums.copy()}
+        return {
+            "tally": np.array([getattr(self, name) for name in _TALLIED]),
+            "sums": self._sums.copy(),
+        }
 
     def restore(self, memory: State) -> None:
         steps, self.lowest_density, self.mass_drift, self.energy_rise = memory["tally"].tolist()

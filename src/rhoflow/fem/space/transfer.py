@@ -41,7 +41,10 @@ def transferred(old: Space, density: Array, new: Space) -> Array:
     (others,) = np.nonzero(~is_same)
     for first in range(0, len(others), step := 1 + _NUMBERS_AT_ONCE // masses.shape[1]):
         part = others[first : first + step]
-        leaves, (boxes, firsts) = pairs.leaves[part], np.unique(pairs.boxes[part], return_index=True)
+        leaves, (boxes, firsts) = (
+            pairs.leaves[part],
+            np.unique(pairs.boxes[part], return_index=True),
+        )
         matrices = _projections(degree, spans[part], is_rough[leaves])
         shares = along_each(list(matrices.swapaxes(0, 1)), scales[leaves, None] * masses[leaves])
         moved[boxes] += np.add.reduceat(shares, firsts)
@@ -63,7 +66,10 @@ def _projections(degree: int, spans: Array, is_linear: np.ndarray) -> Array:
     nodes, count = lobatto.lobatto_rule(degree)[0], degree + 1
     shares, weights = interval_rule(0, 1, count, order=count)
     widths = np.diff(fences := nodes.clip(low, high))[..., None]
-    places, weights = ((fences[:, :-1, None] + widths * shares).reshape(len(low), -1), widths * weights)
+    places, weights = (
+        (fences[:, :-1, None] + widths * shares).reshape(len(low), -1),
+        widths * weights,
+    )
     hats = np.stack([np.interp(places, nodes, row) for row in np.eye(count)], axis=2)
     old = np.where(is_linear[..., None], hats, lobatto.basis(degree, places))
     new = lobatto.basis(degree, new_low + (new_high - new_low) * (places - low) / (high - low))
