@@ -19,9 +19,9 @@ ROUND_OFF = 1e-14  # of the mass, in each interval
 _MOST_GROWTH, _MOST_COARSENING = 4.0, 0.5
 _PRICES = 2 ** (np.arange(-24, 40) / 8)
 FRONT_ORDER = 1.5  # at which refining cuts the error where the density is rough
-_ORDER_PER_DEGREE = 0.85  # on meshes that only just resolve a smooth density
+ORDER_PER_DEGREE = 0.85  # on meshes that only just resolve a smooth density
 _GAIN_PER_DEGREE = 1.3  # at the same number of nodes
-AHEAD = [3.0]
+_AHEAD = 3.0  # cells that a front may cross before the mesh must change
 
 
 class Forecast:
@@ -36,14 +36,13 @@ class Forecast:
         self._families = plan.cuts[:-1].astype(int)
         self.missing_modes = float(self._errors.sum())
 
-    def finer(self, gain: float, degrees: range, is_stiff: bool) -> tuple[SpectralPlan, float]:
-        """A mesh for the next run, on which the error is `gain` times smaller, and the gain that a
-        smooth solution would have on it."""
+    def finer(self, gain: float, degrees: range, is_stiff: bool) -> SpectralPlan:
+        """A mesh for the next run, on which the error is `gain` times smaller."""
         # A lower degree would find the tails of a smooth density rough.
         nearby = range(min(self._plan.degree, degrees[-1] - 1), self._plan.degree + 5)
         options = [self._at_degree(gain, k, is_stiff) for k in degrees if k in nearby]
-        _, parts, counts, degree, ideal = min(options, key=lambda option: option[0])
-        return _recut(self._plan, parts, counts, self._leanings, degree), ideal
+        _, parts, counts, degree = min(options, key=lambda option: option[0])
+        return _recut(self._plan, parts, counts, self._leanings, degree)
 
     def meeting(self, goal: float, coarsest: Array) -> SpectralPlan:
         """A mesh of the same degree that has this shortfall, and is as fine as the `coarsest` cuts."""
@@ -64,7 +63,7 @@ class Forecast:
         return _recut(plan, parts, counts, self._leanings, plan.degree)
 
     def _order(self, degree: float) -> float:
-        return max(self._pace * _ORDER_PER_DEGREE * degree, 2)
+        return max(self._pace * ORDER_PER_DEGREE * degree, 2)
 
     def _growths(self, order: float) -> Array:
         """Those at which a node buys as much accuracy wherever it is put, at many prices."""
@@ -72,11 +71,10 @@ class Forecast:
 
     def _at_degree(
         self, gain: float, degree: int, is_stiff: bool
-    ) -> tuple[float, Array, Indices, int, float]:
-        """The cost, the parts for each interval and for each family, and the ideal gain."""
+    ) -> tuple[float, Array, Indices, int]:
+        """The cost, the parts for each interval and for each family, and the degree."""
         plan, errors, families = self._plan, self._errors, self._families
         ratio, rise = degree / plan.degree, degree - plan.degree
-        smooth_order = _ORDER_PER_DEGREE * (degree + plan.degree) / 2
         order = self._order((degree + plan.degree) / 2)
         bonus = _GAIN_PER_DEGREE ** (rise * max(2 * self._pace - 1, 0))
         goal = self.missing_modes / gain * bonus
@@ -91,8 +89,7 @@ class Forecast:
         nodes = (degree * counts[plan.blocks.families]).prod(axis=1).sum()
         widths = np.diff(plan.cuts) * plan.blocks.lengths[families] * ratio / growth
         stages = degree**2 / widths.min() if is_stiff else degree + 20  # as the root of stiffness
-        ideal = _GAIN_PER_DEGREE**rise * self.missing_modes / (growth**-smooth_order @ errors)
-        return on_ladder(nodes * stages * shortfall), growth / ratio, counts, degree, float(ideal)
+        return on_ladder(nodes * stages * shortfall), growth / ratio, counts, degree
 
 
 def grown(plan: SpectralPlan, degree: int) -> SpectralPlan:
@@ -126,7 +123,7 @@ def halved(
     share = max(low, np.log2(min(errors.max(), goal) / len(errors)) - 4)
     steps, ways = changes(share), np.round(8 * ways * (orders == FRONT_ORDER)[:, None] + 0.118) / 8
     lengths = np.abs(ways).max(axis=1) * 2**steps
-    ways = ways * (AHEAD[0] / lengths.clip(AHEAD[0]))[:, None]
+    ways = ways * (_AHEAD / lengths.clip(_AHEAD))[:, None]
     leaves = forest.refined(forest.levels + steps.astype(int), ways).leaves
     return replace(plan, leaves=leaves if leaves[:, 1].any() else None)
 

@@ -28,7 +28,6 @@ X = [0, 0, 0.5]
 # small error that refining hardly affects, no more than this, or than that before any was seen.
 _SLOWEST, _FASTEST, _UNTRIED = 1.4, 8.0, 4.0
 _MOST_EFFECT = 10.0  # of the errors that the steps and the grid measure, in a stable flow
-_SHARES = np.linspace(1, 0, 11)[:, None]  # of the promised order
 
 
 class Scales(NamedTuple):
@@ -138,15 +137,11 @@ def _assembled(
     return columns, dict(zip(names, errors, strict=True)) | {"density": later}
 
 
-def _per_change(changes: Array, promises: Array, slowest: Array | float) -> float:
-    """The last run's error over its change, from the changes of the latest refinements and the r
-    promised for each. The order believed is the highest at which the last two agree."""
-    if len(changes) < 2:
-        return SAFETY / (float(np.clip(promises[-1], np.min(slowest), _UNTRIED)) - 1)
-    before, latest = changes[-2:].reshape(2, -1).max(axis=1, initial=0) + 1e-13
-    old, new = np.maximum(np.maximum(promises[-2:], 1) ** _SHARES, slowest).T
-    agrees = latest / (new - 1) * new <= before / (old - 1)
-    return SAFETY / (min(float(new[agrees.argmax() if agrees.any() else -1]), _FASTEST) - 1)
+def _per_change(changes: Array, promise: float, slowest: float) -> float:
+    """The last run's error over its change, from the `changes` of the latest refinements."""
+    *earlier, latest = changes.reshape(len(changes), -1).max(axis=1, initial=0) + 1e-13
+    observed = earlier[-1] / latest if earlier else _UNTRIED
+    return SAFETY / (max(min(promise, observed, _FASTEST), slowest) - 1)
 
 
 def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
@@ -159,16 +154,20 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     scales = sizes.of(dict(zip(names, history[-1], strict=True)))
     changes = np.abs(np.diff(history[-3:], axis=0)) / scales
     gaps = np.array([mesh["density_gaps"][: history.shape[2]] for mesh in usable[1:]])
-    expected = np.array([[mesh.get(name,0) for name in SOURCES] for mesh in usable]) + 1e-300
+    expected = np.array([[mesh.get(name, 0) for name in SOURCES] for mesh in usable]) + 1e-300
     promises = expected[:-1] / expected[1:]
 
     def errors_of(rows: Array) -> tuple[Array, float]:
-        factor = _per_change(rows, promises[:, 0], _SLOWEST)
+        factor = _per_change(rows, promises[-1, 0], _SLOWEST)
         others = (
             np.minimum(SAFETY * rows[-1] / (ratio - 1), _MOST_EFFECT * size)
-            for ratio, size in zip(promises[-1, 1:].clip(_SLOWEST, _FASTEST), expected[-1, 1:], strict=True)
+            for ratio, size in zip(
+                promises[-1, 1:].clip(_SLOWEST, _FASTEST), expected[-1, 1:], strict=True
+            )
         )
-        return np.maximum.reduce([factor * rows[-1], *others]) + X[0]*expected[-1,0]+X[1]*expected[-1,1] + 1e-12, factor
+        return np.maximum.reduce([factor * rows[-1], *others]) + X[0] * expected[-1, 0] + X[
+            1
+        ] * expected[-1, 1] + 1e-12, factor
 
     errors, factor = errors_of(changes)
     errors[1:] = _with_neighbours(errors)[1:]
@@ -198,10 +197,11 @@ def by_extrapolation(meshes: list[dict[str, Any]], sizes: Scales, hidden_error: 
     scales = sizes.of(dict(zip(names, history[-1], strict=True)))
 
     def errors_of(sequence: Array) -> Array:
-        changes, own = np.abs(np.diff(sequence[-3:], axis=0)) / scales, ratios[1 - len(sequence) :]
-        errors = _per_change(changes, own[-2:] ** 2, own[-2:]) * changes[-1]
+        changes = np.abs(np.diff(sequence[-3:], axis=0)) / scales
+        implied = changes / (ratios[-len(changes) :] ** 2 - 1)[:, None, None]
+        errors = _per_change(implied, ratios[-1] ** 2, ratios[-1]) * changes[-1]
         # As a front passes nodes, results move in stairs. So the change before counts too.
-        errors = np.maximum(errors, changes[0] / (own[-len(changes)] ** 2 - 1) / own[-1] ** 2)
+        errors = np.maximum(errors, implied[0] / ratios[-1] ** 2)
         errors[1:] = _with_neighbours(errors)[1:] + hidden_error
         return errors + 1e-12
 

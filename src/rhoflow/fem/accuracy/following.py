@@ -19,8 +19,10 @@ _TRIES = 6  # at one step, after which refining evidently does not help
 _BETWEEN_LOOKS, _NEW_MESH, _IMPLICIT_STEP = 20, 150, 60
 _LONG_STEP = 0.05  # of the time so far
 _WORTH_COARSENING = 0.6  # the new cost over the old
-FORGET = [2.0, 5.0, 4.0]
-_LONGEST = 300.0
+# Detail that is to diffuse for x times its age is taken to count 1 + 2√x (1 + x/5) times less. The
+# x believed is at most this, or less in making a new mesh, which is to last.
+_MOST_AGES, _AGES_AHEAD = 300.0, 4.0
+_LEAST_AGE = 8.0  # in the times that diffusion takes from one node to the next
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Follower(Observer):
         now = self._indicator.by_interval(shortfalls * forgetting(1))
         total = on_ladder(now[0].sum() + ROUND_OFF)
         if total > self._allowed:
-            soon = forgetting(0.5, FORGET[2] if run.t_before else _LONGEST)
+            soon = forgetting(0.5, _AGES_AHEAD if run.t_before else _MOST_AGES)
             plan = self._finer(run, shortfalls * soon, total)
         else:
             plan = self._coarser(run, shortfalls)
@@ -108,11 +110,11 @@ class Follower(Observer):
                 )
             else:
                 slowest = np.minimum(slowest, [energy.tau])
-        ages = run.t + 8 * indicator.spacings**2 / (cast(Array, slowest)[:, None] + 1e-100)
+        ages = run.t + _LEAST_AGE * indicator.spacings**2 / (cast(Array, slowest)[:, None] + 1e-100)
 
-        def forgetting(share: float, most: float = _LONGEST) -> Array:
+        def forgetting(share: float, most: float = _MOST_AGES) -> Array:
             ratios = np.minimum(share * (until - run.t) / ages, most)
-            return 1 / (1 + FORGET[0] * np.sqrt(ratios) * (1 + ratios / FORGET[1]))
+            return 1 / (1 + 2 * np.sqrt(ratios) * (1 + ratios / 5))
 
         return cast(Array, shortfalls), forgetting
 

@@ -9,7 +9,14 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.fem.accuracy import comparison, estimates
-from rhoflow.fem.accuracy.adaptation import FRONT_ORDER, ROUND_OFF, Forecast, grown, on_ladder
+from rhoflow.fem.accuracy.adaptation import (
+    FRONT_ORDER,
+    ORDER_PER_DEGREE,
+    ROUND_OFF,
+    Forecast,
+    grown,
+    on_ladder,
+)
 from rhoflow.fem.accuracy.estimates import Estimate, Scales
 from rhoflow.fem.accuracy.following import Allowance, Follower
 from rhoflow.fem.accuracy.resolution import finer_plans
@@ -28,8 +35,11 @@ _CHEAP = 3000
 _FRONT_DEGREE, _FRONT_PACE = 4, 0.8
 _LARGEST_GAIN = 200.0
 _FIRST_SHORTFALL, _LARGEST_SHORTFALL = 0.3, 0.03  # times the root of the tolerance; and at most
+_LASTING = 8.0
 _SLACK = 2.0  # for the forecast, before a mesh that has served a whole run is changed
-HALVING = {"nodes": 5000, 2: 2, 3: 2}
+# Halving single elements has more overhead than cuts. It pays from this many nodes on, if the
+# density has a front or a kink, at which errors fall no faster than at this order.
+_HALVING_PAYS, _KINKED_ORDER = 5000, 3.0
 
 
 @dataclass(frozen=True)
@@ -149,6 +159,13 @@ class LinearLadder(Ladder):
             self._job.remember("pde-plan", {"least": rung.plan.subdivisions})
 
 
+def _order_of(meshes: list[dict[str, Any]], dim: int) -> float:
+    """At which the shortfall fell from one run to the next. It is high if that is not known."""
+    growth = np.log(meshes[-1]["nodes"] / meshes[0]["nodes"]) / dim
+    gain = np.log(meshes[0]["missing_modes"] / meshes[-1]["missing_modes"])
+    return max(float(gain / growth), FRONT_ORDER) if growth > 0.05 and gain > 0 else 100.0
+
+
 class SpectralLadder(Ladder):
     """High-order elements that follow the density, each run with a smaller `Allowance`. Its first
     mesh is cut where that of the run before fell short."""
@@ -159,7 +176,7 @@ class SpectralLadder(Ladder):
     ) -> None:  # fmt: skip
         tolerance = max(tolerance, ROUND_OFF_TOLERANCE)
         self._job, self._degrees, self._tolerance = job, degrees, tolerance
-        self._count, self._ideal_gain = 1, 0.0
+        self._count = 1
         shortfall = min(_FIRST_SHORTFALL * tolerance**0.5, _LARGEST_SHORTFALL)
         self._allowance = Allowance(shortfall, replace(plan, cuts=coarsest), False, 1.0, np.inf)
         # Cells that the user chose may well be fine enough. Any other first mesh is only a trial.
@@ -189,7 +206,7 @@ class SpectralLadder(Ladder):
         key, old = f"spectral-{self._count}", self._allowance
         if saved := self._job.recall(f"{key}-plan"):
             plan = replace(rung.plan, cuts=saved["cuts"], degree=int(saved["degree"]))
-            pace, self._ideal_gain = saved["pace"].tolist()
+            pace = float(saved["pace"][0])
             coarsest = replace(plan, cuts=saved.get("coarsest", plan.cuts))
             shortfall, is_local = saved.get("allowance", (1, 0))
             self._allowance = Allowance(float(shortfall), coarsest, bool(is_local), pace, np.inf)
@@ -197,47 +214,55 @@ class SpectralLadder(Ladder):
         gain, wanted = self._aim(meshes, rung.step_tolerance, change)
         # A forecast from a mesh far below the limit is too rough to give up on.
         for power in (1, 0.75, 0.5, 0.25) if meshes[-1]["nodes"] < self.limit / 16 else (1,):
-            plan, allowance, nodes = self._finer(watcher, meshes[-1], gain**power, old)
+            plan, allowance, nodes = self._finer(watcher, meshes, gain**power, old)
             if nodes < self.limit:
                 break
         self._allowance = allowance
         return Rung(plan, wanted, key, foreseen=nodes)
 
     def _finer(
-        self, watcher: Follower, mesh: dict[str, Any], gain: float, old: Allowance
+        self, watcher: Follower, meshes: list[dict[str, Any]], gain: float, old: Allowance
     ) -> tuple[SpectralPlan, Allowance, float]:
         """The next run's first mesh, its allowance, and about the most nodes that it will need."""
-        degrees, pace, domain = self._degrees, self._allowance.pace, self._job.flow.domain
+        degrees, domain, mesh = self._degrees, self._job.flow.domain, meshes[-1]
         goal, has_front = max(watcher.peak / gain, 100 * ROUND_OFF), self._has_front(mesh)
+        if old.is_local:
+            plan = grown(old.coarsest, old.coarsest.degree)
+            nodes = mesh["nodes"] * gain ** ((domain.dim - 1) / FRONT_ORDER)
+            return plan, replace(old, shortfall=goal, coarsest=plan), nodes
         if has_front:
             degrees = degrees[: max(_FRONT_DEGREE + 1 - degrees[0], 1)]
         if domain.has_own_mesh and mesh["degree"] < min(degrees[-1], _FRONT_DEGREE):
             degrees = range(mesh["degree"] + 1, degrees.stop)  # cheaper than cutting every cell
-        if old.is_local:
-            nodes = mesh["nodes"] * gain ** ((domain.dim - 1) / FRONT_ORDER)
-            plan = grown(old.coarsest, old.coarsest.degree)
-            return plan, replace(old, shortfall=goal, coarsest=plan), nodes
+        order = _order_of(meshes[-2:], domain.dim)
+        pace = min(
+            on_ladder(order / (ORDER_PER_DEGREE * mesh["degree"])), _FRONT_PACE if has_front else 1
+        )
 
-        def cut(which: tuple[SpectralPlan, Array], among: range) -> tuple[SpectralPlan, float]:
-            forecast = Forecast(*which, min(pace, _FRONT_PACE) if has_front else pace)
-            is_stiff = 2 * mesh["exponential_steps"] < mesh["steps"]
-            is_whole = not mesh["mesh_changes"]
-            return forecast.finer(
-                gain if is_whole else forecast.missing_modes / goal, among, is_stiff
+        def cut(which: tuple[SpectralPlan, Array], among: range) -> SpectralPlan:
+            forecast, is_stiff = (
+                Forecast(*which, pace),
+                2 * mesh["exponential_steps"] < mesh["steps"],
             )
+            own = forecast.missing_modes / goal if mesh["mesh_changes"] else gain
+            return forecast.finer(own, among, is_stiff)
 
-        last, self._ideal_gain = cut(watcher.last, degrees)
-        growth = last.nodes / watcher.last[0].nodes
-        if has_front and domain.dim > 1 and not domain.periods and last.nodes > HALVING["nodes"]:
-            degree = HALVING[domain.dim] if len(self._degrees) > 1 else last.degree
-            plan, self._ideal_gain = grown(old.coarsest, degree), 0.0
+        plan = cut(watcher.last, degrees)
+        may_halve = self._job.flow.has_pressure and domain.dim > 1 and not domain.periods
+        if may_halve and (has_front or order < _KINKED_ORDER) and plan.nodes > _HALVING_PAYS:
+            # A polynomial that must not dip below 0 fits a front the worse, the higher its degree.
+            plan = grown(old.coarsest, plan.degree if len(self._degrees) == 1 else 3 - has_front)
             return plan, Allowance(goal, plan, True, pace, np.inf), mesh["nodes"]
-        plan = last
-        if mesh["mesh_changes"]:
-            plan, self._ideal_gain = cut(watcher.first, range(last.degree, last.degree + 1))[0], 0.0
-        goal *= 1 if mesh["mesh_changes"] else _SLACK
-        coarsest = grown(old.coarsest, plan.degree)
-        return plan, Allowance(goal, coarsest, False, pace, np.inf), mesh["nodes"] * growth
+        nodes = mesh["nodes"] * plan.nodes / watcher.last[0].nodes
+        # If the mesh only grew, and not by far, its last form is cheaper than growing it again.
+        if (
+            not mesh["mesh_changes"]
+            or 1.2 < watcher.last[0].nodes / watcher.first[0].nodes < _LASTING
+        ):
+            goal *= _SLACK
+        else:
+            plan = cut(watcher.first, range(plan.degree, plan.degree + 1))
+        return plan, Allowance(goal, grown(old.coarsest, plan.degree), False, pace, np.inf), nodes
 
     def _aim(
         self, meshes: list[dict[str, Any]], steps: float, change: float | None
@@ -247,9 +272,6 @@ class SpectralLadder(Ladder):
         miss = modes[-1] / self._tolerance  # the latest run's own error, over the tolerance
         if len(modes) > 1:
             achieved = max(modes[0] / modes[1], 1.01)
-            if self._ideal_gain > 1.01:
-                pace = on_ladder(np.clip(np.log(achieved) / np.log(self._ideal_gain), 0.3, 1))
-                self._allowance = replace(self._allowance, pace=float(pace))
             if change is not None:
                 before = meshes[-2]["step_tolerance"]
                 in_space = change / achieved
@@ -264,7 +286,9 @@ class SpectralLadder(Ladder):
             wanted = min(_LAST_STEPS * tolerance, steps / min(gain, _LAST_GAIN))
         else:
             gain = float(np.clip(margin * miss / _NEAR_MISS, _LEAST_GAIN * margin, _LARGEST_GAIN))
-            wanted = min(_LAST_GAIN * _LAST_STEPS * tolerance * max(miss / gain / 2, 1), steps / 2.5)
+            wanted = min(
+                _LAST_GAIN * _LAST_STEPS * tolerance * max(miss / gain / 2, 1), steps / 2.5
+            )
         if change:  # the grid follows the mesh, but its error may fall at second order only
             grid = min(mesh["grid_error"] / tolerance, change)
             gain = max(gain, min(on_ladder(2 * grid + 1e-9) ** 2.5, _LARGEST_GAIN))
@@ -287,7 +311,7 @@ class SpectralLadder(Ladder):
             "cuts": plan.cuts,
             "degree": plan.degree,
             "steps": rung.step_tolerance,
-            "pace": np.array([allowance.pace, self._ideal_gain]),
+            "pace": np.array([allowance.pace]),
             "coarsest": allowance.coarsest.cuts,
             "allowance": np.array([allowance.shortfall, allowance.is_local]),
         }

@@ -115,6 +115,7 @@ class Evolution:
             if len(self.rows) < len(job.times) and job.times[len(self.rows)] <= t:
                 raise InputError(f"save cannot add a time before the checkpoint, at t = {t:.6g}")
             self._begin(control, self.load(str(saved["density"])), t, float(saved["step"]))
+            self.integrator.caution = float(saved.get("caution", 1))
         else:
             self._begin(control, None, 0.0, None)
         self.before, self.t_before = self.state, self.t  # at the start of the latest step

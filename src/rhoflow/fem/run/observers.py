@@ -116,6 +116,7 @@ class Checkpoints(Observer):
         run.store(self._density_key)
         entry = {"t": run.t, "step": run.integrator.step, "rows": np.array(run.rows)}
         entry |= {"mass_error": run.mass_error} | run.mesh_memory()
+        entry["caution"] = getattr(run.integrator, "caution", 1.0)
         for observer in run.observers:
             entry |= observer.memory()
         job.remember(run.key, entry)

@@ -102,7 +102,7 @@ class Meshing:
         assert isinstance(plan, SpectralPlan)
         forecast = Forecast(plan, tails, _PACE_AT_FRONTS if has_fronts else 1.0)
         gain = np.clip(2 * forecast.missing_modes / self.tightest, *_GAINS)
-        return forecast.finer(float(_GAINS[0] if has_fronts else gain), self._degrees, False)[0]
+        return forecast.finer(float(_GAINS[0] if has_fronts else gain), self._degrees, False)
 
     def out_of_reach(self, worst: tuple[str, float] | None, nodes: int) -> str:
         reached = f"{worst[1]:.1e} in {worst[0]}" if worst else "no estimate"

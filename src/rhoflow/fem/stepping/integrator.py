@@ -43,7 +43,8 @@ class StepControl:
 
 
 class Integrator:
-    """Collective. Its whole state is `t`, `step` and the density, so that it resumes exactly."""
+    """Collective. Its whole state is `t`, `step`, `caution` and the density, so that it resumes
+    exactly."""
 
     def __init__(
         self, scheme: Scheme, control: StepControl, density: Array, t: float, step: float | None
@@ -63,6 +64,7 @@ class Integrator:
         # Transport this small is controlled absolutely, so steps grow near a steady state.
         self._idle = 1e-6 * self.state.energy.mass * self._space.plan.domain.extents.max()
         self._lengths = scheme.lengths
+        self.caution = 1.0  # times the stiffness, whose bound can fall short in a steep layer
         self.latest = 0.0, 0.0  # the last step's error, and what its tolerance is relative to
         self.rejections = self.implicit_steps = self.exponential_steps = 0
 
@@ -77,7 +79,7 @@ class Integrator:
         is_exponential = bool(stepper and stepper.prepare(self.state, self.t))
         if not is_exponential:
             self._stiffness, self._drift = self._scheme.rates(self.state)
-        for _ in range(_MAX_REJECTIONS):
+        for tries in range(_MAX_REJECTIONS):
             if not is_exponential:
                 stepper, longest = self._choose(min(self.step, until - self.t))
             parts = math.ceil((until - self.t) / min(self.step, longest) * (1 - 1e-9))
@@ -89,12 +91,14 @@ class Integrator:
             state, factor, reason = self._attempt(stepper, step, end)
             if not reason:
                 self.exponential_steps += is_exponential
-                self.t, self.state = end, state
+                self.t, self.state, self.caution = end, state, max(self.caution / 1.01, 1.0)
                 # `self.step` is what accuracy would allow. It creeps up behind a Courant limit, and
                 # is not lowered by an easy step that a saved time cut short.
                 ceiling = (1.05 if longest < self.step else growth) * self.step
                 self.step = _rung(max(min(factor * step, ceiling), self.step * (factor > 1e3)))
                 return
+            if stepper is self._explicit and factor < 0.6 and not tries:  # as if it were unstable
+                self.caution = min(1.25 * self.caution, 2.0)
             self.step, growth = _rung(min(max(factor, 0.1), 0.9) * step), 1.0
             self.rejections += 1
         raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
@@ -131,7 +135,7 @@ class Integrator:
 
     def _transfer(self, stepper: Stepper, step: float, end: float) -> tuple[State, float, float]:
         """The new state, its error, and the size of its change, both as mass times distance."""
-        transfers = stepper.transfers(self.state, step, self._stiffness)
+        transfers = stepper.transfers(self.state, step, self.caution * self._stiffness)
         new = self._scheme.state_after(
             self.state, self._mover.move(self.state.density, transfers), end
         )
