@@ -59,6 +59,10 @@ class Forecast:
         growth = growth[min(int((totals > goal).sum()), len(growth) - 1)]
         wanted = np.bincount(self._families, growth)
         counts = np.ceil(wanted - 0.2).astype(int).clip(np.diff(plan.blocks.firsts(coarsest)))
+        if np.array_equal(
+            counts, np.bincount(self._families)
+        ):  # callbacks tell meshes by their size
+            counts[self._families[errors.argmax()]] += 1
         parts = growth * (counts / wanted)[self._families]
         return _recut(plan, parts, counts, self._leanings, plan.degree)
 

@@ -23,11 +23,10 @@ SOURCES = ("missing_modes", "step_error", "grid_error")
 NOT_GOVERNED = ("t", "min_density", "max_density", "dissipation")
 
 SAFETY = 2.0
-X = [0, 0, 0.5]
 # The limits of belief in r: second order on the least refinement; and, since the change may hide a
 # small error that refining hardly affects, no more than this, or than that before any was seen.
 _SLOWEST, _FASTEST, _UNTRIED = 1.4, 8.0, 4.0
-_MOST_EFFECT = 10.0  # of the errors that the steps and the grid measure, in a stable flow
+_MOST_EFFECT = 10.0  # an error that a run measures is taken as right within this factor
 
 
 class Scales(NamedTuple):
@@ -112,7 +111,7 @@ def _history(meshes: list[dict[str, Any]], periods: Periods) -> tuple[list[dict[
 def _with_neighbours(errors: Array) -> Array:
     """One value's change can vanish by chance, so none has less than half of its neighbours'."""
     worst = np.pad(errors.max(axis=0), 1)
-    return np.maximum(errors, np.maximum.reduce([worst[:-2], worst[1:-1], worst[2:]]) * X[2])
+    return np.maximum(errors, np.maximum.reduce([worst[:-2], worst[1:-1], worst[2:]]) / 2)
 
 
 def _assembled(
@@ -165,9 +164,8 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
                 promises[-1, 1:].clip(_SLOWEST, _FASTEST), expected[-1, 1:], strict=True
             )
         )
-        return np.maximum.reduce([factor * rows[-1], *others]) + X[0] * expected[-1, 0] + X[
-            1
-        ] * expected[-1, 1] + 1e-12, factor
+        least = expected[-1, :2].sum() / _MOST_EFFECT + 1e-12  # a change may be small by chance
+        return np.maximum.reduce([factor * rows[-1], *others]) + least, factor
 
     errors, factor = errors_of(changes)
     errors[1:] = _with_neighbours(errors)[1:]
