@@ -15,7 +15,7 @@ def refined_near(domain, centre, degree, across=2, levels=2, nearness=1.5):
             cubes.place(owners, at - cubes.families[owners]) for at in (lows, (lows + highs) / 2)
         )
         radii, distances = (np.linalg.norm(middles - at, axis=1) for at in (corners, centre))
-        forest = forest.refined(forest.levels + (distances < nearness * radii))
+        forest = forest.refined(forest.levels + (distances < nearness * radii), 0 * lows)
     mesh = forest.mesh(degree)
     mesh.periods = domain.periods
     return mesh

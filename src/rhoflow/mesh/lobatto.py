@@ -33,6 +33,12 @@ def basis(degree: int, places: Array) -> Array:
     return legendre.legvander(2 * places - 1, degree) @ to_modes(degree)
 
 
+def hats(degree: int, places: Array) -> Array:
+    """The same for the functions that fall linearly from a node to the next."""
+    nodes = lobatto_rule(degree)[0]
+    return np.stack([np.interp(places, nodes, row) for row in np.eye(degree + 1)], axis=-1)
+
+
 @cache
 def derivative_matrix(degree: int) -> Array:
     """Row q gives the slope at node q."""

@@ -136,6 +136,7 @@ class Follower(Observer):
 
     def _meeting(self, run: Evolution, shortfalls: Array, may_coarsen: bool) -> SpectralPlan:
         allowance, plan, goal = self._allowance, self._plan, self._allowed / _MARGIN
+        may_coarsen &= not run.job.flow.grows  # births may make much of the faintest tail
         if allowance.is_local:
             indicator, left = self._indicator, run.job.times[len(run.rows)] - run.t
             ways = np.array([indicator.velocities(*own.state[:2]) * left for own in run.species()])

@@ -55,6 +55,9 @@ class CharacteristicRun(PointRun):
         self.plan, self._domain, self._source = plan, plan.domain, plan.parcels.source
         corners = 2**self._domain.dim
         self.masses = (self._source.mass / corners * plan.parcels.moments[0]).repeat(corners)
+        if self.job.nudge:
+            centres = plan.parcels.moments[1].repeat(corners, axis=0)
+            self.masses = self.masses * self.job.nudges(self.key, centres, self.masses)
         with together(self.job.comm):
             self._energy = PointEnergy(plan.laws, self.job.flow, plan.level)
             has_cells = self._domain.has_own_mesh

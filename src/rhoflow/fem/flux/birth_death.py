@@ -19,7 +19,8 @@ class GrowingScheme(Scheme):
     def _excess(self, density: Array, potential: Array) -> Array:
         """μ − μ̄."""
         chemical, space = self.energy.chemical(density, potential), self.space
-        return chemical - space.integrate(density * chemical) / space.integrate(density)
+        # The mass of a step that went wild may be 0. Its NaN then has the step rejected.
+        return chemical - np.divide(space.integrate(density * chemical), space.integrate(density))
 
     def _growth(self, density: Array, potential: Array) -> Array:
         rates = self.energy.birth_death * self._excess(density, potential)

@@ -159,11 +159,7 @@ class Elements:
     def under_hats(self, pieces: Pieces, rows: np.ndarray) -> Array:
         """(parts, 2, nodes): ∫ρψ and ∫ψ, for the ψ that falls linearly from a node to the next."""
         assert pieces.places is not None
-        nodes = lobatto.lobatto_rule(self.degree)[0]
-        hats = [
-            np.stack([np.interp(at[rows], nodes, row) for row in np.eye(len(nodes))], axis=1)
-            for at in pieces.places
-        ]
+        hats = [lobatto.hats(self.degree, at[rows]).mT for at in pieces.places]
         amounts = pieces.weights * pieces.values, pieces.weights
         return np.stack([along_each(hats, each[rows]) for each in amounts], axis=1)
 

@@ -1,10 +1,11 @@
 """Moving a density to other elements of the same blocks, keeping its mass and its sign."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
-from rhoflow.core.checks import Array
+from rhoflow.core.checks import Array, Indices
 from rhoflow.core.quadrature import interval_rule
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.space.plan import SpectralPlan
@@ -38,18 +39,27 @@ def transferred(old: Space, density: Array, new: Space) -> Array:
     moved, spans = np.zeros(new.elements.shape), np.dstack([pairs.in_boxes, pairs.in_leaves])
     is_same = (np.abs(spans - [0, 1, 0, 1]) < 1e-9).all(axis=(1, 2))
     moved[pairs.boxes[is_same]] = masses[pairs.leaves[is_same]]
-    (others,) = np.nonzero(~is_same)
-    for first in range(0, len(others), step := 1 + _NUMBERS_AT_ONCE // masses.shape[1]):
-        part = others[first : first + step]
-        leaves, (boxes, firsts) = (
-            pairs.leaves[part],
-            np.unique(pairs.boxes[part], return_index=True),
-        )
-        matrices = _projections(degree, spans[part], is_rough[leaves])
-        shares = along_each(list(matrices.swapaxes(0, 1)), scales[leaves, None] * masses[leaves])
-        moved[boxes] += np.add.reduceat(shares, firsts)
 
-    kept = moved.clip(0)
+    def add(
+        total: Array, chosen: np.ndarray, matrices: Callable[[Indices], Array], old: Array
+    ) -> None:
+        (rows,), step = np.nonzero(chosen), 1 + _NUMBERS_AT_ONCE // old.shape[1]
+        for part in (rows[first : first + step] for first in range(0, len(rows), step)):
+            boxes, firsts = np.unique(pairs.boxes[part], return_index=True)
+            shares = along_each(list(matrices(part).swapaxes(0, 1)), old[pairs.leaves[part]])
+            total[boxes] += np.add.reduceat(shares, firsts)
+
+    def projections(part: Indices) -> Array:
+        return _projections(degree, spans[part], is_rough[pairs.leaves[part]])
+
+    add(moved, ~is_same, projections, scales[:, None] * masses)
+    # A steep tail is no polynomial, but its logarithm nearly is.
+    has_vacuum = np.bincount(pairs.boxes, masses.min(axis=1)[pairs.leaves] == 0, len(moved)) > 0
+    is_tail, nodal = (moved.min(axis=1) <= 0) & ~has_vacuum, lobatto.tensor(weights, dim)
+    logarithms, kept = np.zeros_like(moved), moved.clip(0)
+    samples = np.log(masses.clip(1e-300) / nodal)
+    add(logarithms, is_tail[pairs.boxes], lambda part: _samplings(degree, spans[part]), samples)
+    kept[is_tail] = nodal * np.exp(logarithms - logarithms.max(axis=1, keepdims=True))[is_tail]
     kept *= (moved.sum(axis=1).clip(0) / (kept.sum(axis=1) + 1e-300))[:, None]
     values = new.from_masses(kept)
     # Hanging nodes cannot keep all that they were given, and leave over a little.
@@ -70,12 +80,22 @@ def _projections(degree: int, spans: Array, is_linear: np.ndarray) -> Array:
         (fences[:, :-1, None] + widths * shares).reshape(len(low), -1),
         widths * weights,
     )
-    hats = np.stack([np.interp(places, nodes, row) for row in np.eye(count)], axis=2)
-    old = np.where(is_linear[..., None], hats, lobatto.basis(degree, places))
+    old = np.where(
+        is_linear[..., None], lobatto.hats(degree, places), lobatto.basis(degree, places)
+    )
     new = lobatto.basis(degree, new_low + (new_high - new_low) * (places - low) / (high - low))
     loads = new.mT @ (old * weights.reshape(len(low), -1, 1))
     matrices = _from_loads(degree) @ loads / lobatto.lobatto_rule(degree)[1]
     return matrices[which.reshape(spans.shape[:2])]
+
+
+def _samplings(degree: int, spans: Array) -> Array:
+    """(pairs, d, new, old): linear interpolation, at the new nodes that each pair holds."""
+    new_low, new_high, low, high = np.moveaxis(spans, 2, 0)[..., None]
+    nodes = lobatto.lobatto_rule(degree)[0].clip(1e-8, 1 - 1e-8) + 1e-9  # on no border of two
+    shares = (nodes - new_low) / (new_high - new_low)
+    is_held = (shares >= 0) & (shares < 1)
+    return is_held[..., None] * lobatto.hats(degree, low + (high - low) * shares)
 
 
 @cache
