@@ -92,7 +92,7 @@ class Blocks:
         kinds, examples, parts = self._parts
         lasts = ends[self.families]
         sizes = np.where(kinds == 1, lasts[:, None] - 1, 1).prod(axis=2).ravel()[examples]
-        kind, within = blocks, np.int64(0)
+        kind, within = blocks, 0 * blocks
         for axis, at in enumerate(places):
             last = lasts[blocks, axis]
             kind = 3 * kind + (at > 0) + (at == last)

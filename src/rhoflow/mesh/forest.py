@@ -92,7 +92,7 @@ class Forest:
         that (leaves, d) `shifts`, in their own widths, would take them within their blocks."""
         dim, corners = self.blocks.dim, _corners(self.blocks.dim)
         levels, lasts = levels.clip(0, DEEPEST[dim]), np.diff(self._firsts)[self.blocks.families]
-        marks, found = np.empty((0, 1 + dim), int), []
+        marks, found = np.empty((0, 1 + dim), int), list[tuple[Indices, Indices]]()
         for level in reversed(range(levels.max())):
             (rows,) = np.nonzero(levels == level + 1)
             cells = self.leaves[rows]
@@ -128,7 +128,8 @@ class Forest:
 
     def overlaps(self, boxes: Boxes) -> Overlaps:
         """The boxes may come from any cuts of the same blocks."""
-        slack, rows = _SLIVER * (boxes.highs - boxes.lows), np.arange(len(boxes.owners))
+        slack = _SLIVER * (boxes.highs - boxes.lows)
+        rows: Indices = np.arange(len(boxes.owners))
         firsts = self.cuts.searchsorted(boxes.lows + slack, "right") - 1
         counts = self.cuts.searchsorted(boxes.highs - slack) - firsts
         cells = firsts - self._firsts[self.blocks.families[boxes.owners]]

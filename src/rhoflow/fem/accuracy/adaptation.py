@@ -45,7 +45,7 @@ class Forecast:
         return _recut(self._plan, parts, counts, self._leanings, degree)
 
     def meeting(self, goal: float, coarsest: Array) -> SpectralPlan:
-        """A mesh of the same degree that has this shortfall, and is as fine as the `coarsest` cuts."""
+        """A mesh of the same degree with this shortfall, no coarser than the `coarsest` cuts."""
         plan, errors = self._plan, self._errors
         least = np.diff(np.interp(plan.cuts, coarsest, np.arange(len(coarsest))))
         order = self._order(plan.degree)

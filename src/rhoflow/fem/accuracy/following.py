@@ -1,7 +1,7 @@
 """Changing the mesh during a run, so that it follows the density."""
 
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -17,12 +17,14 @@ _MARGIN = 2.5  # by which a new mesh is to be within the allowance, so that it l
 _TRIES = 6  # at one step, after which refining evidently does not help
 # Work is counted in evaluations of the flux.
 _BETWEEN_LOOKS, _NEW_MESH, _IMPLICIT_STEP = 20, 150, 60
-_LONG_STEP = 0.05  # of the time so far
+_LONG_STEP = 0.05  # of the next saved time
 _WORTH_COARSENING = 0.6  # the new cost over the old
-# Detail that is to diffuse for x times its age is taken to count 1 + 2√x (1 + x/5) times less. The
-# x believed is at most this, or less in making a new mesh, which is to last.
-_MOST_AGES, _AGES_AHEAD = 300.0, 4.0
+_MOST_AGES, _AGES_AHEAD = (
+    300.0,
+    4.0,
+)  # believed in judging a mesh, and in making one that is to last
 _LEAST_AGE = 8.0  # in the times that diffusion takes from one node to the next
+_KEPT = ("peak", "_allowed", "_looked_at", "_changed_at", "_unlooked", "_unweighed", "_tries")
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,13 @@ class Follower(Observer):
         is_long = run.t - self._looked_at > _LONG_STEP * until or run.t == until
         if not (is_long or self._tries or run.t_before == 0 or self._unlooked >= _BETWEEN_LOOKS):
             return
-        shortfalls, forgetting, self._unlooked = *self._look(run, until), 0
-        now = self._indicator.by_interval(shortfalls * forgetting(1))
+        (shortfalls, ages), self._unlooked = self._look(run), 0
+        ahead = (until - run.t) / ages
+        now = self._indicator.by_interval(_felt(shortfalls, ahead, _MOST_AGES))
         total = on_ladder(now[0].sum() + ROUND_OFF)
         if total > self._allowed:
-            soon = forgetting(0.5, _AGES_AHEAD if run.t_before else _MOST_AGES)
-            plan = self._finer(run, shortfalls * soon, total)
+            soon = _felt(shortfalls, ahead / 2, _AGES_AHEAD if run.t_before else _MOST_AGES)
+            plan = self._finer(run, soon, total)
         else:
             plan = self._coarser(run, shortfalls)
         if plan:
@@ -91,32 +94,19 @@ class Follower(Observer):
         self._largest = np.where(now[0] > self._largest[0], now, self._largest)
         self.peak, self._looked_at, self._tries = max(self.peak, total), run.t, 0
 
-    def _look(self, run: Evolution, until: float) -> tuple[Array, Any]:
-        """The shortfalls over the mass, and the share of them that will be felt at `until`.
-
-        Diffusion forgets detail that is small beside the distance that it has still to cover. But
-        detail that has lasted may be kept up by the flow, so its age counts against that.
-        """
-        indicator, shortfalls, slowest = self._indicator, 0.0, np.inf
+    def _look(self, run: Evolution) -> tuple[Array, Array]:
+        """The shortfalls over the mass, and the ages of the detail that they are in."""
+        indicator, found, diffusivities = self._indicator, [], []
         for own in run.species():
             density, energy = own.state.density, own.energy
-            found = indicator.shortfalls(density, energy.mobilities(density))
             least = VARIANCE_FLOOR * own.rows[0][own.names.index("variance")]
-            found *= indicator.leverages(density, least)[:, None] / own.state.energy.mass
-            shortfalls = shortfalls + found
-            if energy.has_pressure or energy.mobility:
-                slowest = np.minimum(
-                    slowest, indicator.means(energy.diffusivities(density), density)
-                )
-            else:
-                slowest = np.minimum(slowest, [energy.tau])
-        ages = run.t + _LEAST_AGE * indicator.spacings**2 / (cast(Array, slowest)[:, None] + 1e-100)
-
-        def forgetting(share: float, most: float = _MOST_AGES) -> Array:
-            ratios = np.minimum(share * (until - run.t) / ages, most)
-            return 1 / (1 + 2 * np.sqrt(ratios) * (1 + ratios / 5))
-
-        return cast(Array, shortfalls), forgetting
+            weights = indicator.leverages(density, least) / own.state.energy.mass
+            found.append(
+                weights[:, None] * indicator.shortfalls(density, energy.mobilities(density))
+            )
+            diffusivities.append(indicator.means(energy.diffusivities(density), density))
+        delays = indicator.spacings**2 / (np.min(diffusivities, axis=0)[:, None] + 1e-100)
+        return np.sum(found, axis=0), run.t + _LEAST_AGE * delays
 
     def _coarser(self, run: Evolution, shortfalls: Array) -> SpectralPlan | None:
         """It must be fit for a saved time too, or a flow at rest would go back and forth."""
@@ -146,23 +136,28 @@ class Follower(Observer):
         forecast = Forecast(plan, self._indicator.by_interval(shortfalls), allowance.pace)
         return forecast.meeting(goal, (allowance.coarsest if may_coarsen else plan).cuts)
 
-    _NUMBERS = (
-        "peak", "_allowed", "_looked_at", "_changed_at", "_unlooked",
-        "_unweighed", "_tries",
-    )  # fmt: skip
-
     def memory(self) -> State:
-        kept = {"following": np.array([getattr(self, name) for name in self._NUMBERS])}
+        kept = {"following": np.array([getattr(self, name) for name in _KEPT])}
         if self._first:
             kept |= self._first[0].arrays("first.") | {"first.largest": self._first[1]}
         return kept | {"largest": self._largest}
 
     def restore(self, memory: State) -> None:
         if "following" in memory:
-            vars(self).update(zip(self._NUMBERS, memory["following"].tolist(), strict=True))
+            vars(self).update(zip(_KEPT, memory["following"].tolist(), strict=True))
             self._largest = memory["largest"]
         if "first.largest" in memory:
             self._first = self._plan.with_arrays("first.", memory), memory["first.largest"]
+
+
+def _felt(shortfalls: Array, ahead: Array, most: float) -> Array:
+    """What is left of them at the next saved time, which is so many of their ages `ahead`.
+
+    Diffusion forgets detail that is small beside the distance that it has still to cover. But
+    detail that has lasted may be kept up by the flow, so its age counts against that.
+    """
+    ahead = np.minimum(ahead, most)
+    return shortfalls / (1 + 2 * np.sqrt(ahead) * (1 + ahead / 5))
 
 
 def _work(run: Evolution) -> int:

@@ -58,7 +58,7 @@ class Indicator:
         return found * self._volumes[:, None]
 
     def leverages(self, density: Array, least_variance: float) -> Array:
-        """Collective. Far from the mean, mass counts for more in the variance than in the L¹ norm."""
+        """Collective. Far from the mean, mass counts for more in the variance than in L¹."""
         space = self._space
         shares = (space.volumes * density)[: space.owned] / space.integrate(density)
         centre = space.centre(shares)[0]

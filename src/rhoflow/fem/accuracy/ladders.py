@@ -189,7 +189,8 @@ class SpectralLadder(Ladder):
         )
 
     def watch(self, run: Evolution) -> Observer:
-        return Follower(run, replace(self._allowance, most_nodes=self.limit))
+        room = 1 if self._count > 1 else 2**run.space.dim  # for a run to compare the first with
+        return Follower(run, replace(self._allowance, most_nodes=self.limit / room))
 
     def record(self, rung: Rung, watcher: Follower) -> dict[str, Any]:
         return {"missing_modes": watcher.peak or ROUND_OFF}
@@ -279,7 +280,7 @@ class SpectralLadder(Ladder):
                     in_space = max(min(in_space, 2 * miss), change * steps / before)
                 miss = on_ladder(in_space + 1e-9)
         mesh, tolerance = meshes[-1], self._tolerance
-        # A further run would cost far more than a margin, which is cheap on a small, smooth density.
+        # A further run would cost far more than a margin, which is cheap on a small, smooth mesh.
         margin = 1.3 + (not self._has_front(mesh)) * min(_CHEAP / mesh["nodes"], 2.5)
         if miss < (_NEAR_MISS if change else _NEAR_MISS / 2):
             gain = max(1 + 1.2 * margin * estimates.SAFETY * miss, 4)

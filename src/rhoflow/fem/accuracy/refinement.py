@@ -290,9 +290,9 @@ def _unstable(solution: Any, stability: Stability, goal: Goal) -> ToleranceNotMe
                 column[part.times > stability.onset] = np.nan
     failure = ToleranceNotMet(
         f"tolerance {goal.tolerance:g} is out of reach for the density after t = "
-        f"{stability.onset:.2g}, because the flow is unstable: a change of {stability.nudge:.0e} in "
-        f"the start grows to {stability.effect:.2g}, and so do the solver's own errors. Save earlier "
-        "times only, or give the start the asymmetry that should decide its course"
+        f"{stability.onset:.2g}, because the flow is unstable: a change of {stability.nudge:.0e} "
+        f"in the start grows to {stability.effect:.2g}, and the solver's own errors grow alike. "
+        "Save earlier times only, or give the start the asymmetry that should decide its course"
     )
     failure.solution = solution
     return failure

@@ -28,8 +28,8 @@ def within_bounds(initial: InitialDensity, energy: DiscreteEnergy) -> Array:
         (peak := initial.peak()) > ceiling or mass > space.integrate(0 * density + ceiling)
     ):
         raise InputError(
-            f"the initial density reaches {peak:.6g}, above the ceiling of {energy.ceiling:.6g} that "
-            "the mobility or the internal energy sets"
+            f"the initial density reaches {peak:.6g}, above the ceiling of {energy.ceiling:.6g} "
+            "that the mobility or the internal energy sets"
         )
     return below_ceiling(space, density, energy.ceiling)
 

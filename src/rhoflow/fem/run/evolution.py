@@ -22,9 +22,8 @@ from rhoflow.fem.space.transfer import transferred
 from rhoflow.fem.stepping.integrator import Integrator, StepControl
 from rhoflow.model.flow import GradientFlow, Start
 
-_COUNTS = (
-    "rejected_steps", "implicit_steps", "exponential_steps", "flux_evaluations", "iterations", "solves"
-)  # fmt: skip
+_STEP_COUNTS = ("rejected_steps", "implicit_steps", "exponential_steps")
+_COUNTS = (*_STEP_COUNTS, "flux_evaluations", "iterations", "solves")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -82,7 +82,7 @@ class JointRun(Evolution):
 
     def species(self) -> list[Evolution]:
         self.follow()
-        self.scheme.share(self.state.density)
+        cast(JointScheme, self.scheme).share(self.state.density)
         return list(self.parts.values())
 
     def follow(self) -> None:

@@ -44,7 +44,7 @@ class Settling(Observer):
         self.centre, self._tolerance = Centre(run, self.law, self.gradients), tolerance
         self._candidate: Rest | None = None  # where Newton's method went at the last try
         watches = [*map(CollapseWatch, runs_in(run))]
-        self.collapse = Each(run, watches) if isinstance(run, JointRun) else watches[0]
+        self.collapse = Each(watches) if isinstance(run, JointRun) else watches[0]
 
     def settle(self, run: Evolution) -> Rest | None:
         """None if the density collapses, or is stuck on the mesh. A convex energy has only one
