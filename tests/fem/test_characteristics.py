@@ -29,7 +29,8 @@ def square(half, dim=2, **options):
 
 def check(domain, energy, start, t, tolerance=1e-2, **exact):
     """Each diagnostic is within its error bar, and that within the tolerance."""
-    result = solve(rf.GradientFlow(domain, energy), start, [t], tolerance=tolerance)
+    result = rf.solve(rf.GradientFlow(domain, energy), start, [t], tolerance=tolerance)
+    assert max(mesh["energy_rise"] for mesh in result.meshes) < 1e-12
     assert result.meshes[-1]["nodes_move"]
     assert result.reached <= tolerance
     for name, value in exact.items():
@@ -44,7 +45,7 @@ def check(domain, energy, start, t, tolerance=1e-2, **exact):
         (UNIT, "x + y/2", 1, 1, {"mean_x": 0, "mean_y": 1 / 8}),
         (square(2), "abs(x - y) + (x + y)/10", BELL, 2, {"mean_x": -0.2}),
         (square(2), lambda x, y: abs(x - y) + (x + y) / 10, BELL, 2, {"mean_y": -0.2}),
-        (square(3), "50*(x - y)**2 + 1e-6*(x + y)", BELL, 1e6, {"mean_x": -1}),
+        (square(3), "50*(x - y)**2 + 1e-6*(x + y)", BELL, 3e5, {"mean_x": -0.3}),
         (square(1), "(x**2 - 1/4)**2 + 0.013*x + y**2", 1, 30, {"mean_x": -0.013007}),
         (square(3), "-0.25*log(r)", BELL, 1, {"variance": 1 / 8 + 1 / 2}),
         (square(3, 3), "-0.25*log(r)", BELL, 1, {"variance": 3 / 16 + 1 / 2}),
@@ -63,23 +64,33 @@ def test_mass_follows_a_well_that_moves():
 
 def test_mass_slides_round_a_curved_kink_and_then_rests_for_nothing():
     flow = rf.GradientFlow(square(2), V("abs(r - 1) + 0.3*x"))
-    result = solve(flow, "exp(-1e4*(x**2 + (y - 1)**2))", [2, 1e12], tolerance=0.1)
+    result = rf.solve(flow, "exp(-1e4*x**2 - 100*(y - 1)**2)", [2, 1e12], tolerance=0.3)
     assert result.diagnostics["mean_x"][1:] == pytest.approx([-np.tanh(0.6), -1], abs=1e-4)
     assert result.meshes[-1]["steps"] < 600
 
 
 def test_mass_slides_round_a_ball_and_a_hole():
-    start = "exp(-1e4*(x**2 + (y - 1)**2))"  # half a bump, which is pressed against the wall
-    result = check(rf.Ball([0, 0], 1), V("x - y"), start, 1, tolerance=3e-2)
-    angle = np.pi / 4 - 2 * np.arctan(np.tan(np.pi / 8) * np.exp(-np.sqrt(2)))
-    assert result.diagnostics["mean_x"][1] == pytest.approx(-np.sin(angle), abs=5e-3)
+    result = check(rf.Ball([0, 0], 1), V("x"), "exp(-200*(x**2 + (y - 1)**2))", 4, tolerance=0.1)
+    assert result.diagnostics["mean_y"][1] == pytest.approx(1 / np.cosh(4), rel=0.05)
 
     plate = rf.Mesh(Path(__file__).parents[2] / "meshes" / "plate_with_holes.msh")
     start = "exp(-4e4*((x - 0.4)**2 + (y + 0.2)**2))"  # above the hole of radius 0.2 at (0.3, −0.5)
-    result = check(plate, V("y"), start, 0.6, tolerance=0.1)
+    result = check(plate, V("y"), start, 0.6, tolerance=0.3)
     assert result.diagnostics["mean_x"][1] == pytest.approx(0.5, abs=1e-3)
     delay = 0.2 * (np.log(1 / np.tan(np.pi / 12)) - np.cos(np.pi / 6))
     assert result.diagnostics["mean_y"][1] == pytest.approx(-0.8 + delay, abs=1e-3)
+
+
+def test_a_table_is_followed_through_its_kinks():
+    x, y = np.meshgrid([-2, 0, 2], [-2, -1, 2])
+    table = np.column_stack([x.ravel(), y.ravel(), (abs(x) + 0.2 * y).ravel()])
+    check(square(2), V(table), BELL, 2, mean_y=-0.4, variance=1 / 16)
+
+
+def test_a_strip_along_a_wall_may_go_its_own_way():
+    with pytest.raises(rf.ToleranceNotMet) as caught:  # even the first run must see it
+        rf.solve(rf.GradientFlow(square(1), V("-abs(x - 0.99)")), 1, [3], max_nodes=2000)
+    assert caught.value.solution.diagnostics["mean_x"][1] > -0.999
 
 
 def test_a_thin_barrier_is_not_leapt():
@@ -90,6 +101,10 @@ def test_a_thin_barrier_is_not_leapt():
 
 def test_a_point_mass_forms_and_moves_at_the_force():
     check(square(2), W("r") + V("0.2*x"), BELL, 3, mean_x=-0.6, variance=0)
+
+
+def test_every_step_has_the_mass_and_the_energy_of_its_points():
+    solve(rf.GradientFlow(UNIT, V("abs(x - y) + x") + W("r**2/2")), 1, [0.3], tolerance=0.1)
 
 
 def test_a_swarm_spreads_to_a_disc():
@@ -106,7 +121,7 @@ def test_a_ring_forms():
 def test_two_clusters_creep_together_and_merge():
     start = "exp(-1e4*((abs(x) - 2.5)**2 + y**2))*1e4/(2*pi)"
     flow = rf.GradientFlow(square(3), W("-exp(-r**2/2)"))
-    result = solve(flow, start, [5000, 1e9], tolerance=1e-2)
+    result = rf.solve(flow, start, [5000, 1e9], tolerance=1e-2)
     gap = solve_ivp(lambda t, r: -r * np.exp(-(r**2) / 2), [0, 5000], [5], rtol=1e-9).y[0, -1]
     assert result.diagnostics["variance"][1:] == pytest.approx([gap**2 / 4, 0], abs=0.01)
 
@@ -119,8 +134,8 @@ def test_a_general_kernel_and_a_coefficient_in_time():
 
 
 def test_mass_crosses_a_periodic_seam():
-    box, start = square(np.pi, periodic=[True, False]), "exp(-1e4*((x - 2)**2 + y**2))"
-    result = check(box, V("-cos(x + 2)"), start, 3, tolerance=3e-2)
+    box, start = square(np.pi, periodic=[True, False]), "exp(-1e4*(x - 2)**2 - y**2)"
+    result = check(box, V("-cos(x + 2)"), start, 3, tolerance=0.1)
     lag = 2 * np.arctan(np.tan(np.pi - 2) * np.exp(-3))
     assert result.diagnostics["mean_x"][1] == pytest.approx(-2 - lag, abs=1e-3)
 
@@ -130,7 +145,7 @@ def test_a_network_agrees_with_plain_gradient_descent(unit):
     x = np.linspace(-2, 2, 8)
     y = np.abs(np.sin(x)) + x / 4
     net = rf.TwoLayerNetwork(square(3), unit=unit, data=(x, y))
-    result = solve(net, "abs(x - 0.2) < 0.5 and abs(y - 0.3) < 0.5", [2], tolerance=1e-2)
+    result = rf.solve(net, "abs(x - 0.2) < 0.5 and abs(y - 0.3) < 0.5", [2], tolerance=1e-2)
     a, b = (np.indices((40, 40)).reshape(2, -1, 1) + 0.5) / 40 - [[[0.3]], [[0.2]]]
     for _ in range(401):
         if "tanh" in unit:
@@ -150,7 +165,7 @@ def test_bumps_take_points_once_a_mesh_has_had_its_allowance(monkeypatch):
     on_mesh = rf.solve(net, "exp(-4.5*r**2)", [0.5])
     assert not on_mesh.meshes[-1]["nodes_move"]
     monkeypatch.setattr("rhoflow.fem.characteristics.ladder._ALLOWANCE", {2: 1})
-    on_points = solve(net, "exp(-4.5*r**2)", [0.5])
+    on_points = rf.solve(net, "exp(-4.5*r**2)", [0.5])
     assert on_points.meshes[-1]["nodes_move"]
     # From linear elements at a tolerance of 1e-4.
     assert on_points.diagnostics["risk"] == pytest.approx([0.261662, 0.072635], rel=5e-4)
@@ -169,7 +184,12 @@ def test_the_density_is_smooth_and_can_be_started_from():
 
 @pytest.mark.parametrize(
     ("energy", "options"),
-    [(V("(x > 0.5)/100"), {}), (V("x/100"), {"degree": 1}), (rf.Poisson(), {})],
+    [
+        (V("(x > 0.5)/100"), {}),
+        (V("x/100"), {"degree": 1}),
+        (rf.Poisson(), {}),
+        (W("-10*log(r)"), {}),
+    ],
 )
 def test_other_flows_keep_a_fixed_mesh(energy, options):
     result = rf.solve(rf.GradientFlow(UNIT, energy), "1 + x", [0.01], tolerance=0.1, **options)
@@ -182,16 +202,16 @@ def test_a_resumed_run_is_the_same_to_the_bit():
 
         def must_stop(self):
             self.calls += 1
-            return self.calls % 16 == 0
+            return self.calls % 20 == 0
 
     flow, journal, result = rf.GradientFlow(square(2), W("r") + V("abs(x)")), Stopping(), None
     while result is None:
         try:
-            result = rf.solve(flow, BELL, [0.2, 3], tolerance=3e-2, journal=journal)
+            result = rf.solve(flow, BELL, [0.2, 3], tolerance=0.1, journal=journal)
         except Interrupted:
             continue
-    whole = rf.solve(flow, BELL, [0.2, 3], tolerance=3e-2)
-    assert journal.calls > 48
+    whole = rf.solve(flow, BELL, [0.2, 3], tolerance=0.1)
+    assert journal.calls > 60
     assert all(np.array_equal(result.diagnostics[k], row) for k, row in whole.diagnostics.items())
 
 

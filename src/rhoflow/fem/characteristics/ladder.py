@@ -15,6 +15,7 @@ from rhoflow.fem.accuracy.refinement import MAX_NODES
 from rhoflow.fem.characteristics.energy import Laws
 from rhoflow.fem.characteristics.parcels import Atoms, Parcels, Source
 from rhoflow.fem.characteristics.run import CharacteristicRun, PointPlan
+from rhoflow.fem.characteristics.shapes import with_rims
 from rhoflow.fem.moving.tables import Unsuitable
 from rhoflow.fem.run.evolution import Evolution, Job, Observer
 from rhoflow.fem.run.observers import Saving
@@ -78,9 +79,27 @@ def point_plan(job: Job, tolerance: float) -> PointPlan | None:
             laws.look_ahead(job.times)
             source = Source(job.start, job.flow.domain, tolerance)
             parcels = source.whole.refined(None, 50 if laws.kernels else 200)
+            parcels = parcels if laws.kernels else with_rims(parcels, 2 * tolerance)
     except Unsuitable:
         return None
-    return PointPlan(laws, parcels, 0)
+    plan = PointPlan(laws, parcels, 0)
+    if any(kernel.is_unbounded for kernel, _ in laws.kernels) and not job.recall("points-1-plan"):
+        # A pile under such a repulsion takes as many points as nodes, and no mesh can pin it.
+        trial = _trial(job, plan, 1e-2)
+        if (
+            job.comm.bcast(max(map(trial.share_on_walls, range(1, len(trial.rows))), default=0))
+            > 0.01
+        ):
+            return None
+    return plan
+
+
+def _trial(job: Job, plan: PointPlan, steps: float) -> CharacteristicRun:
+    """Collective: a run that nobody sees, and that leaves no checkpoint."""
+    job = replace(job, journal=Journal(), callback=None)
+    run = CharacteristicRun(job, cast(Any, plan), StepControl(steps), "trial")
+    run.run([Saving()])
+    return run
 
 
 def mesh_allowance(job: Job, tolerance: float) -> float:
@@ -170,9 +189,8 @@ class CharacteristicLadder(Ladder):
 
         It may be next to nothing, or be made large by a long way that ends in a narrow cluster.
         """
-        job = replace(self._run.job, journal=Journal(), callback=None)
-        trial = CharacteristicRun(job, cast(Any, self._plan), StepControl(4 * steps), "trial")
-        trial.run([Saving()])
+        job = self._run.job
+        trial = _trial(job, self._plan, 4 * steps)
         if trial.ending != "done":
             return 0.0
         own, other = self._run.columns(), trial.columns()

@@ -33,7 +33,8 @@ class Radial:
         order = order_at_zero(profile, self.reach)
         attracts = np.diff(profile(self.reach * np.array([1e-7, 1e-5])))[0] > 0
         self.sticks, self.has_core = order < 1.95 and attracts, order < 1.95 and not attracts
-        if self.sticks and order < 0.05:
+        self.is_unbounded = order < 0.05
+        if self.sticks and self.is_unbounded:
             raise Unsuitable  # the energy can fall without bound
 
         def along(shares: Array) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.core.quadrature import lattice
 from rhoflow.domains.domain import Domain
 from rhoflow.fem.moving.tables import Unsuitable
 from rhoflow.fields.expressions import Program, with_gradient
@@ -15,12 +16,34 @@ _CHORDS, _SAMPLES = 64, 1024
 _LOWEST_BARRIER = 1e-3  # of the range of the values
 
 
+class _Table:
+    """Data that are multilinear between their knots, on a box."""
+
+    def __init__(self, field: Field, domain: Domain) -> None:
+        sides = zip(field.knots or [], domain.bounds, strict=True)
+        self._axes = [np.union1d(np.clip(knots, *ends), ends) for knots, ends in sides]
+        values = field(lattice(self._axes)).reshape([len(axis) for axis in self._axes])
+        self._cells = np.lib.stride_tricks.sliding_window_view(values, (2,) * domain.dim)
+
+    def __call__(self, points: Array) -> tuple[Array, Array]:
+        cells = [axis[1:-1].searchsorted(at) for axis, at in zip(self._axes, points.T, strict=True)]
+        parts = [np.moveaxis(self._cells[tuple(cells)], 0, -1)]  # the values, and then the slopes
+        for axis, cell, at in zip(self._axes, cells, points.T, strict=True):
+            offsets, widths = at - axis[cell], np.diff(axis)[cell]
+            rates = [(high - low) / widths for low, high in parts]
+            parts = [part[0] + offsets * rate for part, rate in zip(parts, rates, strict=True)]
+            parts.append(rates[0])
+        return parts[0], np.column_stack(parts[1:])
+
+
 class Potentials:
-    """The sum of some fields, as a `Landscape`. Formulas have exact gradients."""
+    """The sum of some fields, as a `Landscape`. Formulas and grids have exact gradients."""
 
     def __init__(self, fields: list[Field], domain: Domain) -> None:
         self._domain, self._formulas = domain, [field for field in fields if field.of_symbols]
-        self._others = [field for field in fields if not field.of_symbols]
+        self._tables = [_Table(field, domain) for field in fields if field.knots and domain.is_box]
+        is_known = [field.of_symbols or (field.knots and domain.is_box) for field in fields]
+        self._others = [field for field, known in zip(fields, is_known, strict=True) if not known]
         self._haven = domain.centroid + domain.extents * np.sqrt([5e-3, 3e-3, 2e-3][: domain.dim])
         if parts := [field.of_symbols for field in fields if field.of_symbols]:
             results = with_gradient(lambda x: sum(part(x) for part in parts), domain.dim)
@@ -37,6 +60,9 @@ class Potentials:
             if not np.isfinite(values.sum() + slopes.sum()):
                 values[:] = sum(field(points) for field in self._formulas)  # or says what is wrong
                 np.nan_to_num(slopes, copy=False, posinf=0, neginf=0)
+        for table in self._tables:
+            own = table(self._domain.periods.wrap(points))
+            values, slopes = values + own[0], slopes + own[1]
         if self._others:
             own = self._by_differences(self._inside(points, 50 * _NUDGE))
             values, slopes = values + own[0], slopes + own[1]

@@ -93,6 +93,14 @@ class CharacteristicRun(PointRun):
         tears = self.shapes().tears
         return tears * (tears > 4 * self._swarm(None).core)
 
+    def share_on_walls(self, index: int) -> float:
+        swarm, axes = self._swarm(index), 1e-8 * np.diag(self._domain.extents)
+        misses = sum(
+            np.abs(self._walls.reach(swarm.x + nudge, swarm.cells.copy()) - swarm.x - nudge).sum(1)
+            for nudge in np.r_[axes, -axes]
+        )
+        return float(self.masses @ (misses > axes.max() / 100)[swarm.bodies] / self.masses.sum())
+
     def variance(self) -> float:
         shares, periods = self.masses / self.masses.sum(), self._domain.periods
         points = self.points()

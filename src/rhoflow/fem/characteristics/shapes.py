@@ -4,6 +4,7 @@ The map is multilinear through the parcel's own points, and bends along each axi
 nearest points on both sides agree that it should.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from rhoflow.core.checks import Array, Indices
 from rhoflow.fem.characteristics.parcels import Parcels, signs
 
 _NEXT = 2 * np.sqrt(3) - 1  # in its frame, where an even parcel's neighbour has its points
+_MOST_RIM_CUTS = 12
 _BEND_THERE = _NEXT**2 - 1
 
 
@@ -58,7 +60,8 @@ class Shapes(NamedTuple):
 
 
 class Neighbours:
-    """For each point, and each axis of its parcel, the nearest point beyond that face."""
+    """For each point, and each axis of its parcel, the nearest point beyond that face. A face
+    `is_open` if there is none, as on a wall."""
 
     def __init__(self, parcels: Parcels) -> None:
         points, dim = parcels.points, parcels.source.dim
@@ -77,7 +80,7 @@ class Neighbours:
         aside = ((places**2).sum(axis=4) - along**2) / (dim - 1)
         weights, bends = (along > 1.5) / (1 + (aside / 4) ** 2), along**2 - 1
         self._weights = weights * bends / ((weights * bends**2).sum(3, keepdims=True) + 1e-300)
-        self._products, self._is_open = _products(places), weights.sum(axis=3) < 1e-3
+        self._products, self.is_open = _products(places), weights.sum(axis=3) < 1e-3
         self._to_terms = _products(corners).T / len(corners)
 
     def shapes(self, x: Array) -> Shapes:
@@ -85,5 +88,31 @@ class Neighbours:
         points = x.reshape(len(self._found), -1, x.shape[1])
         terms = self._to_terms @ points
         misses = x[self._found] - self._products @ terms[:, None, None]
-        bends = (self._weights[..., None, :] @ misses)[..., 0, :] * ~self._is_open[..., None]
-        return Shapes(points, terms, np.where(self._is_open[..., None], bends[:, :, ::-1], bends))
+        bends = (self._weights[..., None, :] @ misses)[..., 0, :] * ~self.is_open[..., None]
+        return Shapes(points, terms, np.where(self.is_open[..., None], bends[:, :, ::-1], bends))
+
+
+def with_rims(parcels: Parcels, share: float) -> Parcels:
+    """With a thin rim cut off an open face of each parcel. All rims hold about this share of the mass.
+
+    Or else no run might have a point in a strip along a wall that the flow takes another way.
+    """
+    is_open, origins = (
+        Neighbours(parcels).is_open.reshape(len(parcels), -1),
+        np.arange(len(parcels)),
+    )
+    axes, sides = np.divmod(is_open.argmax(axis=1), 2)
+    outwards = parcels.inverses[origins, axes] * (2 * sides[:, None] - 1)
+    is_rim = is_open.any(axis=1)
+    heaviest = share / max(is_rim.sum(), 1)
+    for _ in range(_MOST_RIM_CUTS):
+        if not (is_cut := is_rim & (parcels.moments[0] > heaviest)).any():
+            break
+        rows, means = parcels.inverses, parcels.moments[1]
+        cosines = np.abs(rows @ outwards[origins, :, None])[..., 0] / np.linalg.norm(rows, axis=2)
+        parcels, parents = parcels.cut(np.where(is_cut, cosines.argmax(axis=1), -1))
+        origins = origins[parents]
+        gains = ((parcels.moments[1] - means[parents]) * outwards[origins]).sum(axis=1)
+        is_rim = is_rim[parents] & ((gains > 0) | ~is_cut[parents])
+    groups = np.unique(2 * origins + is_rim, return_inverse=True)[1]
+    return replace(parcels, homes=groups[parcels.homes])
