@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import xlogy
 
 import rhoflow as rf
+from rhoflow.core.journal import Interrupted, Journal
 from rhoflow.model.terms import Misfit
 
 
@@ -76,6 +78,22 @@ def solve(problem, *arguments, **options):
 def solve_linear(*arguments, **options):
     """With linear elements. A mesh file is then solved on once, unless there is a tolerance."""
     return solve(*arguments, degree=1, **options)
+
+
+def resumed(every, *arguments, **options):
+    """The solution, and its journal, of a solve that is stopped and resumed every so many steps."""
+
+    class Stopping(Journal):
+        calls = 0
+
+        def must_stop(self):
+            self.calls += 1
+            return self.calls % every == 0
+
+    journal = Stopping()
+    while True:
+        with suppress(Interrupted):
+            return rf.solve(*arguments, **options, journal=journal), journal
 
 
 def l1_error(density, exact):

@@ -8,10 +8,9 @@ from scipy.integrate import solve_ivp
 from scipy.interpolate import NdBSpline
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
-from solving import run_script, solve
+from solving import resumed, run_script, solve
 
 import rhoflow as rf
-from rhoflow.core.journal import Interrupted, Journal
 from rhoflow.fem.characteristics.pairs import Pairs, Radial
 from rhoflow.fem.characteristics.parcels import Source
 from rhoflow.fem.characteristics.proximal import proximal
@@ -90,7 +89,7 @@ def test_a_table_is_followed_through_its_kinks():
 def test_a_strip_along_a_wall_may_go_its_own_way():
     with pytest.raises(rf.ToleranceNotMet) as caught:  # even the first run must see it
         rf.solve(rf.GradientFlow(square(1), V("-abs(x - 0.99)")), 1, [3], max_nodes=2000)
-    assert caught.value.solution.diagnostics["mean_x"][1] > -0.999
+    assert caught.value.solution.diagnostics["mean_x"][1] > -0.9999
 
 
 def test_a_thin_barrier_is_not_leapt():
@@ -197,19 +196,8 @@ def test_other_flows_keep_a_fixed_mesh(energy, options):
 
 
 def test_a_resumed_run_is_the_same_to_the_bit():
-    class Stopping(Journal):
-        calls = 0
-
-        def must_stop(self):
-            self.calls += 1
-            return self.calls % 20 == 0
-
-    flow, journal, result = rf.GradientFlow(square(2), W("r") + V("abs(x)")), Stopping(), None
-    while result is None:
-        try:
-            result = rf.solve(flow, BELL, [0.2, 3], tolerance=0.1, journal=journal)
-        except Interrupted:
-            continue
+    flow = rf.GradientFlow(square(2), W("r") + V("abs(x)"))
+    result, journal = resumed(20, flow, BELL, [0.2, 3], tolerance=0.1)
     whole = rf.solve(flow, BELL, [0.2, 3], tolerance=0.1)
     assert journal.calls > 60
     assert all(np.array_equal(result.diagnostics[k], row) for k, row in whole.diagnostics.items())

@@ -3,10 +3,9 @@ import pytest
 from scipy.interpolate import BSpline
 from scipy.optimize import isotonic_regression
 from scipy.special import beta
-from solving import run_script, solve
+from solving import resumed, run_script, solve
 
 import rhoflow as rf
-from rhoflow.core.journal import Interrupted, Journal
 from rhoflow.fem.moving import newton, profiles, smooth, tables
 from rhoflow.fem.moving.energy import Laws, NodeEnergy
 
@@ -142,19 +141,8 @@ def test_other_flows_keep_a_fixed_mesh(energy, options):
 
 
 def test_a_resumed_run_is_the_same_to_the_bit():
-    class Stopping(Journal):
-        calls = 0
-
-        def must_stop(self):
-            self.calls += 1
-            return self.calls % 5 == 0
-
-    flow, journal, result = on(-6, 6, BUMPS), Stopping(), None
-    while result is None:
-        try:
-            result = rf.solve(flow, "exp(-x**2)", [1, 3], tolerance=1e-2, journal=journal)
-        except Interrupted:
-            continue
+    flow = on(-6, 6, BUMPS)
+    result, journal = resumed(5, flow, "exp(-x**2)", [1, 3], tolerance=1e-2)
     whole = rf.solve(flow, "exp(-x**2)", [1, 3], tolerance=1e-2)
     assert journal.calls > 20
     assert np.array_equal(result.density().values, whole.density().values)

@@ -93,7 +93,7 @@ class Neighbours:
 
 
 def with_rims(parcels: Parcels, share: float) -> Parcels:
-    """With a thin rim cut off an open face of each parcel. All rims hold about this share of the mass.
+    """With a thin rim cut off each parcel's open face. Together they hold about this share.
 
     Or else no run might have a point in a strip along a wall that the flow takes another way.
     """

@@ -108,7 +108,9 @@ class Stepper(PointStepper):
         masses, drift = self._weights(old), span * old.velocities
         middle, doubt = self._stage(old, old.x, old.x + drift, span, self.t + span, idle)
         first = (middle.x - old.x) / GAMMA
-        trend = 0 if middle.damping else (1 - GAMMA) * (first - step * old.velocities)
+        # The trend of a point that has just been stopped would throw it back, maybe over a ridge.
+        trend = (1 - GAMMA) * (first - step * old.velocities)
+        trend[(4 * _lengths(trend) > _lengths(first)) | bool(middle.damping)] = 0
         anchor = old.x + (1 - GAMMA) * first
         new, more = self._stage(middle, anchor, old.x + first + trend, span, end, idle, old.x)
         second, moves = (new.x - anchor) / GAMMA, _lengths(new.x - old.x)
