@@ -8,6 +8,9 @@ import numpy as np
 
 QUADS = {"RecombineAll": 1}
 HEXAHEDRA = {"SubdivisionAlgorithm": 2}
+# Gmsh 5's own format is beyond meshio, and its own algorithm tangles coarse curved cells.
+_SETTLED = {"MshFileVersion": 4.1, "Algorithm3D": 1}
+NEWEST_FORMAT = 4.2 if gmsh.GMSH_API_VERSION_MAJOR >= 5 else 4.1
 
 
 @contextmanager
@@ -16,7 +19,7 @@ def gmsh_model(path, h, **options):
     gmsh.initialize(readConfigFiles=False, interruptible=False)
     try:
         gmsh.option.setNumber("General.Terminal", 0)
-        for name, value in {"MeshSizeMin": h, "MeshSizeMax": h, **options}.items():
+        for name, value in {"MeshSizeMin": h, "MeshSizeMax": h, **_SETTLED, **options}.items():
             gmsh.option.setNumber(f"Mesh.{name}", value)
         yield gmsh.model.occ
         gmsh.model.occ.synchronize()

@@ -158,7 +158,7 @@ def test_blow_up_keeps_the_results_so_far(tmp_path, capsys):
 
 
 def test_kills_and_a_signal_lose_nothing(tmp_path):
-    text = kills.CASE.replace("[[-1, 1], [-1, 1]]", "[[-1, 1]]").replace("y**2", "0")
+    text = kills.JOBS["fixed"].replace("[[-1, 1], [-1, 1]]", "[[-1, 1]]").replace("y**2", "0")
     case, out = write_case(tmp_path, text.replace("1e-5", "2e-6")), tmp_path / "out"
     generator = random.Random(0)
     for ranks in 1, 2:

@@ -17,6 +17,7 @@ from rhoflow.mesh.readers.cell_types import top_blocks
 from rhoflow.mesh.simplices import simplex_volumes
 
 SQUARE = [(0, 0), (1, 0), (1, 1), (0, 1)]
+FORMATS = [(2.2, 0), (4.0, 0), (4.1, 0), (4.1, 1), (make.NEWEST_FORMAT, 0), (make.NEWEST_FORMAT, 1)]
 INCOMPLETE = {"ElementOrder": 2, "SecondOrderIncomplete": 1}
 
 
@@ -45,7 +46,7 @@ def measure_by_gmsh(path):
         (partial(make.interval, ElementOrder=3), 1, 2),
         *[
             (partial(make.unstructured_square, MshFileVersion=version, Binary=binary), 1, 4)
-            for version, binary in [(2.2, 0), (2.2, 1), (4.0, 0), (4.1, 0), (4.1, 1)]
+            for version, binary in [(2.2, 1), *FORMATS]
         ],
         (partial(make.unstructured_square, NbPartitions=3), 1, 4),
         (make.mixed_square, 1, 4),
@@ -261,7 +262,7 @@ def test_a_file_with_any_piece_missing_is_refused(path, version, binary, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize(("version", "binary"), [(2.2, 0), (4.0, 0), (4.1, 0), (4.1, 1)])
+@pytest.mark.parametrize(("version", "binary"), FORMATS)
 def test_node_tags_may_be_sparse_but_not_huge(path, version, binary):
     def write(last_tag):
         with make.gmsh_model(path.with_name("other.msh"), 1) as shapes:

@@ -11,6 +11,8 @@ from rhoflow.core.journal import Journal
 from rhoflow.core.parallel import together
 from rhoflow.errors import InputError
 from rhoflow.fem.characteristics.ladder import mesh_allowance, point_plan
+from rhoflow.fem.energy.poles import are_poles
+from rhoflow.fem.moving.ladder import moving_plan
 from rhoflow.fem.run.evolution import Job
 from rhoflow.fem.solve import DEFAULT_TOLERANCE, first_mesh, nodes_may_move, solves_once
 from rhoflow.fem.steady.meshing import resting_flow
@@ -62,9 +64,10 @@ def _describe_pde(job: PreparedCase | SystemCase, times: int) -> list[str]:
     ):
         tolerance, save = tolerance or DEFAULT_TOLERANCE, np.array(case["time"]["save"], float)
         run = Job(flow, start, save, Journal(), job.comm)
-        if not mesh_allowance(run, tolerance) and (first := point_plan(run, tolerance)):
+        first = moving_plan(run, tolerance) or point_plan(run, tolerance)
+        if first and not mesh_allowance(run, tolerance):
             return [
-                f"PDE: {domain.dim}D, on weighted points from about {first.nodes:,} up, until the "
+                f"PDE: {domain.dim}D, on moving nodes from about {first.nodes:,} up, until the "
                 f"tolerance {tolerance:g} is met."
             ]
     plan = first_mesh(flow, start, h, degree, is_single, job.comm)[0]
@@ -75,7 +78,8 @@ def _describe_pde(job: PreparedCase | SystemCase, times: int) -> list[str]:
             samples.append(plan.build().points)
         for each, own in zip(flows, start.parts or [start], strict=True):
             for points, potential in product(samples, each.potentials):
-                potential(points)
+                is_pole = are_poles(potential, domain, points)
+                potential(points if is_pole is None else points[~is_pole])
             if not sum(own.density(points).sum() for points in samples):
                 raise InputError("initial density has zero mass: it vanishes all over the domain")
     nodes = max(plan.nodes, domain.count_nodes(h) if h else 0)

@@ -18,6 +18,7 @@ from rhoflow.mesh.cell_shapes import CellBlock
 from rhoflow.mesh.curved import CurvedMesh, lagrange_nodes
 from rhoflow.mesh.meshes import SimplexMesh
 from rhoflow.mesh.periods import Periods
+from rhoflow.mesh.plates import plate_blocks
 from rhoflow.mesh.readers.dolfinx_objects import is_dolfinx
 from rhoflow.mesh.seams import check_seams
 from rhoflow.mesh.simplices import signed_volumes
@@ -142,6 +143,8 @@ class Mesh(Domain):
 
     def cubes(self) -> Blocks:
         geometry = self._geometry
+        if not self.periods and (prisms := plate_blocks(geometry)):
+            return prisms
         blocks = simplex_blocks(geometry.points, geometry.cells, geometry.place)
         if not self.periods:
             return blocks

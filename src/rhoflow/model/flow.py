@@ -32,6 +32,10 @@ class Start:
     parts: tuple["Start", ...] = ()  # for a system, those of its species
 
     @property
+    def has_cloud(self) -> bool:
+        return any(own.cloud for own in self.parts or [self])
+
+    @property
     def errors(self) -> dict[str, float]:
         """What that run said of its own errors, by column of the diagnostics."""
         return self.result.errors if self.result else {}

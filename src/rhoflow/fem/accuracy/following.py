@@ -19,10 +19,8 @@ _TRIES = 6  # at one step, after which refining evidently does not help
 _BETWEEN_LOOKS, _NEW_MESH, _IMPLICIT_STEP = 20, 150, 60
 _LONG_STEP = 0.05  # of the next saved time
 _WORTH_COARSENING = 0.6  # the new cost over the old
-_MOST_AGES, _AGES_AHEAD = (
-    300.0,
-    4.0,
-)  # believed in judging a mesh, and in making one that is to last
+# The most ages that are believed: in judging a mesh, and in making one that is to last.
+_MOST_AGES, _AGES_AHEAD = 300.0, 4.0
 _LEAST_AGE = 8.0  # in the times that diffusion takes from one node to the next
 _KEPT = ("peak", "_allowed", "_looked_at", "_changed_at", "_unlooked", "_unweighed", "_tries")
 
@@ -51,6 +49,7 @@ class Follower(Observer):
         self.peak = self._looked_at = self._changed_at = 0.0
         self._unlooked = self._unweighed = self._tries = 0.0
         self._first: tuple[SpectralPlan, Array] | None = None
+        self._most_ages = np.inf if run.job.start.has_cloud else _MOST_AGES  # no mesh holds one
         self._enter(run)
 
     def _enter(self, run: Evolution) -> None:
@@ -77,10 +76,10 @@ class Follower(Observer):
             return
         (shortfalls, ages), self._unlooked = self._look(run), 0
         ahead = (until - run.t) / ages
-        now = self._indicator.by_interval(_felt(shortfalls, ahead, _MOST_AGES))
+        now = self._indicator.by_interval(_felt(shortfalls, ahead, self._most_ages))
         total = on_ladder(now[0].sum() + ROUND_OFF)
         if total > self._allowed:
-            soon = _felt(shortfalls, ahead / 2, _AGES_AHEAD if run.t_before else _MOST_AGES)
+            soon = _felt(shortfalls, ahead / 2, _AGES_AHEAD if run.t_before else self._most_ages)
             plan = self._finer(run, soon, total)
         else:
             plan = self._coarser(run, shortfalls)

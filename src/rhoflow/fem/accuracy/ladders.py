@@ -213,8 +213,9 @@ class SpectralLadder(Ladder):
             self._allowance = Allowance(float(shortfall), coarsest, bool(is_local), pace, np.inf)
             return Rung(plan, float(saved["steps"]), key)
         gain, wanted = self._aim(meshes, rung.step_tolerance, change)
-        # A forecast from a mesh far below the limit is too rough to give up on.
-        for power in (1, 0.75, 0.5, 0.25) if meshes[-1]["nodes"] < self.limit / 16 else (1,):
+        # A forecast from one mesh, or from far below the limit, is too rough to give up on.
+        is_rough = len(meshes) == 1 or meshes[-1]["nodes"] < self.limit / 16
+        for power in (1, 0.75, 0.5, 0.25, 0) if is_rough else (1,):
             plan, allowance, nodes = self._finer(watcher, meshes, gain**power, old)
             if nodes < self.limit:
                 break

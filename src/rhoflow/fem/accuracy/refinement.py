@@ -166,7 +166,7 @@ class Refinement:
 
     @cached_property
     def starts_at_points(self) -> bool:
-        return any(own.cloud for own in self._job.start.parts or [self._job.start])
+        return self._job.start.has_cloud
 
     def _estimate(self, estimate: Callable[[list[dict[str, Any]]], Estimate]) -> Estimate:
         """No mesh holds a cloud, whose entropy is infinite, so its errors at t = 0 are unknown."""

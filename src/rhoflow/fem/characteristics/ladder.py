@@ -109,9 +109,9 @@ def mesh_allowance(job: Job, tolerance: float) -> float:
     smooth while it pulls points apart, so a mesh is usually the cheaper, unless it needs this many.
     """
     spreads = any(isinstance(term, Misfit) and term.bumps_stay_inside for term in job.flow.terms)
-    if not spreads or job.recall("points-1-plan"):
-        return 0
     dim = job.flow.domain.dim
+    if not spreads or dim == 1 or job.recall("points-1-plan"):
+        return 0
     return min(MAX_NODES[dim], _ALLOWANCE[dim] * max(1e-3 / tolerance, 1) ** (dim / 4))
 
 

@@ -15,6 +15,7 @@ from rhoflow.fem.energy.convexity import Convexity
 from rhoflow.fem.energy.convolution import RadialConvolution
 from rhoflow.fem.energy.low_rank import LowRank
 from rhoflow.fem.energy.poisson import PoissonCoupling
+from rhoflow.fem.energy.poles import nodal_values
 from rhoflow.fem.energy.series import SeriesMisfit, suits_series
 from rhoflow.fem.energy.smoothing import SmoothedMisfit
 from rhoflow.fem.space.edge_blocks import net_inflows
@@ -53,9 +54,7 @@ class MeshNodes:
         return self._space.volumes * (np.arange(len(self.points)) < self._space.owned)
 
     def sample(self, field: Field) -> Array:
-        with self.together():
-            values = field(self.points)
-        return values
+        return nodal_values(field, self._space)
 
     def interaction(self, kernel: Kernel) -> Term:
         if isinstance(kernel, RadialKernel):

@@ -110,9 +110,7 @@ class MovingLadder(Ladder):
         self, rung: Rung, watcher: Needs, meshes: list[dict[str, Any]], excess: float | None
     ) -> Rung:
         levels = labels.recut(self._plan.levels, watcher.wants, 2 * self._plan.nodes)
-        # Steps that are far within the tolerance only have to change enough to show their error.
-        steps = rung.step_tolerance
-        return self._next(levels, steps / (4 if steps > self._tolerance / 4 else 3))
+        return self._next(levels, rung.step_tolerance / 4)
 
     def may_end_at(self, rung: Rung) -> bool:
         """All runs alike could lump a little mass that lies far out with the rest. The start's

@@ -23,7 +23,7 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock], list[int]]:
 
     content = path.read_bytes()
     if b"$MeshFormat" not in content:
-        raise InputError("it is not a Gmsh mesh of format 2.2 or 4.1: it has no $MeshFormat")
+        raise InputError("it is not a Gmsh mesh of format 2 or 4: it has no $MeshFormat")
     if b"$ParametricNodes" in content:
         raise InputError("it has parametric nodes; save it with Mesh.SaveParametric = 0")
     # meshio trips over sections that do not matter here, such as groups that leave out some cells.
@@ -61,7 +61,7 @@ def read_msh(path: Path) -> tuple[Array, list[CellBlock], list[int]]:
 def _largest_node_tag(header: bytes, nodes: bytes) -> int:
     """It may be 0 where no tag is near the limit."""
     version, is_binary, size_bytes = header.split()[1:4]
-    has_tags_apart = version == b"4.1"  # in older formats each tag is followed by its coordinates
+    has_tags_apart = version >= b"4.1"  # in older formats each tag is followed by its coordinates
     if is_binary != b"1":
         pattern = rb"\n[ \t]*(\d{9,})" + (rb"(?=[ \t\r]*\n)" if has_tags_apart else b"")
         return max(map(int, re.findall(pattern, nodes)), default=0)
