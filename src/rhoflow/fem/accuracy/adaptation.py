@@ -21,7 +21,7 @@ _PRICES = 2 ** (np.arange(-24, 40) / 8)
 FRONT_ORDER = 1.5  # at which refining cuts the error where the density is rough
 ORDER_PER_DEGREE = 0.85  # on meshes that only just resolve a smooth density
 _GAIN_PER_DEGREE = 1.3  # at the same number of nodes
-_AHEAD = 3.0  # cells that a front may cross before the mesh must change
+_AHEAD = 1.5  # cells that a front may cross before the mesh must change
 
 
 class Forecast:

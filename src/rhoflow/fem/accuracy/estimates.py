@@ -25,7 +25,7 @@ NOT_GOVERNED = ("t", "min_density", "max_density", "dissipation")
 SAFETY = 2.0
 # The limits of belief in r: second order on the least refinement; and, since the change may hide a
 # small error that refining hardly affects, no more than this, or than that before any was seen.
-_SLOWEST, _FASTEST, _UNTRIED = 1.4, 8.0, 4.0
+_SLOWEST, FASTEST, _UNTRIED = 1.4, 8.0, 4.0
 _MOST_EFFECT = 10.0  # an error that a run measures is taken as right within this factor
 
 
@@ -136,11 +136,18 @@ def _assembled(
     return columns, dict(zip(names, errors, strict=True)) | {"density": later}
 
 
-def _per_change(changes: Array, promise: float, slowest: float) -> float:
-    """The last run's error over its change, from the `changes` of the latest refinements."""
+def _achieved(changes: Array) -> float | None:
+    """The r of the refinement before the last, which is about the ratio of their changes."""
     *earlier, latest = changes.reshape(len(changes), -1).max(axis=1, initial=0) + 1e-13
-    observed = earlier[-1] / latest if earlier else _UNTRIED
-    return SAFETY / (max(min(promise, observed, _FASTEST), slowest) - 1)
+    return earlier[-1] / latest if earlier else None
+
+
+def _per_change(achieved: float | None, promises: Array, slowest: float) -> float:
+    """The last run's error over its change. Its promise is believed if the one before was kept to
+    within the safety factor, and otherwise as far as that one came true."""
+    was_kept = achieved and achieved > max(promises[0] / SAFETY, _SLOWEST)
+    ratio = min(promises[-1], FASTEST, FASTEST if was_kept else achieved or _UNTRIED)
+    return SAFETY / (max(ratio, slowest) - 1)
 
 
 def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
@@ -157,11 +164,13 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     promises = expected[:-1] / expected[1:]
 
     def errors_of(rows: Array) -> tuple[Array, float]:
-        factor = _per_change(rows, promises[-1, 0], _SLOWEST)
+        # A diagnostic's earlier change may have been small by chance, but not the density's.
+        achieved = _achieved(rows) and max(_achieved(rows) or 0, _achieved(gaps[:, 1:]) or 0)
+        factor = _per_change(achieved, promises[:, 0], _SLOWEST)
         others = (
             np.minimum(SAFETY * rows[-1] / (ratio - 1), _MOST_EFFECT * size)
             for ratio, size in zip(
-                promises[-1, 1:].clip(_SLOWEST, _FASTEST), expected[-1, 1:], strict=True
+                promises[-1, 1:].clip(_SLOWEST, FASTEST), expected[-1, 1:], strict=True
             )
         )
         least = expected[-1, :2].sum() / _MOST_EFFECT + 1e-12  # a change may be small by chance
@@ -197,7 +206,7 @@ def by_extrapolation(meshes: list[dict[str, Any]], sizes: Scales, hidden_error: 
     def errors_of(sequence: Array) -> Array:
         changes = np.abs(np.diff(sequence[-3:], axis=0)) / scales
         implied = changes / (ratios[-len(changes) :] ** 2 - 1)[:, None, None]
-        errors = _per_change(implied, ratios[-1] ** 2, ratios[-1]) * changes[-1]
+        errors = _per_change(_achieved(implied), ratios[-2:] ** 2, ratios[-1]) * changes[-1]
         # As a front passes nodes, results move in stairs. So the change before counts too.
         errors = np.maximum(errors, implied[0] / ratios[-1] ** 2)
         errors[1:] = _with_neighbours(errors)[1:] + hidden_error

@@ -14,6 +14,7 @@ from rhoflow.fem.run.evolution import Evolution, Observer
 from rhoflow.fem.space.plan import SpectralPlan
 
 _MARGIN = 2.5  # by which a new mesh is to be within the allowance, so that it lasts
+_LOCAL_MARGIN = 1.3  # less, since halving also refines ahead of a front
 _TRIES = 6  # at one step, after which refining evidently does not help
 # Work is counted in evaluations of the flux.
 _BETWEEN_LOOKS, _NEW_MESH, _IMPLICIT_STEP = 20, 150, 60
@@ -22,7 +23,10 @@ _WORTH_COARSENING = 0.6  # the new cost over the old
 # The most ages that are believed: in judging a mesh, and in making one that is to last.
 _MOST_AGES, _AGES_AHEAD = 300.0, 4.0
 _LEAST_AGE = 8.0  # in the times that diffusion takes from one node to the next
-_KEPT = ("peak", "_allowed", "_looked_at", "_changed_at", "_unlooked", "_unweighed", "_tries")
+_STALE = 3.0  # the growth in stiffness that shows small elements which a front has left behind
+_KEPT = (
+    "peak", "_allowed", "_looked_at", "_changed_at", "_unlooked", "_unweighed", "_tries", "_mildest"
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Follower(Observer):
     def __init__(self, run: Evolution, allowance: Allowance) -> None:
         self._allowance, self._allowed = allowance, allowance.shortfall
         self.peak = self._looked_at = self._changed_at = 0.0
-        self._unlooked = self._unweighed = self._tries = 0.0
+        self._unlooked = self._unweighed = self._tries = self._mildest = 0.0
         self._first: tuple[SpectralPlan, Array] | None = None
         self._most_ages = np.inf if run.job.start.has_cloud else _MOST_AGES  # no mesh holds one
         self._enter(run)
@@ -78,15 +82,18 @@ class Follower(Observer):
         ahead = (until - run.t) / ages
         now = self._indicator.by_interval(_felt(shortfalls, ahead, self._most_ages))
         total = on_ladder(now[0].sum() + ROUND_OFF)
+        soon = _felt(shortfalls, ahead / 2, _AGES_AHEAD if run.t_before else self._most_ages)
+        self._mildest = min(self._mildest or np.inf, stiffness := run.integrator.stiffness)
         if total > self._allowed:
-            soon = _felt(shortfalls, ahead / 2, _AGES_AHEAD if run.t_before else self._most_ages)
             plan = self._finer(run, soon, total)
+        elif self._allowance.is_local and stiffness > _STALE * self._mildest and run.t < until:
+            plan = self._meeting(run, soon, True)
         else:
             plan = self._coarser(run, shortfalls)
         if plan:
             if run.t_before and not self._first:
                 self._first = replace(self._plan), self._largest
-            self._unweighed, self._changed_at = 0, run.t_before
+            self._unweighed, self._mildest, self._changed_at = 0, 0, run.t_before
             run.take_again_on(plan)
             self._enter(run)
             return
@@ -124,7 +131,8 @@ class Follower(Observer):
         return plan
 
     def _meeting(self, run: Evolution, shortfalls: Array, may_coarsen: bool) -> SpectralPlan:
-        allowance, plan, goal = self._allowance, self._plan, self._allowed / _MARGIN
+        allowance, plan = self._allowance, self._plan
+        goal = self._allowed / (_LOCAL_MARGIN if allowance.is_local else _MARGIN)
         may_coarsen &= not run.job.flow.grows  # births may make much of the faintest tail
         if allowance.is_local:
             indicator, left = self._indicator, run.job.times[len(run.rows)] - run.t

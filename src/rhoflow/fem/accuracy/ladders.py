@@ -285,7 +285,7 @@ class SpectralLadder(Ladder):
         margin = 1.3 + (not self._has_front(mesh)) * min(_CHEAP / mesh["nodes"], 2.5)
         if miss < (_NEAR_MISS if change else _NEAR_MISS / 2):
             gain = max(1 + 1.2 * margin * estimates.SAFETY * miss, 4)
-            wanted = min(_LAST_STEPS * tolerance, steps / min(gain, _LAST_GAIN))
+            wanted = min(_LAST_STEPS * tolerance, steps / min(gain, estimates.FASTEST))
         else:
             gain = float(np.clip(margin * miss / _NEAR_MISS, _LEAST_GAIN * margin, _LARGEST_GAIN))
             wanted = min(

@@ -137,17 +137,33 @@ def edge_fluxes(
     """
     ups, downs, drops = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
     at_tails, at_heads, mobilities = np.empty(BLOCK), np.empty(BLOCK), np.empty(BLOCK)
+    factors, picked, (tails, heads) = np.empty(BLOCK), np.empty(BLOCK, np.uint64), graph[:2]
     for block in range(count_blocks(graph)):
         first, count = block_span(graph, block)
-        carriers = 0 if len(shares) else 1
+        carriers = np.uint64(0) if len(shares) else count
         for k in range(count if len(shares) else np.uint64(0)):
-            carriers += shares[first + k] > 0
-        if not carriers:
+            carriers += np.uint64(shares[first + k] > 0)
+        is_sparse = 2 * carriers < count and not (len(gradients) and carriers)
+        if is_sparse:  # the few edges that carry anything stand in for the block
             for k in range(np.uint64(0) if len(inflows) else count):
                 out[first + k] = 0.0
+            at = np.uint64(0)
+            for k in range(count if carriers else carriers):
+                picked[at] = first + k
+                at += np.uint64(shares[first + k] > 0)
+            count = carriers
+            for k in range(count):
+                edge = picked[k]
+                at_tails[k], at_heads[k] = potential[tails[edge]], potential[heads[edge]]
+                ups[k], downs[k] = density[tails[edge]], density[heads[edge]]
+                factors[k] = weights[edge] * shares[edge]
+        else:
+            gather(graph, block, potential, at_tails, at_heads)
+            gather(graph, block, density, ups, downs)
+            for k in range(count):
+                factors[k] = weights[first + k] * (shares[first + k] if len(shares) else 1.0)
+        if not count:
             continue
-        gather(graph, block, potential, at_tails, at_heads)
-        gather(graph, block, density, ups, downs)
         for k in range(count):
             a, b, drop = ups[k], downs[k], at_tails[k] - at_heads[k]
             ups[k], downs[k], drops[k] = (a if drop > 0 else b), (b if drop > 0 else a), drop
@@ -164,7 +180,7 @@ def edge_fluxes(
         fluxes = mobilities
         if tau == 0:
             for k in range(count):
-                fluxes[k] = weights[first + k] * mobilities[k] * drops[k]
+                fluxes[k] = factors[k] * mobilities[k] * drops[k]
         else:
             peclets, dampings, steep = at_tails, at_heads, 0
             for k in range(count):
@@ -178,10 +194,15 @@ def edge_fluxes(
                 size = viscous_flux(
                     ups[k], downs[k], abs(drops[k]), mobilities[k], tau, dampings[k]
                 )
-                fluxes[k] = weights[first + k] * (size if drops[k] > 0 else -size)
-        for k in range(count if len(shares) else np.uint64(0)):
-            fluxes[k] *= shares[first + k]
-        if len(inflows):
+                fluxes[k] = factors[k] * (size if drops[k] > 0 else -size)
+        if is_sparse:
+            for k in range(count):
+                edge = picked[k]
+                out[edge] += (duration if len(inflows) else 1.0) * fluxes[k]
+                if len(inflows):
+                    inflows[tails[edge]] -= fluxes[k]
+                    inflows[heads[edge]] += fluxes[k]
+        elif len(inflows):
             add_block(graph, block, fluxes, drops, inflows, out, duration)
         else:
             for k in range(count):

@@ -57,10 +57,10 @@ class Integrator:
             self._exponential = ExponentialStepper(scheme, self._mover)
         scheme.set_time(t)
         self.t, self.state = t, scheme.state(density)
-        self._stiffness, self._drift = scheme.rates(self.state)
-        if not math.isfinite(self._stiffness + self.state.energy.total):
+        self.stiffness, self._drift = scheme.rates(self.state)
+        if not math.isfinite(self.stiffness + self.state.energy.total):
             raise SolverError(f"the free energy overflows at t = {t:.6g}")
-        self.step = step or _rung(1 / max(self._stiffness, 1e-100))
+        self.step = step or _rung(1 / max(self.stiffness, 1e-100))
         # Transport this small is controlled absolutely, so steps grow near a steady state.
         self._idle = 1e-6 * self.state.energy.mass * self._space.plan.domain.extents.max()
         self._lengths = scheme.lengths
@@ -78,7 +78,7 @@ class Integrator:
         stepper: Any = self._exponential
         is_exponential = bool(stepper and stepper.prepare(self.state, self.t))
         if not is_exponential:
-            self._stiffness, self._drift = self._scheme.rates(self.state)
+            self.stiffness, self._drift = self._scheme.rates(self.state)
         for tries in range(_MAX_REJECTIONS):
             if not is_exponential:
                 stepper, longest = self._choose(min(self.step, until - self.t))
@@ -135,7 +135,7 @@ class Integrator:
 
     def _transfer(self, stepper: Stepper, step: float, end: float) -> tuple[State, float, float]:
         """The new state, its error, and the size of its change, both as mass times distance."""
-        transfers = stepper.transfers(self.state, step, self.caution * self._stiffness)
+        transfers = stepper.transfers(self.state, step, self.caution * self.stiffness)
         new = self._scheme.state_after(
             self.state, self._mover.move(self.state.density, transfers), end
         )
@@ -145,7 +145,7 @@ class Integrator:
     def _choose(self, step: float) -> tuple[Stepper, float]:
         """The cheaper way to cover `step`, and the longest step that is stable for it."""
         longest = _rung(_COURANT / max(self._drift, 1e-100))
-        stages = count_stages(min(step, longest), self._stiffness) * max(step / longest, 1)
+        stages = count_stages(min(step, longest), self.stiffness) * max(step / longest, 1)
         method = self._control.method
         crossover = CROSSOVER[self._space.dim] * (
             1 if self._space.degree == 1 else _HIGH_ORDER_COST
