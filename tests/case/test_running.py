@@ -110,7 +110,14 @@ def test_a_tolerance_out_of_reach_keeps_all_and_can_be_resumed(tmp_path):
     assert results.status == "failed" and "out of reach" in results.message
     assert results.pde.reached > 2e-5 and np.isfinite(results.w2).all()
     resumed = run(case, tmp_path / "out", *settings, resume=True)
-    assert_same(resumed, run(case, tmp_path / "unbroken", *settings))
+    # The limit shaped the first meshes, which are kept. So the later ones are not an unbroken run's.
+    kept = [mesh["diagnostics"] for mesh in results.pde.meshes]
+    assert [mesh["diagnostics"] for mesh in resumed.pde.meshes[: len(kept)]] == kept
+    unbroken = run(case, tmp_path / "unbroken", *settings)
+    assert resumed.status == "done" and resumed.pde.reached <= 2e-5
+    bars = (each.diagnostics["density_error"][-1] for each in (resumed, unbroken))
+    assert rf.l1(resumed.density(), unbroken.density()) <= sum(bars)
+    assert np.array_equal(resumed.sgd.positions, unbroken.sgd.positions)
 
 
 PILE = {

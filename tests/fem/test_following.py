@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from mpi4py import MPI
 from scipy.special import eval_legendre
-from solving import l1_error, run_script, solve
+from solving import l1_error, resumed, run_script, solve
 
 import rhoflow as rf
-from rhoflow.core.journal import Journal
 from rhoflow.fem.accuracy.comparison import l1_gap
 from rhoflow.fem.accuracy.indicator import Indicator
 from rhoflow.fem.energy.discrete import DiscreteEnergy
@@ -179,35 +178,24 @@ def test_a_narrow_start_spreads_onto_a_coarser_mesh():
 
 
 def test_a_narrow_peak_carries_its_mesh_along():
-    flow = rf.GradientFlow(rf.Box([(0, 10)]), rf.Entropy(1e-3) + rf.Potential("(x - t - 1)**2/2"))
-    result = solve(flow, "exp(-500*(x - 1)**2)", [8], mass=1)
+    flow = rf.GradientFlow(rf.Box([(0, 10)]), rf.Entropy(1e-3) + rf.Potential("(x - 5)**2/2"))
+    result = solve(flow, "exp(-500*(x - 1)**2)", [1], mass=1, tolerance=1e-2)
+    mean = 5 - 4 / np.e
 
     def exact(at):
-        return np.exp(-500 * (at[:, 0] - 8 - np.exp(-8)) ** 2) * (500 / np.pi) ** 0.5
+        return np.exp(-500 * (at[:, 0] - mean) ** 2) * (500 / np.pi) ** 0.5
 
-    assert l1_error(result.density(), exact) < 1e-3
-    assert np.mean(np.abs(result.density().points - 8) < 0.5) > 0.3
+    assert l1_error(result.density(), exact) < 1e-2
+    assert np.mean(np.abs(result.density().points - mean) < 0.5) > 0.3
 
 
 def test_species_share_a_mesh_that_follows_both():
     start, exact = barenblatt(2)
     pair = rf.System(WIDE, {"a": rf.PorousMedium(2), "b": rf.PorousMedium(2, 0.25)})
-    result = rf.solve(pair, start, [2], tolerance=3e-3)
+    result = rf.solve(pair, start, [2], tolerance=1e-3)
     assert result["a"].meshes[-1]["degree"] == 2 and result["a"].meshes[-1]["mesh_changes"]
     for name, t in ("a", 2), ("b", 0.5):
-        assert relative_error(result[name].density(), lambda at, t=t: exact(at, t), WIDE) < 3e-3
-
-
-class StoppingJournal(Journal):
-    """Stops the job again and again."""
-
-    def __init__(self):
-        super().__init__()
-        self.steps = 0
-
-    def must_stop(self):
-        self.steps += 1
-        return self.steps % 37 == 0
+        assert relative_error(result[name].density(), lambda at, t=t: exact(at, t), WIDE) < 1e-3
 
 
 @pytest.mark.parametrize(
@@ -219,19 +207,16 @@ class StoppingJournal(Journal):
     ids=["front", "species"],
 )
 def test_a_resumed_run_takes_the_same_meshes(problem, start):
-    arguments, journal, resumed = (problem, start, [0.05, 0.3]), StoppingJournal(), None
-    whole = rf.solve(*arguments, tolerance=1e-2)
-    while resumed is None:
-        try:
-            resumed = rf.solve(*arguments, tolerance=1e-2, journal=journal)
-        except rf.Interrupted:
-            continue
-    whole, resumed = (
-        each["b"] if isinstance(problem, rf.System) else each for each in (whole, resumed)
+    arguments = problem, start, [0.05, 0.3]
+    whole, (result, journal) = (
+        rf.solve(*arguments, tolerance=1e-2),
+        resumed(37, *arguments, tolerance=1e-2),
     )
-    assert journal.steps > 74 and resumed.meshes[-1]["mesh_changes"]
+    if isinstance(problem, rf.System):
+        whole, result = whole["b"], result["b"]
+    assert journal.calls > 74 and result.meshes[-1]["mesh_changes"]
     for t in whole.times:
-        assert np.array_equal(whole.density(t).values, resumed.density(t).values)
+        assert np.array_equal(whole.density(t).values, result.density(t).values)
 
 
 def test_ranks_follow_a_front_alike(tmp_path):

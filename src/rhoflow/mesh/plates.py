@@ -32,7 +32,8 @@ def plate_blocks(mesh: CurvedMesh) -> Blocks | None:
     heights = (points - points[facets[areas.argmax(), 0]]) @ across
     thickness = heights.max()
     is_base, is_top = (
-        (np.abs(heights[facets] - level) < _FLAT * thickness).all(axis=1) for level in (0, thickness)
+        (np.abs(heights[facets] - level) < _FLAT * thickness).all(axis=1)
+        for level in (0, thickness)
     )
     shadows = areas * np.abs(normals @ across)
     is_warped = np.abs(mesh.bulges @ across).max(initial=0) > _FLAT * thickness

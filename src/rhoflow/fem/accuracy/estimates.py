@@ -5,6 +5,7 @@ r − 1. Each ladder promises an r, which is believed as far as the runs bear it
 benchmarks/random_problems.py checks the result against exact solutions.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -88,6 +89,23 @@ def unknown(mesh: dict[str, Any]) -> Estimate:
     finest = {name: np.array(values) for name, values in mesh["diagnostics"].items()}
     errors = {f"{name}_error": finest["t"] * np.nan for name in [*_names(mesh), "density"]}
     return Estimate(finest | errors, {}, {})
+
+
+def until(
+    end: float, estimate: Callable[[list[dict[str, Any]]], Estimate], meshes: list[dict[str, Any]]
+) -> Estimate:
+    """As if the runs had agreed after this time, so that it speaks only of the times before."""
+    finest = meshes[-1]["diagnostics"]
+    count = int(np.searchsorted(finest["t"], end, "right"))
+
+    def agreeing(mesh: dict[str, Any]) -> dict[str, Any]:
+        rows = {
+            name: row[:count] + finest[name][count:] for name, row in mesh["diagnostics"].items()
+        }
+        gaps = mesh["density_gaps"][:count] + [0.0] * (len(finest["t"]) - count)
+        return mesh | {"diagnostics": rows, "density_gaps": gaps}
+
+    return estimate([*map(agreeing, meshes)])
 
 
 def _names(mesh: dict[str, Any]) -> list[str]:

@@ -25,7 +25,8 @@ _MOST_AGES, _AGES_AHEAD = 300.0, 4.0
 _LEAST_AGE = 8.0  # in the times that diffusion takes from one node to the next
 _STALE = 3.0  # the growth in stiffness that shows small elements which a front has left behind
 _KEPT = (
-    "peak", "_allowed", "_looked_at", "_changed_at", "_unlooked", "_unweighed", "_tries", "_mildest"
+    "peak", "_allowed", "_looked_at", "_changed_at", "_unlooked", "_unweighed", "_tries",
+    "_mildest", "_due",
 )  # fmt: skip
 
 
@@ -51,7 +52,7 @@ class Follower(Observer):
     def __init__(self, run: Evolution, allowance: Allowance) -> None:
         self._allowance, self._allowed = allowance, allowance.shortfall
         self.peak = self._looked_at = self._changed_at = 0.0
-        self._unlooked = self._unweighed = self._tries = self._mildest = 0.0
+        self._unlooked = self._unweighed = self._tries = self._mildest = self._due = 0.0
         self._first: tuple[SpectralPlan, Array] | None = None
         self._most_ages = np.inf if run.job.start.has_cloud else _MOST_AGES  # no mesh holds one
         self._enter(run)
@@ -84,12 +85,16 @@ class Follower(Observer):
         total = on_ladder(now[0].sum() + ROUND_OFF)
         soon = _felt(shortfalls, ahead / 2, _AGES_AHEAD if run.t_before else self._most_ages)
         self._mildest = min(self._mildest or np.inf, stiffness := run.integrator.stiffness)
+        # A flow that leaps from rest to a saved time must keep the mesh that it needed there.
+        may_coarsen = until != self._due
+        is_stale = stiffness > _STALE * self._mildest and may_coarsen and run.t < until
         if total > self._allowed:
-            plan = self._finer(run, soon, total)
-        elif self._allowance.is_local and stiffness > _STALE * self._mildest and run.t < until:
+            plan = self._finer(run, soon, total, may_coarsen)
+            self._due = until if run.t == until else self._due
+        elif self._allowance.is_local and is_stale:
             plan = self._meeting(run, soon, True)
         else:
-            plan = self._coarser(run, shortfalls)
+            plan = self._coarser(run, shortfalls) if may_coarsen else None
         if plan:
             if run.t_before and not self._first:
                 self._first = replace(self._plan), self._largest
@@ -122,9 +127,11 @@ class Follower(Observer):
         plan, self._unweighed = self._meeting(run, shortfalls, True), 0
         return plan if _cost(plan) < _WORTH_COARSENING * _cost(self._plan) else None
 
-    def _finer(self, run: Evolution, shortfalls: Array, total: float) -> SpectralPlan | None:
+    def _finer(
+        self, run: Evolution, shortfalls: Array, total: float, may_coarsen: bool
+    ) -> SpectralPlan | None:
         self._tries += 1
-        plan = self._meeting(run, shortfalls, self._tries == 1)
+        plan = self._meeting(run, shortfalls, may_coarsen and self._tries == 1)
         if self._tries > _TRIES or plan.nodes > self._allowance.most_nodes:
             self._allowed = _MARGIN * total
             return None

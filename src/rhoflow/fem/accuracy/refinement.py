@@ -106,7 +106,8 @@ class Refinement:
             self._meshes = [*self._meshes, record]
             risk = sum(term.risk_size for term in flow.terms)
             scales = Scales(risk, run.state.energy.size, flow.domain.periods)
-            found = self._estimate(partial(ladder.estimate, watcher=watcher, scales=scales))
+            estimate = partial(ladder.estimate, watcher=watcher, scales=scales)
+            found = self._estimate(estimate)
             solution = self._best = self._solution(run, self._meshes, found, coarser)
             if run.ending == "stopped":
                 return solution
@@ -143,7 +144,8 @@ class Refinement:
             if is_met and is_last:
                 return solution
             if is_in_doubt and (is_last or stability.is_hopeless):
-                raise _unstable(solution, stability, goal)
+                found = self._estimate(partial(estimates.until, stability.onset, estimate))
+                raise _unstable(self._solution(run, self._meshes, found, coarser), stability, goal)
             if collapses:
                 slack = min(0.05 * collapse, job.times[-1] - run.t)
                 is_settled = len(collapses) >= 3 and bool(np.ptp(collapses[-3:]) < slack)

@@ -46,9 +46,7 @@ class Stability:
     """`onset` is when the last two runs parted, and `effect` what a `nudge` to the start did."""
 
     def __init__(self, job: Job, tolerance: float) -> None:
-        # Diffusion and potentials alone never increase the L¹ distance between two densities.
-        self._is_contracting = all(term.is_pointwise for term in job.flow.terms)
-        self._is_contracting &= not job.start.parts
+        self._is_contracting = job.flow.contracts and not job.start.parts
         self._tolerance, self._way, self._shortfall = tolerance, Way(), 1.0
         self.gaps: list[float] = []
         self.onset = self.nudge = 0.0

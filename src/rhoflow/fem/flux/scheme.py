@@ -172,7 +172,11 @@ class Scheme:
         )
         # The flux shows what μ cannot: mass that is about to spread into a vacuum.
         flowing = space.sum(np.abs(state.flux) @ (self.lengths * space.edge_lengths))
-        return max(spread(chemical), flowing / 10) <= _BALANCED * size + 1e-15 * state.energy.size
+        unbalanced = max(spread(chemical), flowing / 10)
+        if not self.energy.tau:  # no mass crosses a vacuum, so each pool may have its own level
+            speed = space.sum(np.abs(state.flux) @ self.lengths)
+            unbalanced = min(unbalanced, speed * space.plan.domain.extents.max())
+        return unbalanced <= _BALANCED * size + 1e-15 * state.energy.size
 
     def rates(self, state: State) -> tuple[float, float]:
         """A bound on the Jacobian's spectral radius, and drift's speed in cells."""

@@ -22,6 +22,7 @@ _HIGH_ORDER_COST = 4  # the assembled matrix then only preconditions, and iterat
 ROUND_OFF = 2e-14
 _COURANT = 1.5  # Chebyshev stages add stability for diffusion, and none for drift
 _MAX_REJECTIONS = 40
+_TREMBLING, _STEPS_TO_REST = 8, 20  # stages, with fewer of which steps have not stalled yet
 _RUNGS_PER_OCTAVE = 32
 
 
@@ -62,15 +63,20 @@ class Integrator:
             raise SolverError(f"the free energy overflows at t = {t:.6g}")
         self.step = step or _rung(1 / max(self.stiffness, 1e-100))
         # Transport this small is controlled absolutely, so steps grow near a steady state.
-        self._idle = 1e-6 * self.state.energy.mass * self._space.plan.domain.extents.max()
-        self._lengths = scheme.lengths
+        flow, reach = scheme.energy.flow, 1e-6 * self._space.plan.domain.extents.max()
+        if flow.contracts and not self.state.species:  # no small error can grow
+            edges = self._space.edge_lengths
+            reach = max(reach, -self._space.max(-edges[edges > 0].min(initial=np.inf)) / 100)
+        self._idle = reach * self.state.energy.mass
+        self._lengths, self._has_fronts = scheme.lengths, flow.has_fronts
         self.caution = 1.0  # times the stiffness, whose bound can fall short in a steep layer
         self.latest = 0.0, 0.0  # the last step's error, and what its tolerance is relative to
         self.rejections = self.implicit_steps = self.exponential_steps = 0
 
     def advance(self, until: float) -> None:
         """Take one accepted step, the first of equal ones that would land on `until`."""
-        if self._may_rest(until) and self._scheme.is_at_rest(self.state):
+        is_idle = self._is_idle(until)
+        if is_idle and self._scheme.energy.is_plain and self._scheme.is_at_rest(self.state):
             self.latest = 0.0, 0.0
             self.t = until  # longer steps would only magnify round-off
             return
@@ -81,7 +87,9 @@ class Integrator:
             self.stiffness, self._drift = self._scheme.rates(self.state)
         for tries in range(_MAX_REJECTIONS):
             if not is_exponential:
-                stepper, longest = self._choose(min(self.step, until - self.t))
+                # Explicit steps can keep a front at rest trembling, and then never grow.
+                reach = until - self.t if is_idle and not tries and self._has_fronts else 0
+                stepper, longest = self._choose(min(self.step, until - self.t), reach)
             parts = math.ceil((until - self.t) / min(self.step, longest) * (1 - 1e-9))
             step = (until - self.t) / parts
             if parts > 1 and self.t + step == self.t:
@@ -103,9 +111,9 @@ class Integrator:
             self.rejections += 1
         raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
 
-    def _may_rest(self, until: float) -> bool:
-        """A cheap sign: several steps are left, and each moves next to nothing."""
-        if until - self.t < 4 * self.step or not self._scheme.energy.is_plain:
+    def _is_idle(self, until: float) -> bool:
+        """Several steps are left, and each moves next to nothing."""
+        if until - self.t < 4 * self.step:
             return False
         speed = self._space.sum(_transport(self._lengths, self.state.flux, self.state.flux)[1])
         return bool(speed * self.step < self._idle)
@@ -142,10 +150,13 @@ class Integrator:
         defect = stepper.defect(transfers, self.state, new, step)
         return new, *self._space.sum(_transport(self._lengths, defect, transfers)).tolist()
 
-    def _choose(self, step: float) -> tuple[Stepper, float]:
-        """The cheaper way to cover `step`, and the longest step that is stable for it."""
+    def _choose(self, step: float, reach: float) -> tuple[Stepper, float]:
+        """The cheaper way to cover `step`, and the longest step that is stable for it. Implicit
+        steps are expected to cover the `reach` in a few dozen."""
         longest = _rung(_COURANT / max(self._drift, 1e-100))
         stages = count_stages(min(step, longest), self.stiffness) * max(step / longest, 1)
+        if stages > _TREMBLING:
+            stages *= max(reach / step / _STEPS_TO_REST, 1)
         method = self._control.method
         crossover = CROSSOVER[self._space.dim] * (
             1 if self._space.degree == 1 else _HIGH_ORDER_COST

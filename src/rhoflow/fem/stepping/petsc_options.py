@@ -51,9 +51,7 @@ def _defaults(comm: MPI.Intracomm, dim: int, degree: int) -> dict[str, Any]:
     defaults = {"ksp_type": "gmres", "ksp_pc_side": "right", "ksp_rtol": 1e-8, "ksp_max_it": 100}
     if degree > 1:  # whose two-point matrix is only about the right one
         defaults["ksp_gmres_restart"] = 100
-    if dim == 2 and degree > 1:  # thin cells and strong drift defeat multigrid
-        return defaults | {"pc_type": "lu", "pc_factor_mat_solver_type": "mumps"}
-    if dim > 1:
+    if dim == 3 or (dim == 2 and degree == 1):  # at high order, thin cells and drift defeat it
         multigrid = _MULTIGRID | {"agg_nl": int(dim == 3)}
         return (
             defaults
@@ -62,7 +60,7 @@ def _defaults(comm: MPI.Intracomm, dim: int, degree: int) -> dict[str, Any]:
         )
     if comm.size > 1:
         return defaults | {"pc_type": "lu", "pc_factor_mat_solver_type": "mumps"}
-    return defaults | {"pc_type": "lu", "pc_factor_mat_ordering_type": "rcm"}
+    return defaults | {"pc_type": "lu", "pc_factor_mat_ordering_type": "amd" if dim == 2 else "rcm"}
 
 
 def checked_options(options: Any, comm: MPI.Intracomm, dim: int) -> dict[str, Any]:
