@@ -35,6 +35,7 @@ dependencies:
   - editables
   - mypy
   - pytest
+  - pytest-xdist
   - ruff
   - pip
   - pip:

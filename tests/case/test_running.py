@@ -110,7 +110,7 @@ def test_a_tolerance_out_of_reach_keeps_all_and_can_be_resumed(tmp_path):
     assert results.status == "failed" and "out of reach" in results.message
     assert results.pde.reached > 2e-5 and np.isfinite(results.w2).all()
     resumed = run(case, tmp_path / "out", *settings, resume=True)
-    # The limit shaped the first meshes, which are kept. So the later ones are not an unbroken run's.
+    # The first meshes were shaped by the limit, and are kept. So an unbroken run takes others.
     kept = [mesh["diagnostics"] for mesh in results.pde.meshes]
     assert [mesh["diagnostics"] for mesh in resumed.pde.meshes[: len(kept)]] == kept
     unbroken = run(case, tmp_path / "unbroken", *settings)
@@ -132,7 +132,7 @@ PILE = {
 
 def test_the_pde_is_refined_until_its_error_is_small_beside_w2(tmp_path):
     """A pile on the wall needs a finer mesh for W₂ than for the risk."""
-    held = rf.run(PILE, tmp_path, settings=["solver.max_nodes=140"])
+    held = rf.run(PILE, tmp_path, settings=["solver.max_nodes=200"])
     assert held.status == "done" and held.w2_error[-1, 0] > 0.02 * held.w2[-1, 0]
     assert "may move W2 by up to" in held.pde.notes[-1]
     assert "error from the PDE" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -38,7 +38,9 @@ def test_a_thin_disc_keeps_its_curved_rim(tmp_path):
         return jv(0, wave * np.hypot(x[0], x[1]))
 
     flow = rf.GradientFlow(domain, rf.Entropy(1))
-    density = rf.solve(flow, lambda x: 2 + mode(x), [wave**-2], degree=3).density()
+    density = rf.solve(
+        flow, lambda x: 2 + mode(x), [wave**-2], degree=3, step_tolerance=1e-3
+    ).density()
     assert density.mesh.nodal_volumes.sum() == pytest.approx(domain.measure, rel=1e-4)
     assert density.values == pytest.approx(2 + mode(density.points.T) / np.e, rel=2e-3)
 

@@ -3,6 +3,7 @@ import pytest
 from solving import solve
 
 import rhoflow as rf
+from rhoflow.fem.accuracy.estimates import SAFETY
 
 HEAT = rf.GradientFlow(rf.Box([(0, 1), (0, 1)]), rf.Entropy(0.1))
 WAVE = "1 + cos(pi*x)/2"
@@ -148,7 +149,7 @@ def test_mass_held_on_shared_nodes_is_not_taken_for_convergence(
         result = failure.solution
     error, bar = abs(result.diagnostics[name][1] - exact), result.diagnostics[f"{name}_error"][1]
     assert error <= 1.1 * bar
-    assert result.reached <= 1e-2 or bar <= 2 * error
+    assert result.reached <= 1e-2 or bar <= 1.5 * SAFETY * error
 
 
 @pytest.mark.parametrize(

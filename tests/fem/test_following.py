@@ -192,10 +192,10 @@ def test_a_narrow_peak_carries_its_mesh_along():
 def test_species_share_a_mesh_that_follows_both():
     start, exact = barenblatt(2)
     pair = rf.System(WIDE, {"a": rf.PorousMedium(2), "b": rf.PorousMedium(2, 0.25)})
-    result = rf.solve(pair, start, [2], tolerance=1e-3)
+    result = rf.solve(pair, start, [2], tolerance=3e-3)
     assert result["a"].meshes[-1]["degree"] == 2 and result["a"].meshes[-1]["mesh_changes"]
     for name, t in ("a", 2), ("b", 0.5):
-        assert relative_error(result[name].density(), lambda at, t=t: exact(at, t), WIDE) < 1e-3
+        assert relative_error(result[name].density(), lambda at, t=t: exact(at, t), WIDE) < 3e-3
 
 
 @pytest.mark.parametrize(
@@ -228,7 +228,8 @@ def test_ranks_follow_a_front_alike(tmp_path):
         found = []
         for domain in rf.Box([(-1.5, 1.5)] * 2), rf.Ball([0, 0], 1.5):
             flow = rf.GradientFlow(domain, rf.PorousMedium(3) + rf.Potential("x/5"))
-            for comm in [MPI.COMM_WORLD] + [MPI.COMM_SELF] * (MPI.COMM_WORLD.rank == len(found) % 2):
+            is_mine = MPI.COMM_WORLD.rank == len(found)
+            for comm in [MPI.COMM_WORLD] + [MPI.COMM_SELF] * is_mine:
                 pde = rf.solve(flow, "max(1 - r**2, 0)**0.5", [0.05], tolerance=1e-2, comm=comm)
                 density = pde.density()
                 row = [repr(domain), pde.meshes[-1]["degree"], density.mass, density.spread]

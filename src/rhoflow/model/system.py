@@ -25,6 +25,8 @@ class WholeFlow(GradientFlow):
         self.terms = [term for flow in flows for term in flow.terms]
         self.tau, self.diffuses = min(f.tau for f in flows), all(f.diffuses for f in flows)
         self.has_fronts = any(flow.has_fronts for flow in flows)
+        self.has_pressure = any(flow.has_pressure for flow in flows)
+        self.grows, self.contracts = any(flow.grows for flow in flows), False
         self.is_convolved = any(flow.is_convolved for flow in flows)
         for flow in self, *flows:  # so that all have the same nodes on each rank
             flow.is_plain, flow.diffuses = False, self.diffuses

@@ -97,7 +97,7 @@ class Features:
             heights = self._thin_heights(look, look.tails[0] > least / 2)
             look.halve, look.urgency = heights > least, heights.max(axis=1) / least
             if look.halve.any():
-                around = 2 * look.points - look.points.mean(axis=1, keepdims=True)
+                around = 6 * look.points - 5 * look.points.mean(axis=1, keepdims=True)
                 is_bounded = np.isfinite(field.unseen(around))
                 found.append(self._spans(look.cells, look.halve & is_bounded[:, None]))
             look.seek(least)

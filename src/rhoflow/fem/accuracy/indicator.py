@@ -126,8 +126,10 @@ def _shortfalls(
                 top = 0.0
                 for k in range(pair):
                     top, low = top + abs(modes[k]), low + abs(modes[pair + k])
-                # The two last modes add up at the end that a layer lies on.
-                high, sided = high + top, sided + (top if modes[0] * modes[1] > 0 else -top)
+                # The two last modes add up at the end that a layer lies on. In a symmetric element
+                # one of them is round-off, whose sign must not count.
+                agreement = 1e3 * modes[0] * modes[1] / (modes[0] ** 2 + modes[1] ** 2 + 1e-300)
+                high, sided = high + top, sided + top * min(max(agreement, -1.0), 1.0)
                 if most < SMOOTH * least:
                     continue
                 evenness, bends = 1.0, 0.0

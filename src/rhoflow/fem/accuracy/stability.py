@@ -46,7 +46,7 @@ class Stability:
     """`onset` is when the last two runs parted, and `effect` what a `nudge` to the start did."""
 
     def __init__(self, job: Job, tolerance: float) -> None:
-        self._is_contracting = job.flow.contracts and not job.start.parts
+        self._is_contracting = job.flow.contracts
         self._tolerance, self._way, self._shortfall = tolerance, Way(), 1.0
         self.gaps: list[float] = []
         self.onset = self.nudge = 0.0

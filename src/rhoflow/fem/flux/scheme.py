@@ -47,6 +47,7 @@ class Scheme:
         self.space, self.energy, self.evaluations = space, energy, 0
         self.high = HighOrderFlux(space, energy) if space.patches else None
         self.depends_on_time = energy.flow.depends_on_time
+        self.contracts, self.has_fronts = energy.flow.contracts, energy.flow.has_fronts
         kind = FittedFlux if energy.flow.is_singular else TwoPointFlux
         self.low = kind(space, energy, self.high.rough if self.high else _NONE)
         self._measure = space.plan.domain.measure

@@ -64,13 +64,14 @@ class JointScheme:
     Its fluxes are those of each species in turn.
     """
 
-    is_plain = is_all_in_entries = False
+    is_plain = is_all_in_entries = contracts = False
 
     def __init__(self, schemes: dict[str, Scheme], company: Company) -> None:
         self._names, self._schemes, self._company = list(schemes), [*schemes.values()], company
         self.space = StackedSpace(self._schemes[0].space, len(schemes))
         self.energy, self.t = self, 0.0
         self.depends_on_time = any(scheme.depends_on_time for scheme in self._schemes)
+        self.has_fronts = any(scheme.has_fronts for scheme in self._schemes)
         ends = np.cumsum([0, *(len(scheme.lengths) for scheme in self._schemes)]).tolist()
         self._spans = list(map(slice, ends, ends[1:]))
         self._shares = np.ones(len(schemes))

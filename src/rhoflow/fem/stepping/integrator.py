@@ -63,12 +63,12 @@ class Integrator:
             raise SolverError(f"the free energy overflows at t = {t:.6g}")
         self.step = step or _rung(1 / max(self.stiffness, 1e-100))
         # Transport this small is controlled absolutely, so steps grow near a steady state.
-        flow, reach = scheme.energy.flow, 1e-6 * self._space.plan.domain.extents.max()
-        if flow.contracts and not self.state.species:  # no small error can grow
+        reach = 1e-6 * self._space.plan.domain.extents.max()
+        if scheme.contracts:  # no small error can grow
             edges = self._space.edge_lengths
             reach = max(reach, -self._space.max(-edges[edges > 0].min(initial=np.inf)) / 100)
         self._idle = reach * self.state.energy.mass
-        self._lengths, self._has_fronts = scheme.lengths, flow.has_fronts
+        self._lengths = scheme.lengths
         self.caution = 1.0  # times the stiffness, whose bound can fall short in a steep layer
         self.latest = 0.0, 0.0  # the last step's error, and what its tolerance is relative to
         self.rejections = self.implicit_steps = self.exponential_steps = 0
@@ -88,7 +88,7 @@ class Integrator:
         for tries in range(_MAX_REJECTIONS):
             if not is_exponential:
                 # Explicit steps can keep a front at rest trembling, and then never grow.
-                reach = until - self.t if is_idle and not tries and self._has_fronts else 0
+                reach = until - self.t if is_idle and not tries and self._scheme.has_fronts else 0
                 stepper, longest = self._choose(min(self.step, until - self.t), reach)
             parts = math.ceil((until - self.t) / min(self.step, longest) * (1 - 1e-9))
             step = (until - self.t) / parts
