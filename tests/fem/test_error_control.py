@@ -159,9 +159,29 @@ def test_mass_held_on_shared_nodes_is_not_taken_for_convergence(
 def test_bumps_that_a_fixed_mesh_pins_are_refused(potential, start, t, name, least):
     energy = rf.PorousMedium(2, 0.1) + rf.Interaction("-exp(-r**2/2)/sqrt(2*pi)")
     flow = rf.GradientFlow(rf.Box([(-6, 6)]), energy + rf.Potential(potential))
-    with pytest.raises(rf.ToleranceNotMet, match=f"in {name} .* holds mass in place") as caught:
+    with pytest.raises(rf.ToleranceNotMet, match="holds mass in place") as caught:
         rf.solve(flow, start, [t], mass=1, tolerance=1e-2, degree=1, max_nodes=300)
     assert least < caught.value.solution.diagnostics[f"{name}_error"][1] < 2 * least
+
+
+@pytest.mark.parametrize(
+    ("domain", "start", "potential", "pushes"),
+    [
+        ([(-9, 9)], "abs(abs(abs(x) - 3) - 3) < 0.5", "x**3/36 - 2*x", True),
+        ([(-9, 9)], "abs(abs(abs(x) - 3) - 3) < 0.5", "0", False),
+        ([(-6, 6), (-2, 2)], "(abs(x) - 3.5)**2 + y**2 < 0.5", "x*y", True),
+    ],
+)
+def test_clusters_are_checked_one_by_one(domain, start, potential, pushes):
+    """These forces would move neither the mean nor the variance."""
+    energy = rf.PorousMedium(2, 0.05) + rf.Interaction("-max(1 - r**2/4, 0)**3")
+    flow = rf.GradientFlow(rf.Box(domain), energy + rf.Potential(f"1e-7*({potential})"))
+    result = rf.solve(flow, start, [1e6], mass=1, h=0.25, step_tolerance=0.02)
+    lag = result.meshes[-1]["lags"][1][-1]
+    assert 0.1 < lag < 2 if pushes else lag < 1e-3
+    if len(domain) == 1 and pushes:
+        with pytest.raises(rf.ToleranceNotMet, match=r"in density .* holds mass in place"):
+            rf.solve(flow, start, [1e6], mass=1, tolerance=0.05, degree=1, max_nodes=2500)
 
 
 def test_a_true_steady_state_passes_the_balance_at_any_time():

@@ -210,11 +210,11 @@ def test_a_resumed_run_takes_the_same_meshes(problem, start):
     arguments = problem, start, [0.05, 0.3]
     whole, (result, journal) = (
         rf.solve(*arguments, tolerance=1e-2),
-        resumed(37, *arguments, tolerance=1e-2),
+        resumed(19, *arguments, tolerance=1e-2),
     )
     if isinstance(problem, rf.System):
         whole, result = whole["b"], result["b"]
-    assert journal.calls > 74 and result.meshes[-1]["mesh_changes"]
+    assert journal.calls > 38 and result.meshes[-1]["mesh_changes"]
     for t in whole.times:
         assert np.array_equal(whole.density(t).values, result.density(t).values)
 

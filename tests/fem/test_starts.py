@@ -101,8 +101,9 @@ def test_heat_from_an_image_follows_the_cosine_series(kind):
     modes *= np.exp(-0.005 * waves**2)
     along_x, along_y = (np.cos(np.outer(axis, waves)) @ modes.T for axis in points.T)
     exact = ((along_x @ pixels[::-1].T) * along_y).sum(axis=1)
-    density = rf.solve(heat(SQUARE), pixels, [0.005]).density()
-    assert density.mass == pytest.approx(pixels.mean(), rel=1e-10)
+    result = rf.solve(heat(SQUARE), pixels, [0.005])
+    density = result.density()
+    assert abs(density.mass - pixels.mean()) <= result.diagnostics["mass_error"][1] < 1e-9
     assert weights @ abs(density(points) - exact) < 1e-3 * pixels.mean()
 
 

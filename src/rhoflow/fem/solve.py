@@ -146,7 +146,8 @@ def solve(
         flow, problem.start(start, mass), saved_times(save), journal or Journal(), comm, callback
     )
     is_single = solves_once(h, degree, tolerance or density_tolerance)
-    control = StepControl(0, method, checked_options(petsc_options, comm, flow.domain.dim))
+    options = checked_options(petsc_options, comm, flow.domain.dim)
+    control = StepControl(0, method, options, is_compared=not is_single)
 
     def annotated(solution: Any) -> DistributedSolution:
         if isinstance(problem, Network):

@@ -12,6 +12,7 @@ import numpy as np
 from rhoflow.core.checks import Array
 from rhoflow.core.journal import State
 from rhoflow.core.parallel import together
+from rhoflow.fem.accuracy.clusters import Motion, rigid_motions
 from rhoflow.fem.accuracy.estimates import Estimate
 from rhoflow.fem.energy.discrete import MeshNodes
 from rhoflow.fem.run.evolution import Evolution, Observer
@@ -25,11 +26,11 @@ _ROUND_OFF = 1e-11  # of the gross forces
 
 
 class Balance(Observer):
-    """`lags` has, for each saved time, how far the ignored forces would have moved each mean, and
-    the variance in two ways: by stretching the density, and by parting its halves."""
+    """`lags` has, for each saved time, how far the ignored forces would have moved each mean; the
+    variance, by stretching the density and by parting its halves; and the density, in L¹."""
 
     def __init__(self, run: Evolution, step_tolerance: float) -> None:
-        self._width, self._negligible = run.job.flow.domain.dim + 2, step_tolerance / 10
+        self._width, self._negligible = run.job.flow.domain.dim + 3, step_tolerance / 10
         self.lags: list[Array] = []
         self._looked_at, self._modes = 0.0, np.empty(0)
 
@@ -49,9 +50,7 @@ class Balance(Observer):
         return {"lags": np.array(self.lags), "modes": self._modes, "weighed": self._looked_at}
 
     def restore(self, memory: State) -> None:
-        none = np.zeros(
-            (len(memory.get("rows", ())), self._width)
-        )  # in the checkpoints of format 1
+        none = np.zeros((len(memory.get("rows", ())), self._width))  # as in format 1
         self.lags, self._modes = list(memory.get("lags", none)), memory.get("modes", self._modes)
         self._looked_at = float(memory.get("weighed", 0))
 
@@ -61,7 +60,7 @@ class _Forces:
 
     def __init__(self, run: Evolution) -> None:
         space, state = run.space, run.state
-        self._space, self._state, self._high = space, state, run.scheme.high
+        self._run, self._space, self._state, self._high = run, space, state, run.scheme.high
         self._flow = flow = run.job.flow.at(run.t)
         self._tails, self._heads = space.tails.astype(np.intp), space.heads.astype(np.intp)
         density, self._nodes, self._ones = state.density, MeshNodes(space), np.ones(space.size)
@@ -91,9 +90,11 @@ class _Forces:
         return float(transport / self._state.energy.mass)
 
     def modes(self) -> Array:
-        """A row for each of three ways to move along each principal axis: the speed that the
-        ignored force would give it, the rate at which other forces would resist, and its effect on
-        each lag. Without that resistance, the least error would grow for ever at a steady state."""
+        """A row for each of three ways to move along each principal axis, and for each rigid
+        motion of a cluster: the speed that the ignored force would give it, the rate at which other
+        forces would resist, and its effect on each lag.
+
+        Without that resistance, the least error would grow for ever at a steady state."""
         space, flow, state, dim = self._space, self._flow, self._state, self._space.dim
         tails, heads, mass = self._tails, self._heads, state.energy.mass
         is_wall = self._walls()
@@ -122,10 +123,27 @@ class _Forces:
                 sums += [shares @ each for each in (u**2, slopes**2, u * places)]
                 force, gross, inertia, strain, reach = space.sum(np.array(sums))
                 force -= np.clip(force, -_ROUND_OFF * gross, _ROUND_OFF * gross)
-                effects = np.r_[axis * (kind == 0), 2 * reach * (kind == np.array([1, 2]))]
+                effects = np.r_[axis * (kind == 0), 2 * reach * (kind == np.array([1, 2])), 0]
                 inertia += 1e-6
                 rows.append([force / inertia, rate + binding * strain / inertia, *effects])
-        return np.reshape(rows, (-1, dim + 4))
+        if flow.kernels and flow.diffuses and not (holding or flow.options):
+            rows += map(self._rigid_mode, rigid_motions(self._run, self._rest, is_wall))
+        return np.reshape(rows, (-1, dim + 5))
+
+    def _rigid_mode(self, motion: Motion) -> list[float]:
+        space, tails, heads, own = self._space, self._tails, self._heads, slice(self._space.owned)
+        density, u, outer_slopes = motion
+        moves = ((u[tails] + u[heads]) * (space.points[heads] - space.points[tails])).sum(1) / 2
+        flux = sum(map(self._flux, density * u.T, space.points.T))
+        gains = net_inflows(space.graph, np.asarray(flux), space.size)[own]
+        moved = (space.edge_shares * moves) @ self._state.flux[: len(moves)]
+        sums = [moved, np.abs(moves) @ self._gross, gains @ outer_slopes[own], np.abs(gains).sum()]
+        moved, gross, resistance, change = space.sum(np.array(sums))
+        force = moved + space.integrate(density * outer_slopes)
+        inertia = space.integrate(density * (u**2).sum(axis=1)) + 1e-300
+        speed = max(abs(force) - _ROUND_OFF * gross, 0) / inertia
+        effects = [0.0] * (space.dim + 2) + [change / self._state.energy.mass]
+        return [speed, abs(resistance) / inertia, *effects]
 
     def _axes(self, shares: Array, offsets: Array) -> list[tuple[Array, float, bool]]:
         """The density's principal axes with their variances, and then the periodic axes."""
@@ -186,7 +204,7 @@ def lies_in_wells(run: Evolution, reach: float) -> bool:
 
 
 def with_floors(found: Estimate, meshes: list[dict[str, Any]]) -> Estimate:
-    """Put floors under the errors of the means and the variance, from the last two meshes' lags.
+    """Put floors under the errors of the means, the variance and the density, from two runs' lags.
 
     A lag that refining removes is an error of the check as much as of the run. So it counts as far
     as it persists, or as far as the diagnostic changed with it and extrapolation has not made up
@@ -196,13 +214,17 @@ def with_floors(found: Estimate, meshes: list[dict[str, Any]]) -> Estimate:
         return found
     count = len(found.diagnostics["t"])
     old, new = (np.array(mesh["lags"])[:count].T for mesh in meshes[-2:])
-    names = [f"mean_{axis}" for axis in "xyz"[: len(new) - 2]] + ["variance"] * 2
+    names = [f"mean_{axis}" for axis in "xyz"[: len(new) - 3]] + ["variance", "variance", "density"]
     for name, before, lags in zip(names, old, new, strict=True):
-        values = np.diff([mesh["diagnostics"][name][:count] for mesh in meshes[-2:]], axis=0)[0]
         change, size = np.abs(lags - before) + 1e-300, np.abs(lags)
-        mended = np.sign(lags) * (found.diagnostics[name] - meshes[-1]["diagnostics"][name][:count])
-        passing = size * np.minimum(np.abs(values), change) / change - mended.clip(0)
-        floors = np.maximum(size - 2 * change, passing)
+        floors = size - 2 * change
+        if name == "density":
+            floors = floors.clip(max=2)
+        else:
+            coarse, fine = (np.array(mesh["diagnostics"][name][:count]) for mesh in meshes[-2:])
+            mended = np.sign(lags) * (found.diagnostics[name] - fine)
+            passing = size * np.minimum(np.abs(fine - coarse), change) / change - mended.clip(0)
+            floors = np.maximum(floors, passing)
         errors = found.diagnostics[f"{name}_error"]
         factors = np.fmax(floors / (errors + 1e-300), 1)
         found.diagnostics[f"{name}_error"], found.relative[name] = (

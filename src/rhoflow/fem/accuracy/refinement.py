@@ -78,7 +78,7 @@ class Refinement:
         lags = record["lags"]
         lags = np.concatenate([*lags.values()] if isinstance(lags, dict) else [lags])
         cell = run.space.cell_size / run.space.degree
-        cells = np.abs(lags[:, :-2]).max() / cell
+        cells = np.abs(lags[:, :-3]).max() / cell
         held, job = _HELD.format(cells), self._job
         if job.flow.diffuses:
             if cells > 3:  # its lag is only a rough guide

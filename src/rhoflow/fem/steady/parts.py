@@ -3,11 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from rhoflow.core.checks import Array, Indices
-from rhoflow.fem.space.exchange import Exchange
+from rhoflow.fem.space.components import components
 from rhoflow.fem.space.graph import Space
 
 _NEGLIGIBLE = 1e-5  # of `trace`: a light part that is far away still moves the variance
@@ -53,7 +51,7 @@ def whole_pieces(space: Space, density: Array, are_linked: bool) -> Parts:
     unless birth and death link them."""
     pieces = np.zeros(space.size, int)
     if space.plan.domain.has_own_mesh and not are_linked:
-        pieces = _components(space, np.array([space.tails, space.heads]))
+        pieces = components(space, np.array([space.tails, space.heads]))
     return _holding_mass(space, pieces, density, 0.0)
 
 
@@ -67,7 +65,7 @@ def basins(
     """
     ends = np.array([space.tails, space.heads], int)
     bridges = ends[:, density[ends].min(axis=0) > trace * space.max(density.max(initial=0))]
-    groups = _components(space, np.hstack([_slides(space, floor), bridges]))
+    groups = components(space, np.hstack([_slides(space, floor), bridges]))
     parts = _holding_mass(space, groups, held, 0.0 if are_linked else _NEGLIGIBLE * trace)
     if are_linked:
         return Parts(space, parts.numbers // parts.count, parts.masses.sum(keepdims=True))
@@ -78,7 +76,7 @@ def catchments(parts: Parts, floor: Array) -> Indices:
     """Collective. For each node, the part in which mass would come to rest if it slid down `floor`.
     Basins that are in no part get further numbers."""
     space, slides = parts.space, _slides(parts.space, floor)
-    groups, is_bottom = _components(space, slides), slides[0] == slides[1]
+    groups, is_bottom = components(space, slides), slides[0] == slides[1]
     owners = np.zeros(int(space.max(int(groups.max(initial=0)))) + 1, int)
     owners[groups[: space.owned][is_bottom]] = parts.numbers[: space.owned][is_bottom]
     owners = space.sum(owners)
@@ -95,16 +93,6 @@ def _slides(space: Space, floor: Array) -> Indices:
     is_steepest = (floor[targets] == lowest[sources]) & (floor[targets] < floor[sources])
     descents[sources[is_steepest]] = targets[is_steepest]
     return np.array([np.arange(space.owned), descents[: space.owned]])
-
-
-def _components(space: Space, edges: Indices) -> Indices:
-    gathered, numbers = space.comm.gather(space.labels[edges]), np.empty(0)
-    size = space.node_count * len(space.split(space.volumes))
-    if gathered:
-        ends = np.hstack(gathered)
-        graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), (size, size))
-        numbers = connected_components(graph, directed=False)[1].astype(float)
-    return Exchange(space.comm, len(numbers), space.labels).pull(numbers).astype(int)
 
 
 def _holding_mass(space: Space, groups: Indices, density: Array, least_share: float) -> Parts:

@@ -41,6 +41,7 @@ class StepControl:
     tolerance: float  # on a step's error in the transport, against the transport itself
     method: str = "auto"
     petsc_options: dict[str, Any] = field(default_factory=dict)
+    is_compared: bool = False  # with a run that has another tolerance
 
 
 class Integrator:
@@ -64,7 +65,7 @@ class Integrator:
         self.step = step or _rung(1 / max(self.stiffness, 1e-100))
         # Transport this small is controlled absolutely, so steps grow near a steady state.
         reach = 1e-6 * self._space.plan.domain.extents.max()
-        if scheme.contracts:  # no small error can grow
+        if scheme.contracts and control.is_compared:  # no small error can grow, or go unseen
             edges = self._space.edge_lengths
             reach = max(reach, -self._space.max(-edges[edges > 0].min(initial=np.inf)) / 100)
         self._idle = reach * self.state.energy.mass
