@@ -78,8 +78,7 @@ def _describe_pde(job: PreparedCase | SystemCase, times: int) -> list[str]:
             samples.append(plan.build().points)
         for each, own in zip(flows, start.parts or [start], strict=True):
             for points, potential in product(samples, each.potentials):
-                is_pole = are_poles(potential, domain, points)
-                potential(points if is_pole is None else points[~is_pole])
+                potential(points[~are_poles(potential, domain, points)])
             if not sum(own.density(points).sum() for points in samples):
                 raise InputError("initial density has zero mass: it vanishes all over the domain")
     nodes = max(plan.nodes, domain.count_nodes(h) if h else 0)

@@ -132,7 +132,7 @@ class Forest:
         rows: Indices = np.arange(len(boxes.owners))
         firsts = self.cuts.searchsorted(boxes.lows + slack, "right") - 1
         counts = self.cuts.searchsorted(boxes.highs - slack) - firsts
-        cells = firsts - self._firsts[self.blocks.families[boxes.owners]]
+        cells: Indices = firsts - self._firsts[self.blocks.families[boxes.owners]]
         for axis in range(self.blocks.dim):
             repeats = counts[rows, axis]
             rows, cells = rows.repeat(repeats), cells.repeat(repeats, axis=0)

@@ -49,7 +49,7 @@ def plate_blocks(mesh: CurvedMesh) -> Blocks | None:
     vertices, numbers = np.unique(facets, return_inverse=True)
     face = simplex_blocks(points[vertices], numbers, place_in_facet)
     return Blocks(
-        (2 * face.corners[..., None] + [0, 1]).reshape(-1, 2**dim),
+        np.dstack([2 * face.corners, 2 * face.corners + 1]).reshape(-1, 2**dim),
         np.pad(face.families, [(0, 0), (0, 1)], constant_values=len(vertices)),
         np.append(face.lengths, thickness),
         lambda blocks, at: face.place(blocks, at[:, :-1]) + at[:, -1:] * thickness * across,

@@ -180,6 +180,9 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     gaps = np.array([mesh["density_gaps"][: history.shape[2]] for mesh in usable[1:]])
     expected = np.array([[mesh.get(name, 0) for name in SOURCES] for mesh in usable]) + 1e-300
     promises = expected[:-1] / expected[1:]
+    # A change may be small by chance. That is likely where a front passes from mesh to mesh, since
+    # each leaves an error of either sign, and about as large as the indicator says.
+    least = expected[-1, :2].sum() / _MOST_EFFECT + finest.get("front_error", 0) + 1e-12
 
     def errors_of(rows: Array) -> tuple[Array, float]:
         # A diagnostic's earlier change may have been small by chance, but not the density's.
@@ -191,14 +194,13 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
                 promises[-1, 1:].clip(_SLOWEST, FASTEST), expected[-1, 1:], strict=True
             )
         )
-        least = expected[-1, :2].sum() / _MOST_EFFECT + 1e-12  # a change may be small by chance
-        return np.maximum.reduce([factor * rows[-1], *others]) + least, factor
+        return np.maximum.reduce([factor * rows[-1], *others]), factor
 
     errors, factor = errors_of(changes)
-    errors[1:] = _with_neighbours(errors)[1:]
+    errors[1:] = _with_neighbours(errors)[1:] + least
     errors[0] = max(factor, 1) * changes[-1, 0] + 1e-12  # steps keep the mass exactly
     later, factor = errors_of(gaps[:, 1:]) if gaps.shape[1] > 1 else (np.empty(0), 1.0)
-    later = _with_neighbours(later[None])[0] if len(later) else later
+    later = _with_neighbours(later[None])[0] + least if len(later) else later
     density_errors = np.r_[max(factor, 1) * gaps[-1, 0], later]
     columns, relative = _assembled(
         finest, history[-1], errors, scales, density_errors, sizes.periods

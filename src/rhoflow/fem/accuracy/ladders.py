@@ -193,7 +193,8 @@ class SpectralLadder(Ladder):
         return Follower(run, replace(self._allowance, most_nodes=self.limit / room))
 
     def record(self, rung: Rung, watcher: Follower) -> dict[str, Any]:
-        return {"missing_modes": watcher.peak or ROUND_OFF}
+        at_front = watcher.peak * self._allowance.is_local / 2
+        return {"missing_modes": watcher.peak or ROUND_OFF, "front_error": at_front}
 
     def estimate(self, meshes: list[dict[str, Any]], watcher: Any, scales: Scales) -> Estimate:
         return estimates.by_contraction(meshes, scales)

@@ -7,18 +7,23 @@ from rhoflow.core.messages import format_point
 from rhoflow.core.parallel import together
 from rhoflow.core.quadrature import interval_rule
 from rhoflow.domains.domain import Domain
-from rhoflow.errors import InputError
+from rhoflow.errors import InputError, SolverError
 from rhoflow.fem.space.graph import Space
 from rhoflow.fields.field import Field
 
 _ON_NODE = 1e-13  # of the domain: so near a pole, round-off would decide a node's value
+_LEAST_WAY = 1e-11  # likewise: a mesh that has become so fine there holds a point mass
 _APPROACH = np.array([1e-2, 1e-4])  # shares of an edge
 
 
-def are_poles(field: Field, domain: Domain, points: Array) -> np.ndarray | None:
-    """None if the field is bounded all over the domain."""
-    if not (field.of_symbols and np.isinf(field.unseen(domain.bounds.T[None]))[0]):
-        return None
+def has_poles(field: Field, domain: Domain) -> bool:
+    """Whether it may have any. Only formulas can tell."""
+    return bool(field.of_symbols and np.isinf(field.unseen(domain.bounds.T[None]))[0])
+
+
+def are_poles(field: Field, domain: Domain, points: Array) -> np.ndarray:
+    if not has_poles(field, domain):
+        return np.zeros(len(points), bool)
     return np.isinf(field.unseen(points[:, None] + np.outer([-1, 1], _ON_NODE * domain.extents)))
 
 
@@ -26,14 +31,16 @@ def nodal_values(field: Field, space: Space) -> Array:
     """Collective. A node on a pole gets the mean around it."""
     with together(space.comm):
         is_pole = are_poles(field, space.plan.domain, space.sites)
-        if is_pole is None:
-            return field(space.sites)
         values = np.zeros(space.size)
         values[~is_pole] = field(space.sites[~is_pole])
-        ends = np.array([np.r_[space.tails, space.heads], np.r_[space.heads, space.tails]])
-        homes, others = ends[:, is_pole[ends[0]] & ~is_pole[ends[1]]]
         for node in np.flatnonzero(is_pole[: space.owned]):
-            ways = space.points[np.unique(others[homes == node])] - space.points[node]
+            others = np.union1d(space.heads[space.tails == node], space.tails[space.heads == node])
+            ways = space.points[others[~is_pole[others]]] - space.points[node]
+            if np.abs(ways).max(initial=0) < _LEAST_WAY * space.plan.domain.extents.max():
+                raise SolverError(
+                    f"the density gathers into a point at {format_point(space.sites[node])}, where "
+                    f"the {field.name} is infinite"
+                )
             values[node] = _mean_around(field, space.sites[node], ways)
     space.update_ghosts(values)
     return values

@@ -11,6 +11,7 @@ import numpy as np
 from mpi4py import MPI
 
 from rhoflow.core.checks import Array, finite_array, whole_number
+from rhoflow.core.messages import prefixing_input_errors
 from rhoflow.core.parallel import WORLD
 from rhoflow.errors import InputError
 from rhoflow.fem.accuracy.comparison import l1_gap
@@ -27,6 +28,7 @@ from rhoflow.model.measures import Density
 
 _SCOUTING_POINTS = 25  # on the first mesh, which only shows where a finer one is needed
 _MOST_POINTS = 10_000
+_PERFECT = 1e-9  # an imperfection that is only round-off
 
 
 def branch(
@@ -120,12 +122,15 @@ def branch(
     meshing = Meshing(job.flow, job.start, comm, tolerance, density_tolerance, h, degree, max_nodes)
     seeker, flows = Seeker(job, meshing), lru_cache(maxsize=256)(sweep.flow)
 
-    plan, coarser, found = meshing.first, None, None
+    plan, coarser, found, near_misses = meshing.first, None, None, list[float]()
     while True:
         first = (found := seeker.settled(plan, found)).rest
         family = Family(flows, first, meshing.tightest)
         count = points if coarser or meshing.is_single else min(points, _SCOUTING_POINTS)
-        traced = Traced(family, Tracer(family, first, count, max_branches))
+        traced = Traced(family, Tracer(family, first, count, max_branches, near_misses))
+        if coarser and (more := traced.near_misses(coarser)):
+            near_misses += more
+            traced = Traced(family, Tracer(family, first, count, max_branches, near_misses))
         has_fronts = first.state.law.has_fronts
         errors: list[dict[str, float]] = traced.errors(coarser, has_fronts) if coarser else []
         for row in errors:
@@ -162,7 +167,9 @@ class Sweep:
         return (1 - share) * self.first + share * self.last
 
     def flow(self, share: float) -> GradientFlow:
-        return resting_flow(self.flow_at(float(self.value(share))))
+        value = float(self.value(share))
+        with prefixing_input_errors(f"at {self.name} = {value:g}"):
+            return resting_flow(self.flow_at(value))
 
 
 def _argument_of(function: Callable[[float], Any]) -> str:
@@ -187,6 +194,19 @@ class Traced:
         self._prefixes = prefixes(family.law(0.0).flow)
         self._densities = [f"{prefix}density" for prefix in self._prefixes]
         self.points = [point for each in tracer.branches for point in each]
+
+    def near_misses(self, coarser: "Traced") -> list[float]:
+        """The shares of bifurcations at which a step has only leapt to another branch. The force
+        that is left there is no error of the mesh, if the coarser one has it too."""
+        return [
+            point.place.share
+            for point in self.points
+            if point.imperfection > _PERFECT
+            and any(
+                abs(other.imperfection - point.imperfection) < point.imperfection / 10
+                for other in coarser.points
+            )
+        ]
 
     def errors(self, coarser: "Traced", has_fronts: bool) -> list[dict[str, float]]:
         """The relative errors of each row, from finding its state again on the coarser mesh.

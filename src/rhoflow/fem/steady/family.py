@@ -56,6 +56,7 @@ class Point:
     unstable_modes: int = 0
     kind: str = ""  # "bifurcation" or "fold", if it is one
     doubt: float = 0.0  # in the share of such a point, which is interpolated
+    imperfection: float = 0.0  # the force that a bifurcation leaves along its mode, if any
     unspilt: "Point | None" = None  # the point that it was found from, if a well brimmed over
 
     @property

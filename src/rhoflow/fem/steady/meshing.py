@@ -13,6 +13,7 @@ from rhoflow.fem.accuracy.estimates import NOT_GOVERNED, SAFETY, Scales
 from rhoflow.fem.accuracy.indicator import Indicator
 from rhoflow.fem.accuracy.refinement import node_limit
 from rhoflow.fem.accuracy.resolution import finer_plans
+from rhoflow.fem.energy.poles import has_poles
 from rhoflow.fem.solve import (
     DEFAULT_TOLERANCE,
     HIGHEST_CHOSEN,
@@ -154,10 +155,10 @@ def error_from(
     return SAFETY * change / min(gain - 1, 1) + 1e-12
 
 
-def has_singular_kernel(flow: GradientFlow) -> bool:
-    """Its convolution is then of low order, whatever the elements' degree."""
+def has_singularity(flow: GradientFlow) -> bool:
+    """In a kernel or a potential. Errors are then of low order, whatever the elements' degree."""
     flows = flow.species.values() if isinstance(flow, WholeFlow) else [flow]
-    return any(
+    return any(has_poles(field, flow.domain) for each in flows for field in each.potentials) or any(
         isinstance(kernel, RadialKernel) and kernel.can_blow_up
         for each in flows
         for kernel in [*each.kernels, *each.cores]

@@ -83,11 +83,9 @@ class Seeker:
         meshing, collapses, stuck = self._meshing, list[float](), 0
         if known and (self._must_run_again(known) or self._precision > meshing.tightest):
             self._precision /= 4
-        job = replace(self._job, journal=Journal())
-        kind = JointRun if isinstance(job.flow, WholeFlow) else Evolution
+        plan = plan if known or meshing.is_single else self._fair_to_start(plan)
         while True:
-            run = kind(job, plan, StepControl(self._precision), "rest")
-            settling = Settling(run, self._precision, self._doubt_of_start(run), meshing.tightest)
+            run, settling = self._begun(plan)
             if rest := self._rest(run, settling, known):
                 return self._found(run, settling, rest)
             if not meshing.is_single:
@@ -110,6 +108,27 @@ class Seeker:
                     "there is no steady state for this start: the density blows up soon "
                     f"after t = {collapses[-1]:.2g}{doubted}"
                 )
+
+    def _begun(self, plan: Plan) -> tuple[Evolution, Settling]:
+        job, precision = replace(self._job, journal=Journal()), self._precision
+        kind = JointRun if isinstance(job.flow, WholeFlow) else Evolution
+        run = kind(job, plan, StepControl(precision), "rest")
+        return run, Settling(run, precision, self._doubt_of_start(run), self._meshing.tightest)
+
+    def _fair_to_start(self, plan: Plan) -> Plan:
+        """A mesh's own errors could tip a start that is steady but unstable. They are what refining
+        takes off its distance from that state."""
+        run, settling = self._begun(plan)
+        distance = settling.imbalance()
+        while distance:
+            tails = tails_of(run.space, shares_of(run.space, run.state.density))
+            if (finer := self._meshing.finer(plan, tails, True)).nodes > self._meshing.limit:
+                break
+            run, settling = self._begun(finer)
+            if (smaller := settling.imbalance()) > distance / 2:
+                break
+            plan, distance = finer, smaller
+        return plan
 
     def _doubt_of_start(self, run: Evolution) -> float:
         start = self._job.start

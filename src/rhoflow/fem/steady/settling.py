@@ -14,6 +14,7 @@ from rhoflow.fem.steady.rest import NEAR, Rest, nearest_rest
 from rhoflow.fem.steady.species import runs_in, shares_of
 
 _EXACT = 1e-9  # a lean towards an unstable direction that is only round-off
+_FAR = 0.5  # in L¹ over the mass
 _MOST_TIME_STEPS = 100_000
 _HEAVY = {1: 0.2, 2: 0.05, 3: 0.02}  # the share of the mass on one node of a collapsed density
 _UNPUSHED = 0.1  # of the tolerance: a push on the centre of mass that is counted as an error
@@ -59,6 +60,12 @@ class Settling(Observer):
         if run.ending == "failed":
             raise SolverError(f"on the way to a steady state, {run.failure}")
         return self.rest
+
+    def imbalance(self) -> float:
+        """How far the start is from an unstable state that it may be meant for, or else 0."""
+        rest = None if self.law.is_convex else self._near(self.law.mobile(self._start))
+        distance = rest.state.distance(self._start) if rest else 0.0
+        return distance if rest and self._doubt < distance < _FAR and rest.unstable_modes else 0.0
 
     def carried(self, guess: Array, held: Array | None) -> Rest | None:
         """Another mesh's state on this one."""

@@ -24,7 +24,7 @@ from rhoflow.fem.steady.meshing import (
     Meshing,
     column_changes,
     error_from,
-    has_singular_kernel,
+    has_singularity,
     leverages,
     resting_flow,
     sizes_of,
@@ -217,12 +217,12 @@ class Search:
             )
             sizes["rates"] = modes.sizes
         errors, slow = {}, slow_gain(before.run.space, found.run.space)
-        is_erratic = found.has_fronts or has_singular_kernel(flow) or found.rest.kept_axes > 0
+        is_erratic = found.has_fronts or has_singularity(flow) or found.rest.kept_axes > 0
         for name, size in sizes.items():
             last = np.resize(
                 self._changes.get(name, 0) * (is_erratic or name == "rates"), len(size)
             )
-            is_slow = has_singular_kernel(flow) or (found.has_fronts and name == "rates")
+            is_slow = has_singularity(flow) or (found.has_fronts and name == "rates")
             errors[name] = error_from(changes[name] / size, last / size, slow if is_slow else None)
         errors = self._meshing.uncancelled(errors)
         errors = {name: each + self._seeker.inherited(found, name) for name, each in errors.items()}

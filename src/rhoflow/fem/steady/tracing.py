@@ -7,7 +7,7 @@ tip of a pitchfork, reached along one of its prongs.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -21,15 +21,21 @@ from rhoflow.fem.steady.rest import Rest
 _SHORTEST = 2.0**-10  # of the usual step
 _STRAIGHT = 0.85  # the cosine of the sharpest turn from one step to the next
 _KINK = 2.0**-4  # of the usual step: a turn that is still sharp at this length is real
+_MOST_NARROWINGS = 12
 _LONGEST_BRANCH = 30.0  # in the length in which the parameter spans 1
 _MOST_GROWTH = 50.0  # of the density's peak over that of the first state
 
 
 class Tracer:
-    """Collective. `endings` has the share and the reason for each branch that stops early."""
+    """Collective. `endings` has the share and the reason for each branch that stops early.
 
-    def __init__(self, family: Family, first: Rest, points: int, most_branches: int) -> None:
-        self._family, self._step = family, 1 / points
+    At the shares of `near_misses`, two branches are known to pass close by without meeting.
+    """
+
+    def __init__(
+        self, family: Family, first: Rest, points: int, most_branches: int, near_misses: list[float]
+    ) -> None:
+        self._family, self._step, self._near_misses = family, 1 / points, near_misses
         self.branches: list[list[Point]] = []
         self.endings: list[tuple[float, str]] = []
         self._junctions: list[Point] = []
@@ -60,6 +66,8 @@ class Tracer:
             guess = last.place.moved(direction, room / abs(direction.share) if is_last else step)
             guess = Place(float(round(guess.share)), guess.field) if is_last else guess
             found = self._solved(guess, direction, last)
+            if found and self._has_leapt(last, found[0]):
+                found = None
             if found and last.length(found[0].place - guess) <= (2 if is_first else 0.3) * step:
                 return *found, step
             step = min(step, room / abs(direction.share) if is_last else step) / 2
@@ -67,6 +75,11 @@ class Tracer:
                 # The chord behind may be far from the tangent, which no shorter step would mend.
                 direction = last.unit(found[0].place - last.place)
         return None
+
+    def _has_leapt(self, last: Point, point: Point) -> bool:
+        low, high = sorted((last.place.share, point.place.share))
+        is_passed = any(low < share < high for share in self._near_misses)
+        return is_passed and last.unstable_modes != point.unstable_modes
 
     def _follow(self, points: list[Point], direction: Place) -> list[Point]:
         step, reason = self._step, "is too long to follow further"
@@ -136,10 +149,7 @@ class Tracer:
         }  # fmt: skip
         for k, (before, after) in enumerate(pairwise(points)):
             if k in changes:
-                is_fold = abs(before.unstable_modes - after.unstable_modes) == 1
-                branch += self._crossings(
-                    before, after, is_fold and bool(turns & {k, k + 1}), branch
-                )
+                branch += self._crossings(before, after, bool(turns & {k, k + 1}), branch)
             if (
                 k + 1 in turns
                 and not changes & {k, k + 1}
@@ -168,7 +178,7 @@ class Tracer:
 
     def _located(
         self, parts: Array, points: list[Point], signal: Callable[[Indices], Polynomial]
-    ) -> tuple[float, Point, Rest]:
+    ) -> tuple[Point, Rest]:
         """Where a polynomial through some of the points has its root. That through all but the
         farthest tells how well."""
 
@@ -186,34 +196,53 @@ class Tracer:
         part, best = place(np.arange(len(parts)))
         point, rest = self._family.at(best, points[0])
         point.doubt = abs(place(np.abs(parts - part).argsort()[:-1])[1].share - best.share)
-        return part, point, rest
+        return point, rest
 
     def _crossings(
-        self, before: Point, after: Point, is_fold: bool, branch: list[Point]
+        self, before: Point, after: Point, has_turn: bool, branch: list[Point]
     ) -> list[Point]:
         passed, high = sorted((before.unstable_modes, after.unstable_modes))
-        ends = [
-            self._family.at(each.place, each)[1].hessian.lowest(high)[0] for each in (before, after)
-        ]
-        crossings = {}
+        crossings, is_alone = [], high == passed + 1
+        tangent = before.unit(after.place - before.place)
         while passed < high:
-            first, last = (values[passed] for values in ends)
-            parts, found = self._around(before, after, float(np.clip(first / (first - last), 0, 1)))
-            inner = [rest.hessian.lowest(high)[0][passed] for _, rest in found[1:3]]
-            signal = partial(_through, parts, np.array([first, *inner, last]))
-            part, point, rest = self._located(parts, [each for each, _ in found], signal)
+            point, rest = self._zero(before, after, passed, high)
             values, rows = rest.hessian.lowest(high)
             count = int((np.abs(values[passed:high] - values[passed]) < self._family.trace).sum())
+            nulls = [
+                point.unit(Place(0.0, rest.hessian.field_change(row)))
+                for row in rows[passed:][:count]
+            ]
+            along = [point.product(null, point.unit(tangent)) for null in nulls]
+            is_fold = has_turn and count == 1 and (is_alone or abs(along[0]) > _STRAIGHT)
             point.kind, point.unstable_modes = "fold" if is_fold else "bifurcation", passed
             if not is_fold:
-                tangent = point.unit(after.place - before.place)
-                nulls = [
-                    Place(0.0, rest.hessian.field_change(row)) for row in rows[passed:][:count]
-                ]
-                across = [point.unit(n.moved(tangent, -point.product(n, tangent))) for n in nulls]
-                self._note(point, branch, across)
-            crossings[part], passed = point, passed + count
-        return [crossings[part] for part in sorted(crossings)]
+                state = rest.state
+                misfit = Place(0.0, state.field - state.energy.nonlocal_potential(state.density))
+                point.imperfection = float(np.hypot.reduce([point.product(n, misfit) for n in nulls]))
+                across = map(Place.moved, nulls, repeat(point.unit(tangent)), np.negative(along))
+                self._note(point, branch, [*map(point.unit, across)])
+            crossings.append(point)
+            passed += count
+        return sorted(crossings, key=lambda each: before.product(each.place, tangent))
+
+    def _zero(self, before: Point, after: Point, index: int, count: int) -> tuple[Point, Rest]:
+        """Where one of the lowest `count` eigenvalues vanishes. The two states close in on that
+        until the eigenvalue is nearly a parabola between them."""
+
+        def value(rest: Rest) -> float:
+            return float(rest.hessian.lowest(count)[0][index])
+
+        first, last = (value(self._family.at(each.place, each)[1]) for each in (before, after))
+        for _ in range(_MOST_NARROWINGS):
+            parts, found = self._around(before, after, float(np.clip(first / (first - last), 0, 1)))
+            points = [each for each, _ in found]
+            values = np.array([first, *(value(rest) for _, rest in found[1:3]), last])
+            point, rest = self._located(parts, points, partial(_through, parts, values))
+            if point.doubt < self._family.trace * before.length(after.place - before.place):
+                break
+            k = int(np.argmax(values[:-1] * values[1:] <= 0))
+            (before, after), (first, last) = points[k : k + 2], values[k : k + 2]
+        return point, rest
 
     def _tip(self, before: Point, middle: Point, after: Point, branch: list[Point]) -> Point:
         chord = after.place - before.place
@@ -228,7 +257,7 @@ class Tracer:
         )
         point = self._located(
             parts, points, lambda chosen: _through(parts, shares, chosen).deriv()
-        )[1]
+        )[0]
         along = Place(1.0, np.zeros_like(point.density))
         if not self._advance(point, along, self._step / 2, True):
             return middle  # the mesh's errors made a wiggle in an upright branch

@@ -64,7 +64,7 @@ class Integrator:
             raise SolverError(f"the free energy overflows at t = {t:.6g}")
         self.step = step or _rung(1 / max(self.stiffness, 1e-100))
         # Transport this small is controlled absolutely, so steps grow near a steady state.
-        reach = 1e-6 * self._space.plan.domain.extents.max()
+        reach = 1e-6 * float(self._space.plan.domain.extents.max())
         if scheme.contracts and control.is_compared:  # no small error can grow, or go unseen
             edges = self._space.edge_lengths
             reach = max(reach, -self._space.max(-edges[edges > 0].min(initial=np.inf)) / 100)
