@@ -287,3 +287,12 @@ def test_compiled_sums_match_numpy_and_scipy():
     values, slopes = values_and_slopes(block, places)
     assert values == pytest.approx(spline(places))
     assert slopes[:, 1] == pytest.approx(spline(places, nu=(0, 1)))
+
+
+def test_a_light_peak_far_out_keeps_its_share_of_the_variance():
+    far = "1e5*exp(-((x - 1.2)**2 + (y - 1.2)**2 + (z - 1.2)**2)/2e-6)"
+    flow = rf.GradientFlow(rf.Box([(-2, 2)] * 3), V("-r**2/2"))
+    columns = rf.solve(flow, f"1e6*exp(-r**2/2e-4) + {far}", [0.4]).diagnostics
+    share = 1e-4 / (1 + 1e-4)
+    variance = 3 * ((1 - share) * (1e-4 + share * 1.2**2) + share * 1e-6)
+    assert abs(columns["variance"][1] - variance * np.exp(0.8)) < columns["variance_error"][1]

@@ -4,6 +4,7 @@ from solving import solve
 
 import rhoflow as rf
 from rhoflow.fem.accuracy.estimates import SAFETY
+from rhoflow.fem.stepping.feedback import largest_gain
 
 HEAT = rf.GradientFlow(rf.Box([(0, 1), (0, 1)]), rf.Entropy(0.1))
 WAVE = "1 + cos(pi*x)/2"
@@ -182,6 +183,43 @@ def test_clusters_are_checked_one_by_one(domain, start, potential, pushes):
     if len(domain) == 1 and pushes:
         with pytest.raises(rf.ToleranceNotMet, match=r"in density .* holds mass in place"):
             rf.solve(flow, start, [1e6], mass=1, tolerance=0.05, degree=1, max_nodes=2500)
+
+
+@pytest.mark.parametrize(
+    ("seed", "energy"), [(0, -0.3675754), (1e-10, -0.535028), (1e-12, -0.535028)]
+)
+def test_a_faint_seed_of_an_instability_is_not_taken_for_rest(seed, energy):
+    """The energies are those of the even state, and of the root of Kuramoto's equation."""
+    line = rf.Box([(-np.pi, np.pi)])
+    flow = rf.GradientFlow(line, rf.Entropy(0.2) + rf.Interaction("-cos(x - xp)"))
+    result = rf.solve(flow, f"1 + {seed}*cos(x)", [200], mass=1)
+    assert result.diagnostics["free_energy"][1] == pytest.approx(energy, rel=1e-4)
+
+
+@pytest.mark.parametrize("species", [1, 2])
+def test_the_gain_of_an_even_state_is_its_coupling_over_its_temperature(species):
+    circle, pull = rf.Box([(0, 2 * np.pi)], periodic=True), rf.Interaction("-cos(r)")
+    problem = rf.GradientFlow(circle, rf.Entropy(0.2) + pull)
+    if species == 2:
+        problem = rf.System(circle, dict.fromkeys("ab", rf.Entropy(0.2)), {("a", "b"): pull})
+    run = rf.solve(problem, 1, [1e-3], mass=1, h=0.5, degree=5).run
+    assert largest_gain(run.scheme, run.state.density) == pytest.approx(0.5 / 0.2, rel=1e-4)
+
+
+def test_mass_leaks_over_a_high_barrier_at_kramers_rate():
+    tau, x = 0.06, np.linspace(0, 2, 20001)
+    heights = (x**2 - 1) ** 2 / tau
+    time = np.trapezoid(np.exp(-heights), x) * np.trapezoid(np.exp(heights) * (x < 1), x) / tau
+    flow = rf.GradientFlow(rf.Box([(-2, 2)]), rf.Entropy(tau) + rf.Potential("(x**2 - 1)**2"))
+    columns = rf.solve(flow, "exp(-100*(x - 1)**2)", [time], mass=1, tolerance=1e-2).diagnostics
+    mean = np.average(x, weights=np.exp(-heights)) / np.e
+    assert abs(columns["mean_x"][1] - mean) < columns["mean_x_error"][1] < 1e-2
+
+
+def test_a_well_that_has_yet_to_fill_is_not_taken_for_rest():
+    flow = rf.GradientFlow(rf.Box([(-2, 2)]), rf.Entropy(0.02) + rf.Potential("(x**2 - 1)**2"))
+    with pytest.raises(rf.SolverError, match="not at rest, but far slower"):
+        rf.solve(flow, "exp(-100*(x - 1)**2)", [3e22], mass=1)
 
 
 def test_a_true_steady_state_passes_the_balance_at_any_time():

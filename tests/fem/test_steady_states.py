@@ -383,3 +383,30 @@ def test_births_speed_up_a_compact_support():
     edge = 3 ** (1 / 3)
     assert rest.rates[0] == pytest.approx(1 + 0.05 * edge**2 / 5, abs=rest.rate_errors[0] + 1e-4)
     assert rest.rate_errors[0] < 1e-2
+
+
+def magnet(tau, field=0):
+    """It orders below τ = 1/3."""
+    return line(1, rf.Entropy(tau) + rf.Interaction("-x*xp") + rf.Potential(f"-{field}*x"))
+
+
+def test_a_bifurcation_is_sharp_at_the_end_of_a_wide_range():
+    diagram = rf.branch(magnet, between=(10, 0.1), mass=1, points=10, max_branches=1)
+    assert abs(diagram.bifurcations[0] - 1 / 3) < diagram.bifurcation_errors[0] < 1e-3 / 3
+
+
+def test_a_step_does_not_leap_the_gap_of_an_imperfect_pitchfork():
+    diagram = rf.branch(lambda tau: magnet(tau, 1e-4), between=(0.6, 0.1), mass=1, points=15)
+    assert not diagram.bifurcations and diagram.table["stable"].all()
+    assert (np.diff(diagram.table["mean_x"]) > 0).all()
+
+
+def test_a_steady_start_is_kept_though_the_first_mesh_would_tip_it():
+    flow = rf.GradientFlow(CIRCLE, rf.Entropy(0.1) + rf.Interaction("-cos(12*r)"))
+    rest = rf.steady_state(flow, 1, mass=1, rates=2)
+    assert rest.rates == pytest.approx([144 * (0.1 - 0.5)] * 2, rel=1e-3)
+
+
+def test_a_density_that_falls_into_a_pole_is_named():
+    with pytest.raises(rf.SolverError, match=r"gathers into a point at \(0\)"):
+        rf.steady_state(line(1, rf.Entropy(0.5) + rf.Potential("log(abs(x))")), rates=0)

@@ -109,7 +109,7 @@ class GradientFlow:
         changing = [term.depends_on_time for term in terms]
         self.depends_on_time = any(changing) or bool(self.birth_death.formula)
         # Diffusion and potentials alone never increase the L¹ distance between two densities.
-        self.contracts = not self.grows and all(term.is_pointwise for term in terms)
+        self.contracts = not self.grows and all(term.at(0.0).is_pointwise for term in terms)
         self.is_plain = not (self.options or self.depends_on_time or self.ceiling < math.inf)
 
     def _sum_up(self, t: float) -> None:

@@ -23,6 +23,7 @@ _BETWEEN_LOOKS = 3.0  # the least ratio of two times at which the forces are wei
 _SHARPNESS = 8.0  # of the field that parts the density in two, against its standard deviation
 _PROBED, _DIRECTIONS = 50, 4000
 _ROUND_OFF = 1e-11  # of the gross forces
+_SELF_FORCE = 1e-4  # likewise: what a convolution may wrongly exert on a whole cluster
 
 
 class Balance(Observer):
@@ -86,7 +87,8 @@ class _Forces:
 
     def speed(self) -> float:
         """A bound on what the ignored forces would add to the mean speed."""
-        transport = self._space.sum(np.abs(self._ignored) @ self._space.edge_lengths)
+        doubtful = np.abs(self._ignored) + _SELF_FORCE * bool(self._flow.kernels) * self._gross
+        transport = self._space.sum(doubtful @ self._space.edge_lengths)
         return float(transport / self._state.energy.mass)
 
     def modes(self) -> Array:
@@ -127,10 +129,13 @@ class _Forces:
                 inertia += 1e-6
                 rows.append([force / inertia, rate + binding * strain / inertia, *effects])
         if flow.kernels and flow.diffuses and not (holding or flow.options):
-            rows += map(self._rigid_mode, rigid_motions(self._run, self._rest, is_wall))
+            # What a faint tail leans on holds it back, with about this force.
+            leaning = 4 * is_wall * self._pressure / space.volumes ** (1 / dim)
+            motions = rigid_motions(self._run, self._rest, is_wall)
+            rows += (self._rigid_mode(motion, leaning) for motion in motions)
         return np.reshape(rows, (-1, dim + 5))
 
-    def _rigid_mode(self, motion: Motion) -> list[float]:
+    def _rigid_mode(self, motion: Motion, leaning: Array) -> list[float]:
         space, tails, heads, own = self._space, self._tails, self._heads, slice(self._space.owned)
         density, u, outer_slopes = motion
         moves = ((u[tails] + u[heads]) * (space.points[heads] - space.points[tails])).sum(1) / 2
@@ -141,7 +146,8 @@ class _Forces:
         moved, gross, resistance, change = space.sum(np.array(sums))
         force = moved + space.integrate(density * outer_slopes)
         inertia = space.integrate(density * (u**2).sum(axis=1)) + 1e-300
-        speed = max(abs(force) - _ROUND_OFF * gross, 0) / inertia
+        slack = _ROUND_OFF / 100 * gross + space.integrate(leaning * np.abs(u).sum(axis=1))
+        speed = max(abs(force) - slack, 0) / inertia
         effects = [0.0] * (space.dim + 2) + [change / self._state.energy.mass]
         return [speed, abs(resistance) / inertia, *effects]
 

@@ -38,15 +38,22 @@ def rigid_motions(run: Evolution, potential: Array, is_wall: np.ndarray) -> Iter
         space.sum(np.bincount(numbers[own], (space.volumes * density * chosen)[own], count))
         for chosen in (is_occupied, is_occupied & is_wall)
     )
-    masses *= on_walls == 0
+    heaviest = np.argsort(-masses.astype(np.float32), kind="stable")[:_MOST]
+    heaviest = heaviest[masses[heaviest] > 0]
+    if on_walls[heaviest].all():
+        return
+    shares = (space.volumes * density * (numbers == k) / masses[k] for k in heaviest)
+    centres = [space.centre(each)[0] for each in shares]
+    # A faint tail goes with the nearest cluster, or its pull would pass for an outer force.
+    gaps = [(space.periods.shortest(space.points - at) ** 2).sum(axis=1) for at in centres]
+    numbers = np.where(is_occupied, numbers, heaviest[np.argmin(gaps, axis=0)])
     gradient, axes = NodalGradient(space.graph, space.points), np.eye(space.dim)
-    for cluster in np.argsort(-masses.astype(np.float32), kind="stable")[:_MOST]:
-        if not masses[cluster]:
-            return
+    for cluster, centre in zip(heaviest, centres, strict=True):
+        if on_walls[cluster]:
+            continue
         inside = numbers == cluster
         part = density * inside
         slopes = gradient(potential - run.energy.nonlocal_potential(part)).T
-        centre = space.centre(space.volumes * part / masses[cluster])[0]
         offsets = space.periods.shortest(space.points - centre)
         turns = (offsets @ (np.outer(a, b) - np.outer(b, a)) for a, b in combinations(axes, 2))
         for field in *axes, *turns:

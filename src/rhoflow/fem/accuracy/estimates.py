@@ -184,15 +184,17 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     # each leaves an error of either sign, and about as large as the indicator says.
     least = expected[-1, :2].sum() / _MOST_EFFECT + finest.get("front_error", 0) + 1e-12
 
+    # A step's error is a share of its way, which may be far longer than the density is wide.
+    widths = finest.get("travelled", 0) / scales[names.index("variance")].min() ** 0.5
+    most = expected[-1, 1:] * [max(_MOST_EFFECT, widths), _MOST_EFFECT]
+
     def errors_of(rows: Array) -> tuple[Array, float]:
         # A diagnostic's earlier change may have been small by chance, but not the density's.
         achieved = _achieved(rows) and max(_achieved(rows) or 0, _achieved(gaps[:, 1:]) or 0)
         factor = _per_change(achieved, promises[:, 0], _SLOWEST)
         others = (
-            np.minimum(SAFETY * rows[-1] / (ratio - 1), _MOST_EFFECT * size)
-            for ratio, size in zip(
-                promises[-1, 1:].clip(_SLOWEST, FASTEST), expected[-1, 1:], strict=True
-            )
+            np.minimum(SAFETY * rows[-1] / (ratio - 1), size)
+            for ratio, size in zip(promises[-1, 1:].clip(_SLOWEST, FASTEST), most, strict=True)
         )
         return np.maximum.reduce([factor * rows[-1], *others]), factor
 

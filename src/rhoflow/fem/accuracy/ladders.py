@@ -36,6 +36,7 @@ _FRONT_DEGREE, _FRONT_PACE = 4, 0.8
 _LARGEST_GAIN = 200.0
 _FIRST_SHORTFALL, _LARGEST_SHORTFALL = 0.3, 0.03  # times the root of the tolerance; and at most
 _LASTING = 8.0
+_NEEDLESS = 1e-4  # a shortfall, over the tolerance
 _SLACK = 2.0  # for the forecast, before a mesh that has served a whole run is changed
 # Halving single elements has more overhead than cuts. It pays from this many nodes on, if the
 # density has a front or a kink, at which errors fall no faster than at this order.
@@ -228,7 +229,9 @@ class SpectralLadder(Ladder):
     ) -> tuple[SpectralPlan, Allowance, float]:
         """The next run's first mesh, its allowance, and about the most nodes that it will need."""
         degrees, domain, mesh = self._degrees, self._job.flow.domain, meshes[-1]
-        goal, has_front = max(watcher.peak / gain, 100 * ROUND_OFF), self._has_front(mesh)
+        # A run that happened to need no detail is no measure for one that may.
+        least = min(old.shortfall / gain, _NEEDLESS * self._tolerance)
+        goal, has_front = max(watcher.peak / gain, least, 100 * ROUND_OFF), self._has_front(mesh)
         if old.is_local:
             plan = grown(old.coarsest, old.coarsest.degree)
             nodes = mesh["nodes"] * gain ** ((domain.dim - 1) / FRONT_ORDER)

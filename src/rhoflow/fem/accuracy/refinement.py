@@ -160,7 +160,9 @@ class Refinement:
         """How far the densities of this run would move, relatively, if its start were nudged."""
         journal = self._job.journal.part(f"{rung.key}-{'up' if nudge > 0 else 'down'}")
         job = replace(self._job, journal=journal, callback=None, nudge=nudge)
-        twin = type(self)(self._problem, job, self._control, [])._run(rung, ladder.watch)[0]
+        other = type(self)(self._problem, job, self._control, [])
+        other._best = self._best  # which a failure should hold, and not the nudged run
+        twin = other._run(rung, ladder.watch)[0]
         gaps = self._gaps(ladder, run, twin)
         twin.discard_densities()
         unit = 1 if job.flow.diffuses else run.spread
@@ -216,18 +218,15 @@ class Refinement:
 
         callbacks = [Callback(job.callback)] if job.callback else []
         checkpoints = Checkpoints(tally, lambda: job.journal.publish(best()))
-        grid = GridError()
-        watchers = [watcher, tally, Way(), grid, balance, *callbacks, collapse]
+        grid, way = GridError(), Way()
+        watchers = [watcher, tally, way, grid, balance, *callbacks, collapse]
         run.run([*watchers, Saving(), Progress(run), checkpoints])
         if run.ending == "failed":
             failure = IncompleteSolve(run.failure)
             failure.solution = best()
             raise failure
-        return (
-            run,
-            collapse.time,
-            _record(run, tally, rung) | {"lags": self._lags(balance), "grid_error": grid.size},
-        )
+        seen = {"lags": self._lags(balance), "grid_error": grid.size, "travelled": way.lengths[-1]}
+        return run, collapse.time, _record(run, tally, rung) | seen
 
     def _solution(
         self,
@@ -294,7 +293,7 @@ def _unstable(solution: Any, stability: Stability, goal: Goal) -> ToleranceNotMe
         f"tolerance {goal.tolerance:g} is out of reach for the density after t = "
         f"{stability.onset:.2g}, because the flow is unstable: a change of {stability.nudge:.0e} "
         f"in the start grows to {stability.effect:.2g}, and the solver's own errors grow alike. "
-        "Save earlier times only, or give the start the asymmetry that should decide its course"
+        "Save earlier times only, or give the start a larger asymmetry to decide its course"
     )
     failure.solution = solution
     return failure

@@ -64,6 +64,13 @@ def _atoms(cells: Cells, points: Array, loads: Array) -> Atoms:
     return Atoms(*cells, masses, means, covariances, sides.mT)
 
 
+def _variance_error(atoms: Atoms, errors: Array) -> float:
+    """Relative, from the errors of the atoms' masses."""
+    mean = atoms.masses @ atoms.means / (atoms.masses.sum() + 1e-300)
+    squares = ((atoms.means - mean) ** 2).sum(axis=1) + np.trace(atoms.covariances, 0, 1, 2)
+    return float(np.linalg.norm(errors * squares) / (atoms.masses @ squares + 1e-300))
+
+
 class Source:
     """The start on unit cubes: the domain's blocks, or the simplices of an earlier result, whose
     piles may be far thinner than anything that a survey would find."""
@@ -76,13 +83,13 @@ class Source:
             self._shape = Shape(lambda at, places: _in_simplices(vertices[at], places), False)
             parts = [self.weigh(Cells.whole(np.flatnonzero(self._corner_values.any(1)), self.dim))]
         else:
-            self._order, parts, blocks = 4, [], domain.cubes()
+            self._order, blocks = 4, domain.cubes()
             self._shape, cells = Shape.of_blocks(blocks), survey.first_cells(blocks, domain)
-            for look in survey.quadrature(start.density, self._shape, cells, 0, tolerance):
-                done = ~look.halve.any(axis=1)
-                loads = (look.weights * look.values)[done]
-                parts.append(_atoms(look.cells.take(done), look.points[done], loads))
-                doubts += np.square(look.errors[done].sum(axis=1)).sum()
+            parts, errors = self._surveyed(cells, tolerance)
+            # A little mass that lies far out may hold most of the variance.
+            if (excess := _variance_error(_joined(parts), errors) / (tolerance / 10)) > 1:
+                parts, errors = self._surveyed(cells, min(tolerance, 1e-4) / excess)
+            doubts = errors @ errors
         atoms = _joined(parts)
         if not (total := float(atoms.masses.sum())) > 0:
             raise InputError("initial density has zero mass: it vanishes all over the mesh")
@@ -90,6 +97,16 @@ class Source:
         atoms = atoms.take(atoms.masses > _NEGLIGIBLE * total)
         self.whole = Parcels(self, atoms, np.zeros(len(atoms.masses), int))
         self.variances = self.whole.moments[2][0].diagonal()  # along each axis
+
+    def _surveyed(self, cells: Cells, tolerance: float) -> tuple[list[Atoms], Array]:
+        """With the errors of their masses."""
+        parts, errors = [], []
+        for look in survey.quadrature(self._density, self._shape, cells, 0, tolerance):
+            done = ~look.halve.any(axis=1)
+            loads = (look.weights * look.values)[done]
+            parts.append(_atoms(look.cells.take(done), look.points[done], loads))
+            errors.append(look.errors[done].sum(axis=1))
+        return parts, np.concatenate(errors)
 
     def _at(self, owners: Indices, places: list[Array]) -> tuple[Array, Array]:
         """Lattices of points, and at each the mass that a unit cube would hold."""

@@ -21,7 +21,7 @@ TRACE = 1e-9  # of the mean density: too little to limit the time step
 _HIGH_ORDER_TRACE = 1e-5  # beside which nodes are so much closer
 _VACUUM = 1e-30  # and so little that no sum would notice it
 _POWER_ITERATIONS = 24
-_BALANCED = 1e-10  # what is left of the forces at rest, over their sizes
+_UNFILLED = 1e-5  # of the mass: what Gibbs's state may have beyond the density at rest
 _NONE = np.empty(0)
 
 
@@ -48,6 +48,7 @@ class Scheme:
         self.high = HighOrderFlux(space, energy) if space.patches else None
         self.depends_on_time = energy.flow.depends_on_time
         self.contracts, self.has_fronts = energy.flow.contracts, energy.flow.has_fronts
+        self.diffuses = energy.flow.diffuses
         kind = FittedFlux if energy.flow.is_singular else TwoPointFlux
         self.low = kind(space, energy, self.high.rough if self.high else _NONE)
         self._measure = space.plan.domain.measure
@@ -157,9 +158,20 @@ class Scheme:
             size = np.sqrt(space.integrate(values**2))
         return float(size)
 
-    def is_at_rest(self, state: State) -> bool:
-        """Whether μ is the same wherever there is mass, and no mass flows, as nearly as steps can
-        make it so."""
+    def yields(self, density: Array) -> Array:
+        """∂ρ/∂μ by the local terms alone, and 0 where there is next to no mass."""
+        is_held = density > TRACE * self.space.max(density.max(initial=0))
+        slopes = self.energy.pressure_slopes(density + 1e-100) + self.energy.tau / (
+            density + 1e-250
+        )
+        return is_held / (slopes + 1e-100)
+
+    def nonlocal_potential(self, density: Array) -> Array:
+        return self.energy.nonlocal_potential(density)
+
+    def is_at_rest(self, state: State, leeway: float) -> bool:
+        """Whether μ is the same wherever there is mass, and no mass flows, to within this share
+        of the forces."""
         space, density, mass = self.space, state.density, state.energy.mass
         chemical = state.potential + self.energy.tau * np.log(density + 1e-300)
 
@@ -174,10 +186,15 @@ class Scheme:
         # The flux shows what μ cannot: mass that is about to spread into a vacuum.
         flowing = space.sum(np.abs(state.flux) @ (self.lengths * space.edge_lengths))
         unbalanced = max(spread(chemical), flowing / 10)
-        if not self.energy.tau:  # no mass crosses a vacuum, so each pool may have its own level
+        if tau := self.energy.tau:  # an empty well will fill, however high its rim
+            level = space.integrate(density * chemical) / mass
+            due = np.exp(np.minimum((level - state.potential) / tau, 300))
+            if space.integrate((due - density).clip(0)) > _UNFILLED * mass:
+                return False
+        else:  # no mass crosses a vacuum, so each pool may have its own level
             speed = space.sum(np.abs(state.flux) @ self.lengths)
             unbalanced = min(unbalanced, speed * space.plan.domain.extents.max())
-        return unbalanced <= _BALANCED * size + 1e-15 * state.energy.size
+        return unbalanced <= leeway * size + 1e-15 * state.energy.size
 
     def rates(self, state: State) -> tuple[float, float]:
         """A bound on the Jacobian's spectral radius, and drift's speed in cells."""

@@ -72,6 +72,7 @@ class JointScheme:
         self.energy, self.t = self, 0.0
         self.depends_on_time = any(scheme.depends_on_time for scheme in self._schemes)
         self.has_fronts = any(scheme.has_fronts for scheme in self._schemes)
+        self.diffuses = all(scheme.diffuses for scheme in self._schemes)
         ends = np.cumsum([0, *(len(scheme.lengths) for scheme in self._schemes)]).tolist()
         self._spans = list(map(slice, ends, ends[1:]))
         self._shares = np.ones(len(schemes))
@@ -97,6 +98,12 @@ class JointScheme:
 
     def potential(self, density: Array) -> Array:
         return self.space.join([each.energy.potential(own) for each, own in self._each(density)])
+
+    def nonlocal_potential(self, density: Array) -> Array:
+        return self.space.join([each.nonlocal_potential(own) for each, own in self._each(density)])
+
+    def yields(self, density: Array) -> Array:
+        return self.space.join([each.yields(own) for each, own in self._each(density)])
 
     def state(self, density: Array) -> State:
         states = [scheme.state(own) for scheme, own in self._each(density)]

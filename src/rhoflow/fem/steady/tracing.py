@@ -218,7 +218,9 @@ class Tracer:
             if not is_fold:
                 state = rest.state
                 misfit = Place(0.0, state.field - state.energy.nonlocal_potential(state.density))
-                point.imperfection = float(np.hypot.reduce([point.product(n, misfit) for n in nulls]))
+                point.imperfection = float(
+                    np.hypot.reduce([point.product(n, misfit) for n in nulls])
+                )
                 across = map(Place.moved, nulls, repeat(point.unit(tangent)), np.negative(along))
                 self._note(point, branch, [*map(point.unit, across)])
             crossings.append(point)

@@ -13,6 +13,7 @@ from rhoflow.fem.flux.scheme import Scheme, State
 from rhoflow.fem.space.modes import has_modes
 from rhoflow.fem.stepping.chebyshev import ChebyshevStepper, count_stages
 from rhoflow.fem.stepping.exponential import ExponentialStepper
+from rhoflow.fem.stepping.feedback import largest_gain
 from rhoflow.fem.stepping.linear_solver import LinearSolveFailed
 from rhoflow.fem.stepping.rosenbrock import RosenbrockStepper
 
@@ -22,8 +23,19 @@ _HIGH_ORDER_COST = 4  # the assembled matrix then only preconditions, and iterat
 ROUND_OFF = 2e-14
 _COURANT = 1.5  # Chebyshev stages add stability for diffusion, and none for drift
 _MAX_REJECTIONS = 40
+_LEEWAY = {
+    1: 1e-10,
+    0: 1e-13,
+    -1: 1e-14,
+}  # the share of the forces that rest may leave, by stability
+_SEED = 1e-7  # of the idle transport: so little still counts where it would grow
+_MOST_IDLE_STEPS, _HOPELESS = 3000, 1e6  # steps that have been taken, and that are still to come
 _TREMBLING, _STEPS_TO_REST = 8, 20  # stages, with fewer of which steps have not stalled yet
 _RUNGS_PER_OCTAVE = 32
+_TOO_SLOW = (
+    "the flow is not at rest, but far slower than its steps can grow to follow. Save earlier times "
+    "only, or use steady_state"
+)
 
 
 class Stepper(Protocol):
@@ -68,7 +80,8 @@ class Integrator:
         if scheme.contracts and control.is_compared:  # no small error can grow, or go unseen
             edges = self._space.edge_lengths
             reach = max(reach, -self._space.max(-edges[edges > 0].min(initial=np.inf)) / 100)
-        self._idle = reach * self.state.energy.mass
+        self._idle = self._floor = reach * self.state.energy.mass
+        self._idle_steps = 0
         self._lengths = scheme.lengths
         self.caution = 1.0  # times the stiffness, whose bound can fall short in a steep layer
         self.latest = 0.0, 0.0  # the last step's error, and what its tolerance is relative to
@@ -77,10 +90,15 @@ class Integrator:
     def advance(self, until: float) -> None:
         """Take one accepted step, the first of equal ones that would land on `until`."""
         is_idle = self._is_idle(until)
-        if is_idle and self._scheme.energy.is_plain and self._scheme.is_at_rest(self.state):
+        stability = self._stability() if is_idle else 1
+        scheme, self._floor = self._scheme, self._idle * (_SEED if stability < 0 else 1)
+        if is_idle and scheme.energy.is_plain and scheme.is_at_rest(self.state, _LEEWAY[stability]):
             self.latest = 0.0, 0.0
             self.t = until  # longer steps would only magnify round-off
             return
+        self._idle_steps += is_idle
+        if self._idle_steps > _MOST_IDLE_STEPS and until - self.t > _HOPELESS * self.step:
+            raise SolverError(f"the solver stopped at t = {self.t:.6g}: {_TOO_SLOW}")
         growth, longest = 4.0, math.inf
         stepper: Any = self._exponential
         is_exponential = bool(stepper and stepper.prepare(self.state, self.t))
@@ -94,8 +112,8 @@ class Integrator:
             parts = math.ceil((until - self.t) / min(self.step, longest) * (1 - 1e-9))
             step = (until - self.t) / parts
             if parts > 1 and self.t + step == self.t:
-                reason = "the step fell below round-off"
-                break
+                reason = _TOO_SLOW if is_idle else "the step fell below round-off"
+                raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}")
             end = until if parts == 1 else self.t + step
             state, factor, reason = self._attempt(stepper, step, end)
             if not reason:
@@ -108,9 +126,19 @@ class Integrator:
                 return
             if stepper is self._explicit and factor < 0.6 and not tries:  # as if it were unstable
                 self.caution = min(1.25 * self.caution, 2.0)
-            self.step, growth = _rung(min(max(factor, 0.1), 0.9) * step), 1.0
+            # A fast transient's error stays the same until a step is about as short as it is.
+            self.step, growth = _rung(min(max(factor, 0.1), 0.9 if tries < 4 else 0.2) * step), 1.0
             self.rejections += 1
         raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
+
+    def _stability(self) -> int:
+        """1 if the state is stable, −1 if unstable, and 0 if it may drift. A front blurs that."""
+        scheme, density = self._scheme, self.state.density
+        if scheme.contracts or not scheme.diffuses:
+            return 1
+        has_front = scheme.has_fronts and self._space.max(bool((scheme.yields(density) == 0).any()))
+        excess = largest_gain(scheme, density) - 1
+        return -int(np.sign(excess)) if abs(excess) > (0.2 if has_front else 1e-3) else 0
 
     def _is_idle(self, until: float) -> bool:
         """Several steps are left, and each moves next to nothing."""
@@ -133,8 +161,8 @@ class Integrator:
                 )
         except LinearSolveFailed as failure:
             return old, 0.25, str(failure)
-        self.latest = error, transport + self._idle
-        error /= self._control.tolerance * (transport + self._idle)
+        self.latest = error, transport + self._floor
+        error /= self._control.tolerance * (transport + self._floor)
         factor = 0.9 * (error + 1e-12) ** (-1 / stepper.order) if error < 1e9 else 0
         if not error <= 1:
             return old, factor, "the error stayed above the tolerance"

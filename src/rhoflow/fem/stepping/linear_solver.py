@@ -10,6 +10,8 @@ from rhoflow.core.checks import Array
 from rhoflow.fem.space.graph import Space
 from rhoflow.fem.stepping.petsc_options import ConfiguredSolver
 
+_STIFF, _FURTHEST = 1e4, 1e-4  # the step over the fastest time scale; a share of the tolerance
+
 
 class LinearSolveFailed(Exception):
     """The step is tried again at a smaller size."""
@@ -38,9 +40,15 @@ class LinearSolver:
         self._solver = self._configured.krylov
         self._solver.setFromOptions()
         self._relative, self._absolute = self._solver.getTolerances()[:2]
+        self._aim = self._relative
 
-    def update(self, entries: Array) -> None:
-        """`entries` are those in the tails' rows, those in the heads', and the diagonal."""
+    def update(self, entries: Array, stiffness: float = 0.0) -> None:
+        """`entries` are those in the tails' rows, those in the heads', and the diagonal.
+
+        In a very stiff system the slow motion is a tiny part of the right side, as when mass leaks
+        over a barrier. So the solver then aims beyond its tolerance.
+        """
+        self._aim = self._relative * max(_STIFF / max(stiffness, _STIFF), _FURTHEST)
         self._matrix.setValuesCOO(entries)
         self._solver.setOperators(self._operator, self._matrix)
 
@@ -53,12 +61,12 @@ class LinearSolver:
             self._right.array[:] = right - self._right.array_r
             if not self._right.norm() < size:  # as in a step that is far too long
                 return self.solve(right, None)
-        self._solver.setTolerances(atol=max(self._absolute, self._relative * size))
+        self._solver.setTolerances(rtol=self._aim, atol=max(self._absolute, self._aim * size))
         self._solver.solve(self._right, self._unknown)
         self.solves += 1
         self.iterations += self._solver.getIterationNumber()
         reason = self._solver.getConvergedReason()
-        if reason < 0:
+        if reason < 0 and not self._solver.getResidualNorm() <= self._relative * size:
             names = {code: name for name, code in vars(PETSc.KSP.ConvergedReason).items()}
             raise LinearSolveFailed(f"the linear solver failed with {names.get(reason, reason)}")
         return self._space.extend(self._unknown.array_r + (0 if guess is None else guess))

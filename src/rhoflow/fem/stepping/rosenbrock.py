@@ -38,7 +38,7 @@ class RosenbrockStepper:
         if scheme.depends_on_time:  # γΔt ∂F/∂t: the Jacobian's column for t
             self._trend = _GAMMA / _INSTANT * (soon - self._start)
         self._jacobian = scheme.linearised(start.density, start.potential, _GAMMA * step)
-        self.solver.update(self._jacobian.entries)
+        self.solver.update(self._jacobian.entries, step * stiffness)
         first_rate, self._first = self._solve(self._start + self._trend, None)
         middle = start.density + step / 2 * first_rate
         scheme.set_time(start.t + step / 2)

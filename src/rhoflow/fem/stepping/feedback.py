@@ -1,0 +1,41 @@
+"""Whether a density that hardly moves is about to leave again.
+
+A small change of the density changes the nonlocal potential, to which the local terms answer with
+another change. The state is unstable if some change comes back larger than it was.
+"""
+
+import numpy as np
+
+from rhoflow.core.checks import Array
+from rhoflow.fem.flux.scheme import Scheme
+
+_ITERATIONS, _NUDGE = 16, 1e-5
+
+
+def largest_gain(scheme: Scheme, density: Array) -> float:
+    """Collective: by Lanczos's method, which comes from below. A free shift has a gain of 1."""
+    space, yields = scheme.space, scheme.yields(density)
+    weights = space.volumes * yields * (np.arange(space.size) < space.owned)
+    ones = space.split(np.ones(space.size))
+    members = np.array([*map(space.join, np.eye(len(ones))[..., None] * ones)])
+    totals, base = space.sum(members @ weights), scheme.nonlocal_potential(density)
+
+    def levelled(potential: Array) -> Array:  # so that each species keeps its mass
+        return potential - space.sum(members @ (weights * potential)) / totals @ members
+
+    def answer(potential: Array) -> Array:
+        change = yields * potential
+        size = _NUDGE * space.integrate(density) / (space.integrate(np.abs(change)) + 1e-300)
+        return levelled(base - scheme.nonlocal_potential(density + size * change)) / size
+
+    basis, answers = np.empty((2, 0, space.size))
+    vector = answer(levelled(np.sin(space.labels.astype(float) ** 2)))
+    for _ in range(_ITERATIONS):
+        before = space.sum(weights @ vector**2)
+        for _ in range(2):
+            vector = vector - space.sum(basis @ (weights * vector)) @ basis
+        if not (square := space.sum(weights @ vector**2)) > 1e-12 * before:
+            break
+        basis = np.vstack([basis, vector / np.sqrt(square)])
+        answers = np.vstack([answers, vector := answer(basis[-1])])
+    return float(np.linalg.eigvalsh(space.sum(basis * weights @ answers.T)).max(initial=0))
