@@ -73,6 +73,9 @@ def main() -> None:
     for kernel in ("r**2/2", "-log(r)"):  # nodes move, by splines and by pairs
         flow = rf.GradientFlow(rf.Box([(-1, 1)]), rf.Potential("x") + rf.Interaction(kernel))
         rf.solve(flow, START, SAVE, tolerance=0.1).drift_potential()
+    for domain in rf.Box([(-1.5, 1.5)] * 2), rf.Ball([0, 0], 1.5):  # elements are halved
+        flow = rf.GradientFlow(domain, rf.PorousMedium(3))
+        rf.solve(flow, "max(1 - r**2, 0)**0.5", [0.05], tolerance=0.01)
     flow = rf.GradientFlow(rf.Ball([0, 0], 1), rf.Potential("x") + rf.Interaction("r"))
     rf.solve(flow, START, SAVE, tolerance=0.1).drift_potential()  # by characteristics
     solve_flows(rf.Mesh(ROOT / "meshes" / "plate_with_holes.msh"), None)

@@ -211,9 +211,9 @@ def test_mass_leaks_over_a_high_barrier_at_kramers_rate():
     heights = (x**2 - 1) ** 2 / tau
     time = np.trapezoid(np.exp(-heights), x) * np.trapezoid(np.exp(heights) * (x < 1), x) / tau
     flow = rf.GradientFlow(rf.Box([(-2, 2)]), rf.Entropy(tau) + rf.Potential("(x**2 - 1)**2"))
-    columns = rf.solve(flow, "exp(-100*(x - 1)**2)", [time], mass=1, tolerance=1e-2).diagnostics
+    columns = rf.solve(flow, "exp(-100*(x - 1)**2)", [time], mass=1).diagnostics
     mean = np.average(x, weights=np.exp(-heights)) / np.e
-    assert abs(columns["mean_x"][1] - mean) < columns["mean_x_error"][1] < 1e-2
+    assert abs(columns["mean_x"][1] - mean) < 1e-3 * columns["variance"][1] ** 0.5
 
 
 def test_a_well_that_has_yet_to_fill_is_not_taken_for_rest():

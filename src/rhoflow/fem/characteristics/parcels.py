@@ -89,7 +89,7 @@ class Source:
             # A little mass that lies far out may hold most of the variance.
             if (excess := _variance_error(_joined(parts), errors) / (tolerance / 10)) > 1:
                 parts, errors = self._surveyed(cells, min(tolerance, 1e-4) / excess)
-            doubts = errors @ errors
+            doubts = float(errors @ errors)
         atoms = _joined(parts)
         if not (total := float(atoms.masses.sum())) > 0:
             raise InputError("initial density has zero mass: it vanishes all over the mesh")

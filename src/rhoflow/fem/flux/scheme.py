@@ -19,6 +19,7 @@ from rhoflow.fem.stepping.positivity import Mover
 
 TRACE = 1e-9  # of the mean density: too little to limit the time step
 _HIGH_ORDER_TRACE = 1e-5  # beside which nodes are so much closer
+_FRINGE = 1e-3  # of the peak density: beyond a front, so little is on its way out
 _VACUUM = 1e-30  # and so little that no sum would notice it
 _POWER_ITERATIONS = 24
 _UNFILLED = 1e-5  # of the mass: what Gibbs's state may have beyond the density at rest
@@ -160,7 +161,8 @@ class Scheme:
 
     def yields(self, density: Array) -> Array:
         """∂ρ/∂μ by the local terms alone, and 0 where there is next to no mass."""
-        is_held = density > TRACE * self.space.max(density.max(initial=0))
+        least = _FRINGE if self.has_fronts else TRACE
+        is_held = density > least * self.space.max(density.max(initial=0))
         slopes = self.energy.pressure_slopes(density + 1e-100) + self.energy.tau / (
             density + 1e-250
         )

@@ -8,6 +8,7 @@ import numpy as np
 
 from rhoflow.core.checks import Array
 from rhoflow.fem.flux.scheme import Scheme
+from rhoflow.fem.space.components import components
 
 _ITERATIONS, _NUDGE = 16, 1e-5
 
@@ -16,12 +17,15 @@ def largest_gain(scheme: Scheme, density: Array) -> float:
     """Collective: by Lanczos's method, which comes from below. A free shift has a gain of 1."""
     space, yields = scheme.space, scheme.yields(density)
     weights = space.volumes * yields * (np.arange(space.size) < space.owned)
-    ones = space.split(np.ones(space.size))
-    members = np.array([*map(space.join, np.eye(len(ones))[..., None] * ones)])
-    totals, base = space.sum(members @ weights), scheme.nonlocal_potential(density)
+    ends, base = np.array([space.tails, space.heads], int), scheme.nonlocal_potential(density)
+    pools = components(space, ends[:, (yields[ends] > 0).all(axis=0)]) + 1
+    pools *= yields > 0
+    count = int(space.max(int(pools.max(initial=0)))) + 1
+    totals = space.sum(np.bincount(pools, weights, count)) + 1e-300
 
-    def levelled(potential: Array) -> Array:  # so that each species keeps its mass
-        return potential - space.sum(members @ (weights * potential)) / totals @ members
+    def levelled(potential: Array) -> Array:  # so that each pool keeps its mass
+        means = space.sum(np.bincount(pools, weights * potential, count)) / totals
+        return potential - means[pools]
 
     def answer(potential: Array) -> Array:
         change = yields * potential
