@@ -296,3 +296,10 @@ def test_a_light_peak_far_out_keeps_its_share_of_the_variance():
     share = 1e-4 / (1 + 1e-4)
     variance = 3 * ((1 - share) * (1e-4 + share * 1.2**2) + share * 1e-6)
     assert abs(columns["variance"][1] - variance * np.exp(0.8)) < columns["variance_error"][1]
+
+
+def test_a_pit_that_all_points_would_miss_is_refused():
+    """It catches 3e-4 of the mass, which adds a fifth to the variance."""
+    pit = "0.008*exp(-((x - 0.83)**2 + (y - 0.41)**2)/4e-6)"
+    with pytest.raises(rf.InputError, match="pits so thin"):
+        rf.solve(rf.GradientFlow(square(3), V(f"r**2/2 - {pit}")), "exp(-2*r**2)", [3])

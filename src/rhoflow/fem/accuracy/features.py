@@ -23,7 +23,7 @@ from rhoflow.mesh import lobatto
 from rhoflow.mesh.blocks import Blocks
 
 _UNRESOLVED_MASS = 0.05  # the share that one element's highest modes may hold
-_LOW_FEATURE = 0.01  # of a field's range
+_LOW_FEATURE, _LOW_TRAP = 0.01, 1e-6  # of a field's range
 _LOW_BARRIER = 0.1  # of the temperature
 _THIN = 4  # samples, or about half a cell
 _SCREENED = 200_000  # samples, beyond which elements are first sifted by their corners
@@ -76,14 +76,15 @@ class Features:
         middles, widths = middles[is_much], widths[is_much]
         return Spans(middles, widths.clip(blur / self._blocks.lengths[middles.astype(int)]))
 
-    def of_term(self, field: Field, tau: float) -> Spans:
+    def of_term(self, field: Field, tau: float, may_trap: bool = False) -> Spans:
         """Where a peak or a pit is thinner than an element. One without bound is left out, since
-        no mesh would be fine enough."""
+        no mesh would be fine enough. If nothing spreads the mass, the shallowest `may_trap` it."""
+        share = _LOW_TRAP if may_trap else _LOW_FEATURE
         cells, found, least = self._cells, [], None
 
         def least_height(values: Array) -> float:
             low, high = np.sort(values, axis=None)[[values.size // 100, -1 - values.size // 100]]
-            height = min(_LOW_FEATURE * (high - low), _LOW_BARRIER * tau or np.inf)
+            height = min(share * (high - low), _LOW_BARRIER * tau or np.inf)
             return max(height, 1e-6 * tau, 1e-9 * max(-low, high), 1e-100)
 
         if self._are_many:

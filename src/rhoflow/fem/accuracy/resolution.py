@@ -37,9 +37,8 @@ def first_linear_plan(flow: GradientFlow, start: Start | None, h: float | None) 
     size, widest = h or domain.mesh().cell_size, _widest_spacing(flow)
     if start:
         blocks = domain.cubes()
-        features = Features(blocks, _even_cuts(flow, blocks, _first_size(flow, blocks)))
-        for field, spans, is_start in _needs(flow, start, features, thin_only=True):
-            spacing = (spans.widths * blocks.lengths[spans.middles.astype(int)]).min() / 4
+        for field, spans, is_start in _needs(flow, start, _features(flow, blocks), thin_only=True):
+            spacing = _thinnest(blocks, spans) / 4
             if is_start:
                 spacing = max(spacing, 1.5 * domain.extents.max() / PROBES[domain.dim])
             elif spacing < size:
@@ -75,6 +74,20 @@ def first_cuts(
             if not is_start:
                 _require_few(blocks.count_nodes(lasting := cuts, degree), field, h)
     return cuts, lasting
+
+
+def thinnest_trap(flow: GradientFlow, field: Field) -> float:
+    """About the widest element that resolves every peak and pit of a potential."""
+    blocks = flow.domain.cubes()
+    return _thinnest(blocks, _features(flow, blocks).of_term(field, 0, may_trap=True))
+
+
+def _features(flow: GradientFlow, blocks: Blocks) -> Features:
+    return Features(blocks, _even_cuts(flow, blocks, _first_size(flow, blocks)))
+
+
+def _thinnest(blocks: Blocks, spans: Spans) -> float:
+    return float((spans.widths * blocks.lengths[spans.middles.astype(int)]).min(initial=np.inf))
 
 
 def _widest_spacing(flow: GradientFlow) -> float:
@@ -116,7 +129,8 @@ def _needs(
 ) -> list[tuple[Field, Spans, bool]]:
     """The data that need a finer mesh, where they need it, and whether they are a start."""
     fields = [field for term in flow.terms for field in term.fields]
-    needs = [(field, features.of_term(field, flow.tau), False) for field in fields]
+    traps = [] if flow.diffuses else flow.potentials
+    needs = [(field, features.of_term(field, flow.tau, field in traps), False) for field in fields]
     blur = 0.0 if start.parts else blur  # each species diffuses at its own rate
     for own in start.parts or [start]:
         if not own.cloud:

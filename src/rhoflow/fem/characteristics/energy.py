@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rhoflow.core.checks import Array
+from rhoflow.fem.accuracy.resolution import thinnest_trap
 from rhoflow.fem.characteristics.couplings import Bumps, Factorised
 from rhoflow.fem.characteristics.pairs import Pairs, Radial
 from rhoflow.fem.characteristics.potentials import Potentials, survey_along_chords
@@ -21,6 +22,8 @@ from rhoflow.model.mean_loss import MeanLoss
 from rhoflow.model.terms import Misfit
 
 Coefficient = Callable[[float], float]
+
+_SEEN_BY_POINTS = 0.05  # of the domain: about twice the spacing of the third run's points
 
 
 class Laws:
@@ -82,7 +85,10 @@ class Laws:
         self.size, self.barrier = 0.0, np.inf
         for t in np.linspace(0, times[-1], 4 if self.flow.depends_on_time else 1):
             if fields := self.fields(t):
-                size, barrier = survey_along_chords(partial(_sum, fields), self.domain)
+                size, barrier, common = survey_along_chords(partial(_sum, fields), self.domain)
+                unseen = min(common / 8, _SEEN_BY_POINTS * self.domain.extents.max())
+                if any(thinnest_trap(self.flow, field) < unseen for field in fields):
+                    raise Unsuitable  # every run's points might miss the stream that it catches
                 self.size, self.barrier = max(self.size, size), min(self.barrier, barrier)
 
 

@@ -96,8 +96,11 @@ class Potentials:
         return values[0], (rises / (2 * nudges[:, None])).T, is_bent
 
 
-def survey_along_chords(function: Callable[[Array], Array], domain: Domain) -> tuple[float, float]:
-    """The usual size of its values, and the width of the thinnest barrier that a step could leap.
+def survey_along_chords(
+    function: Callable[[Array], Array], domain: Domain
+) -> tuple[float, float, float]:
+    """The usual size of its values; the width of the thinnest barrier that a step could leap; and
+    that of the thinnest which is long enough for many lines to cross it.
 
     It raises `Unsuitable` at a jump, where a point has no force to follow.
     """
@@ -126,7 +129,10 @@ def survey_along_chords(function: Callable[[Array], Array], domain: Domain) -> t
     is_barrier = is_whole & (np.abs(heights) > _LOWEST_BARRIER * spread)
     steps = np.linalg.norm(chords, axis=1)[turns // _SAMPLES] / _SAMPLES
     widths = (steps * np.abs(heights))[is_barrier] / steepest[is_barrier]
-    return float(np.nanmedian(np.abs(values))), float(widths.min(initial=np.inf))
+    thinnest = np.full(_CHORDS, np.inf)
+    np.minimum.at(thinnest, turns[is_barrier] // _SAMPLES, widths)
+    least, common = np.sort(thinnest)[[0, _CHORDS // 8]].tolist()
+    return float(np.nanmedian(np.abs(values))), least, common
 
 
 def require_no_jump(along: Callable[[Array], Array], values: Array, spread: float) -> None:
