@@ -136,9 +136,10 @@ def experiment(folder: Path, kills: int, generator: random.Random) -> None:
     while stages.total() < kills:
         case = next(cases)
         out, is_running, is_fresh = folder / f"run-{len(differences)}", True, True
+        last = min(kills, stages.total() + 4)  # or a stage that has no checkpoints would take all
         while is_running:
             wait_for_start(job := start(case, out, generator.choice([1, 2, 3])), out)
-            delay = generator.uniform(0, lengths[case] / 2) if stages.total() < kills else 600
+            delay = generator.uniform(0, lengths[case] / 2) if stages.total() < last else 600
             began = time.monotonic()
             if is_running := kill_after(job, delay):
                 stages[f"{read_everything(out)}, {case.stem}"] += 1

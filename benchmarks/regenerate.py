@@ -17,7 +17,7 @@ PAGE = HERE.parent / "docs" / "performance.md"
 OPTIONS = {
     "pde_speed": "--quick",
     "wider_family": "--peers DOLFINx",
-    "random_problems": "300 --seed 9000",
+    "random_problems": "300 --seed 11000",
     "linear_flows": "--full",
 }
 

@@ -180,9 +180,12 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
     gaps = np.array([mesh["density_gaps"][: history.shape[2]] for mesh in usable[1:]])
     expected = np.array([[mesh.get(name, 0) for name in SOURCES] for mesh in usable]) + 1e-300
     promises = expected[:-1] / expected[1:]
-    # A change may be small by chance. That is likely where a front passes from mesh to mesh, since
-    # each leaves an error of either sign, and about as large as the indicator says.
-    least = expected[-1, :2].sum() / _MOST_EFFECT + finest.get("front_error", 0) + 1e-12
+    least = expected[-1, :2].sum() / _MOST_EFFECT + 1e-12  # a change may be small by chance
+    # That is likely where a front passes from mesh to mesh, since each leaves an error of either
+    # sign, and about as large as the indicator says.
+    at_front = finest.get("front_error", 0)
+    if len(usable) > 2 and bool(usable[0].get("front_error")) != bool(usable[1].get("front_error")):
+        promises[0, 0] = 1  # the indicator's factor differs between cuts and halved elements
 
     # A step's error is a share of its way, which may be far longer than the density is wide.
     widths = finest.get("travelled", 0) / scales[names.index("variance")].min() ** 0.5
@@ -199,10 +202,10 @@ def by_contraction(meshes: list[dict[str, Any]], sizes: Scales) -> Estimate:
         return np.maximum.reduce([factor * rows[-1], *others]), factor
 
     errors, factor = errors_of(changes)
-    errors[1:] = _with_neighbours(errors)[1:] + least
+    errors[1:] = (_with_neighbours(errors)[1:] + least).clip(at_front)
     errors[0] = max(factor, 1) * changes[-1, 0] + 1e-12  # steps keep the mass exactly
     later, factor = errors_of(gaps[:, 1:]) if gaps.shape[1] > 1 else (np.empty(0), 1.0)
-    later = _with_neighbours(later[None])[0] + least if len(later) else later
+    later = (_with_neighbours(later[None])[0] + least).clip(at_front) if len(later) else later
     density_errors = np.r_[max(factor, 1) * gaps[-1, 0], later]
     columns, relative = _assembled(
         finest, history[-1], errors, scales, density_errors, sizes.periods

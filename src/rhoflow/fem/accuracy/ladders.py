@@ -194,7 +194,7 @@ class SpectralLadder(Ladder):
         return Follower(run, replace(self._allowance, most_nodes=self.limit / room))
 
     def record(self, rung: Rung, watcher: Follower) -> dict[str, Any]:
-        at_front = watcher.peak * self._allowance.is_local / 2
+        at_front = watcher.peak * self._allowance.is_local
         return {"missing_modes": watcher.peak or ROUND_OFF, "front_error": at_front}
 
     def estimate(self, meshes: list[dict[str, Any]], watcher: Any, scales: Scales) -> Estimate:
@@ -286,9 +286,10 @@ class SpectralLadder(Ladder):
                 miss = on_ladder(in_space + 1e-9)
         mesh, tolerance = meshes[-1], self._tolerance
         # A further run would cost far more than a margin, which is cheap on a small, smooth mesh.
-        margin = 1.3 + (not self._has_front(mesh)) * min(_CHEAP / mesh["nodes"], 2.5)
+        has_front = self._has_front(mesh)
+        margin = 1.3 + (not has_front) * min(_CHEAP / mesh["nodes"], 2.5)
         if miss < (_NEAR_MISS if change else _NEAR_MISS / 2):
-            gain = max(1 + 1.2 * margin * estimates.SAFETY * miss, 4)
+            gain = max(1 + 1.2 * margin * estimates.SAFETY * miss, 3 if has_front else 4)
             wanted = min(_LAST_STEPS * tolerance, steps / min(gain, estimates.FASTEST))
         else:
             gain = float(np.clip(margin * miss / _NEAR_MISS, _LEAST_GAIN * margin, _LARGEST_GAIN))
