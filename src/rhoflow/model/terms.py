@@ -141,7 +141,8 @@ class PorousMedium(Weighted):
 
     def derivative(self, density: Array, nodes: Nodes) -> Array:
         m = self.exponent
-        return self.coefficient * m / (m - 1) * np.maximum(density, VACUUM * (m < 1)) ** (m - 1)
+        least = VACUUM if m < 1 else 1e-200 ** (1 / (m - 1))  # a power that underflows is slow
+        return self.coefficient * m / (m - 1) * np.maximum(density, least) ** (m - 1)
 
     def hessian(self, density: Array, change: Array, nodes: Nodes) -> Array:
         m = self.exponent
