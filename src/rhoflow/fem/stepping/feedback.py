@@ -4,6 +4,8 @@ A small change of the density changes the nonlocal potential, to which the local
 another change. The state is unstable if some change comes back larger than it was.
 """
 
+from enum import Enum
+
 import numpy as np
 
 from rhoflow.core.checks import Array
@@ -11,6 +13,23 @@ from rhoflow.fem.flux.scheme import Scheme
 from rhoflow.fem.space.components import components
 
 _ITERATIONS, _NUDGE = 16, 1e-5
+
+
+class Poise(Enum):
+    """Each with the share of the forces that may be left unbalanced at rest."""
+
+    STABLE, FREE, UNSTABLE = 1e-10, 1e-13, 1e-14
+
+
+def poise_of(scheme: Scheme, density: Array) -> Poise:
+    """Collective. A front blurs the gain of a free shift."""
+    if scheme.contracts or not scheme.diffuses:
+        return Poise.STABLE
+    has_front = scheme.has_fronts and scheme.space.max(bool((scheme.yields(density) == 0).any()))
+    excess = largest_gain(scheme, density) - 1
+    if abs(excess) <= (0.2 if has_front else 1e-3):
+        return Poise.FREE
+    return Poise.UNSTABLE if excess > 0 else Poise.STABLE
 
 
 def largest_gain(scheme: Scheme, density: Array) -> float:

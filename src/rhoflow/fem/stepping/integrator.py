@@ -13,7 +13,7 @@ from rhoflow.fem.flux.scheme import Scheme, State
 from rhoflow.fem.space.modes import has_modes
 from rhoflow.fem.stepping.chebyshev import ChebyshevStepper, count_stages
 from rhoflow.fem.stepping.exponential import ExponentialStepper
-from rhoflow.fem.stepping.feedback import largest_gain
+from rhoflow.fem.stepping.feedback import Poise, poise_of
 from rhoflow.fem.stepping.linear_solver import LinearSolveFailed
 from rhoflow.fem.stepping.rosenbrock import RosenbrockStepper
 
@@ -23,11 +23,6 @@ _HIGH_ORDER_COST = 4  # the assembled matrix then only preconditions, and iterat
 ROUND_OFF = 2e-14
 _COURANT = 1.5  # Chebyshev stages add stability for diffusion, and none for drift
 _MAX_REJECTIONS = 40
-_LEEWAY = {
-    1: 1e-10,
-    0: 1e-13,
-    -1: 1e-14,
-}  # the share of the forces that rest may leave, by stability
 _SEED = 1e-7  # of the idle transport: so little still counts where it would grow
 _MOST_IDLE_STEPS, _HOPELESS = 3000, 1e6  # steps that have been taken, and that are still to come
 _TREMBLING, _STEPS_TO_REST = 8, 20  # stages, with fewer of which steps have not stalled yet
@@ -89,10 +84,10 @@ class Integrator:
 
     def advance(self, until: float) -> None:
         """Take one accepted step, the first of equal ones that would land on `until`."""
-        is_idle = self._is_idle(until)
-        stability = self._stability() if is_idle else 1
-        scheme, self._floor = self._scheme, self._idle * (_SEED if stability < 0 else 1)
-        if is_idle and scheme.energy.is_plain and scheme.is_at_rest(self.state, _LEEWAY[stability]):
+        scheme, is_idle = self._scheme, self._is_idle(until)
+        poise = poise_of(scheme, self.state.density) if is_idle else Poise.STABLE
+        self._floor = self._idle * (_SEED if poise is Poise.UNSTABLE else 1)
+        if is_idle and scheme.energy.is_plain and scheme.is_at_rest(self.state, poise.value):
             self.latest = 0.0, 0.0
             self.t = until  # longer steps would only magnify round-off
             return
@@ -130,15 +125,6 @@ class Integrator:
             self.step, growth = _rung(min(max(factor, 0.1), 0.9 if tries < 4 else 0.2) * step), 1.0
             self.rejections += 1
         raise SolverError(f"the solver stopped at t = {self.t:.6g}: {reason}, at Δt = {step:.2g}")
-
-    def _stability(self) -> int:
-        """1 if the state is stable, −1 if unstable, and 0 if it may drift. A front blurs that."""
-        scheme, density = self._scheme, self.state.density
-        if scheme.contracts or not scheme.diffuses:
-            return 1
-        has_front = scheme.has_fronts and self._space.max(bool((scheme.yields(density) == 0).any()))
-        excess = largest_gain(scheme, density) - 1
-        return -int(np.sign(excess)) if abs(excess) > (0.2 if has_front else 1e-3) else 0
 
     def _is_idle(self, until: float) -> bool:
         """Several steps are left, and each moves next to nothing."""
