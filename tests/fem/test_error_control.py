@@ -233,3 +233,14 @@ def test_a_moving_jump_converges_slowly_and_the_estimate_allows_for_it():
     result = solve(flow, 1, [0.5, 1], tolerance=5e-3, degree=1)
     errors = np.abs(result.diagnostics["variance"] - np.exp(-2 * result.times) / 6)
     assert (errors <= result.diagnostics["variance_error"]).all()
+
+
+def test_the_first_energy_of_a_narrow_peak_under_a_singular_kernel_has_a_true_bar():
+    flow = rf.GradientFlow(rf.Box([(-2, 2)]), rf.Entropy(1) + rf.Interaction("-log(r)/10"))
+    result = rf.solve(flow, "exp(-(x/1e-4)**2)", [0.1], mass=1, tolerance=3e-3)
+    mean_log = np.log(1e-4) - (np.euler_gamma + np.log(2)) / 2  # of the distance between two points
+    exact, columns = -np.log(np.pi * np.e * 1e-8) / 2 - mean_log / 20, result.diagnostics
+    error = abs(columns["free_energy"][0] - exact)
+    assert error < columns["free_energy_error"][0] < 5 * error
+    assert any("free energy at t = 0" in note for note in result.notes)
+    assert columns["variance"][1] == pytest.approx(0.21, rel=3e-3)

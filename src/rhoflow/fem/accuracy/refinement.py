@@ -29,6 +29,10 @@ _NOT_GOVERNED = (
     "With neither entropy nor pressure the density may be a point or a sheet, so density_error is "
     "a length: the estimated error in the sliced Wasserstein-1 distance. It is not governed."
 )
+_FIRST_ENERGY = (
+    "The start has a peak narrower than the kernel's grid, so the free energy at t = 0 is not "
+    "within the tolerance. Its error bar says so, and later times do not feel it."
+)
 _HELD = (
     "this mesh holds mass in place, in a valley or a cluster narrower than a cell, that the forces "
     "would have moved by {:.1f} cells"
@@ -226,6 +230,7 @@ class Refinement:
             failure.solution = best()
             raise failure
         seen = {"lags": self._lags(balance), "grid_error": grid.size, "travelled": way.lengths[-1]}
+        seen["first_energy_error"] = grid.at_start
         return run, collapse.time, _record(run, tally, rung) | seen
 
     def _solution(
@@ -241,6 +246,11 @@ class Refinement:
             name: row + inherited.get(name, 0) for name, row in found.diagnostics.items()
         }
         reached, notes = found.reached(self._job.flow.diffuses), list(self._notes)
+        lacking, errors = meshes[-1].get("first_energy_error", 0), diagnostics["free_energy_error"]
+        if lacking > errors[0]:
+            errors[0] = lacking
+            if lacking > self._job.tolerance * np.abs(diagnostics["free_energy"]).max():
+                notes.append(_FIRST_ENERGY)
         if found.relative and self._job.start.errors:
             notes.append(_INHERITED)
         meshes[-1]["error_per_gap"] = found.error_per_gap
