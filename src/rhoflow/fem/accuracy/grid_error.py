@@ -56,14 +56,13 @@ def _potentials(run: Evolution) -> list[Array]:
 
 def _lacking(run: Evolution) -> float:
     """As if the grid gained as much at each refinement, until it was as fine as the mesh."""
-    space, lengths = run.space, run.space.edge_lengths
+    space = run.space
     kernels = (each for each in run.job.flow.kernels if isinstance(each, RadialKernel))
     if space.degree == 1 or not any(kernel.is_unbounded for kernel in kernels):
         return 0.0
     exact, rough = _potentials(run)
     gain = abs(space.integrate(run.state.density * (exact - rough))) / 2
-    finest = -space.max(-lengths[lengths > 0].min(initial=np.inf))
-    return float(gain * np.log(space.spacing.max() / finest) / np.log(_COARSER))
+    return float(gain * np.log(space.spacing.max() / space.shortest_edge()) / np.log(_COARSER))
 
 
 def _difference(run: Evolution) -> float:

@@ -156,6 +156,10 @@ class DiscreteEnergy:
         slopes = [term.hessian(density, self._ones, self._nodes) for term in self.local_terms]
         return sum(slopes, np.full(len(density), self._slope))
 
+    def chemical_slopes(self, density: Array) -> Array:
+        """∂μ/∂ρ of the local terms and the entropy, which stays finite in a vacuum."""
+        return self.pressure_slopes(density + 1e-100) + self.tau / (density + 1e-250)
+
     def diffusivities(self, density: Array) -> Array:
         """M ∂μ/∂ρ, which for M = ρ is τ + ρ ∂Ψ/∂ρ."""
         if self.mobility:

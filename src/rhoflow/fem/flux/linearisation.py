@@ -34,7 +34,7 @@ class Linearisation:
                 high.smooth.copy(),
                 high.chemical(density, potential).copy(),
             )
-            self._local = energy.pressure_slopes(density + 1e-100) + energy.tau / (density + 1e-250)
+            self._local = energy.chemical_slopes(density)
             self._mobilities = energy.mobilities(density)
             self._mobility_slopes = energy.mobility.slopes(density) if energy.mobility else 1.0
 

@@ -163,10 +163,7 @@ class Scheme:
         """∂ρ/∂μ by the local terms alone, and 0 where there is next to no mass."""
         least = _FRINGE if self.has_fronts else TRACE
         is_held = density > least * self.space.max(density.max(initial=0))
-        slopes = self.energy.pressure_slopes(density + 1e-100) + self.energy.tau / (
-            density + 1e-250
-        )
-        return is_held / (slopes + 1e-100)
+        return is_held / (self.energy.chemical_slopes(density) + 1e-100)
 
     def nonlocal_potential(self, density: Array) -> Array:
         return self.energy.nonlocal_potential(density)

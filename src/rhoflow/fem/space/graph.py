@@ -175,6 +175,10 @@ class Space:
     def edge_lengths(self) -> Array:
         return np.sqrt(sum((axis[self.heads] - axis[self.tails]) ** 2 for axis in self.points.T))
 
+    def shortest_edge(self) -> float:
+        lengths = self.edge_lengths
+        return -self.max(-lengths[lengths > 0].min(initial=np.inf))
+
     @cached_property
     def _blocks(self) -> Exchange:
         share = np.diff(block_bounds(self.node_count, self.comm.size))[self.comm.rank]

@@ -73,8 +73,7 @@ class Integrator:
         # Transport this small is controlled absolutely, so steps grow near a steady state.
         reach = 1e-6 * float(self._space.plan.domain.extents.max())
         if scheme.contracts and control.is_compared:  # no small error can grow, or go unseen
-            edges = self._space.edge_lengths
-            reach = max(reach, -self._space.max(-edges[edges > 0].min(initial=np.inf)) / 100)
+            reach = max(reach, self._space.shortest_edge() / 100)
         self._idle = self._floor = reach * self.state.energy.mass
         self._idle_steps = 0
         self._lengths = scheme.lengths
